@@ -1,0 +1,1 @@
+"""Plan and columns in, matches out. No I/O, no SQL, and no clock of its own."""

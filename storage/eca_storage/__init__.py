@@ -1,0 +1,1 @@
+"""Where events and firings are kept: Postgres, and event files."""
