@@ -1,5 +1,73 @@
 """Event-Condition-Action rules over Postgres row changes and application events."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from eca.language.aggregates import Avg, Count, Max, Min, Sum
+from eca.language.changes import Delete, Enters, Insert, Leaves, Truncate, Update
+from eca.language.expressions import Expression
+from eca.language.leaves import EventType, Every
+from eca.language.operators import And, At, Before, Each, First, Last, Not, Once, Or, Seq
+from eca.language.patterns import ALL, CHRONICLE, CONTINUOUS, CUMULATIVE, RECENT, Pattern
+from eca.language.scans import AllOf, Events, Repeat, Scan
+from eca.rules import Rules
 from eca_detectors.errors import EcaError, EventError, LimitError, RuleError, SnapshotError
 
-__all__ = ["EcaError", "EventError", "LimitError", "RuleError", "SnapshotError"]
+# Names that load Arrow, Numba, SQLAlchemy or Spark, and so their modules only when first used.
+# Each is also imported under TYPE_CHECKING, and listed in __all__.
+_LAZY: dict[str, str] = {}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in _LAZY:
+            raise AttributeError(f"module 'eca' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(_LAZY[name]), name)
+        return value
+
+    def __dir__():
+        return sorted({*globals(), *_LAZY})
+
+
+__all__ = [
+    "ALL",
+    "CHRONICLE",
+    "CONTINUOUS",
+    "CUMULATIVE",
+    "RECENT",
+    "AllOf",
+    "And",
+    "At",
+    "Avg",
+    "Before",
+    "Count",
+    "Delete",
+    "Each",
+    "EcaError",
+    "Enters",
+    "EventError",
+    "EventType",
+    "Events",
+    "Every",
+    "Expression",
+    "First",
+    "Insert",
+    "Last",
+    "Leaves",
+    "LimitError",
+    "Max",
+    "Min",
+    "Not",
+    "Once",
+    "Or",
+    "Pattern",
+    "Repeat",
+    "RuleError",
+    "Rules",
+    "Scan",
+    "Seq",
+    "SnapshotError",
+    "Sum",
+    "Truncate",
+    "Update",
+]

@@ -1,0 +1,90 @@
+"""What an aggregate ranges over, and the kind of its result."""
+
+from dataclasses import replace
+
+from eca.compiler.calendar import optional_micros, period
+from eca.compiler.coercion import as_duration, comparable, describe
+from eca.compiler.constants import constant
+from eca.compiler.kinds import NUMBERS, common_kind
+from eca.compiler.scope import Scope, input_of
+from eca.compiler.sources import Source
+from eca.language.aggregates import Aggregate
+from eca.language.durations import SECOND
+from eca_detectors import plan
+from eca_detectors.errors import RuleError
+from eca_detectors.plan import Call, Expression, Function, Kind, Op, Window
+
+
+def aggregate(written: Aggregate, scope: Scope) -> Expression:
+    if scope.window_leaf is None:
+        raise RuleError(f"{scope.place} cannot hold an aggregate: move it to the pattern's having")
+    over: str | Window
+    if written.windowed:
+        leaf, source = scope.window_leaf(written.leaf)
+        over = _window(written, leaf, scope)
+        sources: tuple[Source, ...] = (source,)
+    else:
+        over = _gathered_name(written, scope)
+        sources = scope.bindings[over].sources
+    if written.field is None:
+        if written.distinct:
+            raise RuleError(
+                "distinct=True counts values: name a field, as in Count(leaf['x'], ...)"
+            )
+        return plan.Aggregate(Function.COUNT, Kind.INT, over)
+    if written.field.previous:
+        raise RuleError("an aggregate has no run to look back in: drop .previous")
+    return _of_values(written, over, input_of(written.field, sources))
+
+
+def with_default(value: Expression, default: Expression) -> Expression:
+    try:
+        value, default = comparable(value, default)
+    except RuleError:
+        raise RuleError(
+            f"default= is {describe(default.kind)}: give {describe(value.kind)}"
+        ) from None
+    return Call(Op.COALESCE, common_kind(value.kind, default.kind) or value.kind, (value, default))
+
+
+def _of_values(written: Aggregate, over: str | Window, input_: plan.Input) -> Expression:
+    function = written.function
+    if function is Function.COUNT:
+        return plan.Aggregate(function, Kind.INT, over, input_, written.distinct)
+    if input_.kind is Kind.JSON:
+        input_ = replace(input_, kind=Kind.DECIMAL)
+    if function in (Function.MIN, Function.MAX):
+        return plan.Aggregate(function, input_.kind, over, input_)
+    if input_.kind not in (*NUMBERS, Kind.DURATION):
+        raise RuleError(
+            f"{describe(input_.kind)} cannot be added up: use a number or a duration, "
+            "or Count with a where on its leaf"
+        )
+    if function is Function.SUM or input_.kind is Kind.DECIMAL:
+        return plan.Aggregate(function, input_.kind, over, input_, written.distinct)
+    mean = plan.Aggregate(function, Kind.FLOAT, over, input_, written.distinct)
+    if input_.kind is Kind.DURATION:
+        return as_duration(Call(Op.DIVIDE, Kind.FLOAT, (mean, constant(float(SECOND)))))
+    return mean
+
+
+def _window(written: Aggregate, leaf: plan.Leaf, scope: Scope) -> Window:
+    if written.within is not None and written.per is not None:
+        raise RuleError("within= and per= both give the range: keep one")
+    upto = None if written.upto is None else scope.bound(written.upto.binding)
+    if upto is not None and scope.bindings[upto].several:
+        raise RuleError(f"upto= measures from one event, and {upto!r} holds several: name another")
+    return Window(leaf, optional_micros(written.within), period(written.per, written.tz), upto)
+
+
+def _gathered_name(written: Aggregate, scope: Scope) -> str:
+    if written.upto is not None or written.tz is not None:
+        raise RuleError("upto= and tz= belong to a window: add within= or per=")
+    name = scope.aliases.get(written.leaf.binding, written.leaf.binding)
+    if name not in scope.bindings or not scope.bindings[name].several:
+        holds = "only one event" if name in scope.bindings else "no event of this pattern"
+        raise RuleError(
+            f"{name!r} holds {holds}: add within= to range over its recent occurrences, "
+            "or gather it with Repeat or CUMULATIVE"
+        )
+    return name

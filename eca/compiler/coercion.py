@@ -1,0 +1,99 @@
+"""Gives an operand the kind that its place asks for, where the language allows that."""
+
+from dataclasses import replace
+
+from eca.compiler.constants import beside, exactly
+from eca.compiler.kinds import JSON_READS, NUMBERS, TEXTS, TIMES, common_kind
+from eca_detectors.errors import RuleError
+from eca_detectors.plan import Call, Constant, Expression, Kind, Op, Read
+
+
+def read_as(value: Expression, kind: Kind) -> Expression:
+    """JSON has no kind of its own: it is read as the one wanted, and is null if it is another."""
+    if isinstance(value, Read) and value.kind is Kind.JSON:
+        return replace(value, input=replace(value.input, kind=kind))
+    return value
+
+
+def comparable(left: Expression, right: Expression) -> tuple[Expression, Expression]:
+    left, right = alike(left, right)
+    left, right = _in_time_units(left, right.kind), _in_time_units(right, left.kind)
+    if common_kind(left.kind, right.kind) is None:
+        raise RuleError(
+            f"{describe(left.kind)} cannot be compared with {describe(right.kind)}: "
+            "compare values of one type"
+        )
+    return _whole_beside(left, right), _whole_beside(right, left)
+
+
+def alike(left: Expression, right: Expression) -> tuple[Expression, Expression]:
+    """Reads JSON, and then constants, as what stands beside them."""
+    left, right = _json_beside(left, right), _json_beside(right, left)
+    if isinstance(right, Constant):
+        return left, beside(right, left.kind)
+    return beside(left, right.kind) if isinstance(left, Constant) else left, right
+
+
+def as_test(value: Expression) -> Expression:
+    value = beside(value, Kind.BOOL) if isinstance(value, Constant) else read_as(value, Kind.BOOL)
+    if value.kind is not Kind.BOOL:
+        raise RuleError(
+            f"a test is true or false, not {describe(value.kind)}: compare it with something, "
+            "with parentheses round each comparison that & or | joins"
+        )
+    return value
+
+
+def as_text(value: Expression) -> Expression:
+    value = read_as(value, Kind.TEXT)
+    if value.kind not in TEXTS:
+        raise RuleError(f"this works on text, not on {describe(value.kind)}: use a text field")
+    return value
+
+
+def as_duration(value: Expression) -> Expression:
+    """A number counts seconds."""
+    return _from_seconds(value, Kind.DURATION)
+
+
+def as_time(value: Expression) -> Expression:
+    """A number counts seconds since the epoch."""
+    return _from_seconds(value, Kind.TIME)
+
+
+def describe(kind: Kind) -> str:
+    if kind in NUMBERS:
+        return "a number"
+    return {Kind.TEXT: "text", Kind.JSON: "JSON", Kind.UUID: "a UUID"}.get(kind, f"a {kind}")
+
+
+def _from_seconds(value: Expression, kind: Kind) -> Expression:
+    if isinstance(value, Constant):
+        return beside(value, kind)
+    value = read_as(value, Kind.DECIMAL)
+    return Call(Op.FROM_SECONDS, kind, (value,)) if value.kind in NUMBERS else value
+
+
+def _in_time_units(value: Expression, other: Kind) -> Expression:
+    if other is Kind.DURATION or (other is Kind.TIME and value.kind in NUMBERS):
+        return _from_seconds(value, other)
+    return value
+
+
+def _json_beside(value: Expression, other: Expression) -> Expression:
+    if value.kind is not Kind.JSON or other.kind not in JSON_READS:
+        if value.kind is Kind.JSON and other.kind in TIMES:
+            raise RuleError("JSON holds no times: compare it with text or a number")
+        return value
+    if isinstance(other, Constant) and other.kind is Kind.FLOAT:
+        return read_as(value, beside(other, Kind.DECIMAL).kind)
+    if isinstance(other, Constant) and other.value is None:
+        return value
+    return read_as(value, JSON_READS[other.kind])
+
+
+def _whole_beside(value: Expression, other: Expression) -> Expression:
+    """Keeps an integer from passing through a float when it is compared with one like 2.0**53."""
+    if isinstance(value, Constant) and value.kind is not Kind.INT and other.kind is Kind.INT:
+        return exactly(value, Kind.INT) or value
+    return value

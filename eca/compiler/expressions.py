@@ -1,0 +1,84 @@
+"""Resolves an expression's names and types it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+
+from eca.compiler import arithmetic, predicates
+from eca.compiler.aggregates import aggregate, with_default
+from eca.compiler.coercion import as_test
+from eca.compiler.constants import constant
+from eca.compiler.scope import Scope
+from eca.language.aggregates import Aggregate
+from eca.language.code import brief
+from eca.language.expressions import Field, Operation, split
+from eca_detectors.errors import RuleError
+from eca_detectors.plan import Call, Expression, Op, Read, Terms
+from eca_detectors.plan_walk import parts
+
+_OPERATIONS: dict[str, Callable[..., Expression]] = {
+    "+": arithmetic.add,
+    "-": arithmetic.subtract,
+    "*": arithmetic.multiply,
+    "/": arithmetic.divide,
+    "negate": partial(arithmetic.signed, Op.NEGATE),
+    "abs": partial(arithmetic.signed, Op.ABS),
+    "total_seconds": arithmetic.total_seconds,
+    "==": partial(predicates.equate, Op.EQUAL),
+    "!=": partial(predicates.equate, Op.NOT_EQUAL),
+    "is_distinct_from": partial(predicates.equate, Op.DISTINCT),
+    "<": partial(predicates.order, Op.LESS),
+    "<=": partial(predicates.order, Op.LESS_EQUAL),
+    ">": lambda left, right: predicates.order(Op.LESS, right, left),
+    ">=": lambda left, right: predicates.order(Op.LESS_EQUAL, right, left),
+    "&": lambda *terms: predicates.connect(Op.AND, terms),
+    "|": lambda *terms: predicates.connect(Op.OR, terms),
+    "~": lambda term: predicates.test(Op.NOT, as_test(term)),
+    "is_null": partial(predicates.test, Op.IS_NULL),
+    "is_in": predicates.is_in,
+    "startswith": partial(predicates.search, Op.STARTS_WITH),
+    "endswith": partial(predicates.search, Op.ENDS_WITH),
+    "contains": partial(predicates.search, Op.CONTAINS),
+    "matches": predicates.matches,
+}
+
+
+def translate(written: object, scope: Scope) -> Expression:
+    match written:
+        case Field():
+            return scope.read(written)
+        case Aggregate(default=None):
+            return _quoting(written, aggregate, written, scope)
+        case Aggregate():
+            value = _quoting(written, aggregate, written, scope)
+            return _quoting(written, with_default, value, translate(written.default, scope))
+        case Operation():
+            operands = [translate(operand, scope) for operand in written.operands]
+            return _quoting(written, _OPERATIONS[written.operator], *operands)
+        case _:
+            return constant(written, lambda: scope.labels)
+
+
+def terms(tests: Iterable[object], scope: Scope) -> Terms:
+    """The tests, split at each top-level `&`."""
+    written = (term for test in tests for term in split(test, "&"))
+    return tuple(_quoting(term, as_test, translate(term, scope)) for term in written)
+
+
+def mentions(term: Expression) -> set[str]:
+    return {part.name for part in parts([term]) if isinstance(part, Read)}
+
+
+def with_reads(expression: Expression, change: Callable[[Read], Read]) -> Expression:
+    if isinstance(expression, Call):
+        return replace(
+            expression, operands=tuple(with_reads(o, change) for o in expression.operands)
+        )
+    return change(expression) if isinstance(expression, Read) else expression
+
+
+def _quoting(written: object, make: Callable[..., Expression], *operands: object) -> Expression:
+    try:
+        return make(*operands)
+    except RuleError as error:
+        raise RuleError(f"in {brief(written)}, {error}") from None

@@ -1,0 +1,152 @@
+"""The names that an expression may use, and the fields that it may read through them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+
+from eca.compiler.sources import Source
+from eca.language.expressions import Field
+from eca.language.leaves import Leaf
+from eca.language.tables import Labels
+from eca_detectors import plan
+from eca_detectors.errors import RuleError
+from eca_detectors.plan import EVENT_TIME, SELF, Input, Kind, Read
+
+_NAMES_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Binding:
+    """`sources` has one for each branch of an `Or` that binds the name."""
+
+    sources: tuple[Source, ...]
+    several: bool = False
+
+
+Bindings = Mapping[str, Binding]
+
+
+@dataclass(frozen=True)
+class Scope:
+    place: str
+    bindings: Bindings
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    ambiguous: frozenset[str] = frozenset()
+    previous: tuple[Source, ...] = ()
+    """In a Scan's where, all that a run can take."""
+    window_leaf: Callable[[Leaf], tuple[plan.Leaf, Source]] | None = None
+    """Where aggregates are allowed, compiles the leaf of a window."""
+
+    @property
+    def labels(self) -> Labels:
+        sources = (source for bound in self.bindings.values() for source in bound.sources)
+        return {member: label for source in sources for member, label in source.labels.items()}
+
+    def bound(self, written: str) -> str:
+        """The name in the plan of the leaf that is written so."""
+        name = self.aliases.get(written, written)
+        if name in self.ambiguous:
+            raise RuleError(
+                f"{self.place} mentions {name!r}, which names both a Not and another step: "
+                "tell them apart with .named(...)"
+            )
+        if name in self.bindings:
+            return name
+        if SELF in self.bindings:
+            raise RuleError(
+                f"{self.place} sees only its own event, but mentions {written!r}: "
+                "move the test to the where of the Seq, Scan, Before or And that has both"
+            )
+        raise RuleError(
+            f"{self.place} mentions {written!r}, which this pattern does not bind: "
+            f"{nearest(written, self.bindings, 'names')}"
+        )
+
+    def read(self, field: Field) -> Read:
+        name = self.bound(field.leaf.binding)
+        if field.previous:
+            if not self.previous:
+                raise RuleError(f"{field} is in {self.place}: use .previous only in a Scan's where")
+            return Read(name, input_of(field, self.previous), previous=True)
+        if self.bindings[name].several:
+            raise RuleError(
+                f"{name!r} holds several events in {self.place}, so {field} has no one value: "
+                f"in having or select, use an aggregate such as Max({field})"
+            )
+        return Read(name, input_of(field, self.bindings[name].sources))
+
+
+def input_of(field: Field, sources: tuple[Source, ...]) -> Input:
+    """What `field` reads from an event of any of `sources`. One that lacks it gives null."""
+    if field.old and (field.field is None or not any(source.has_old for source in sources)):
+        raise RuleError(f"{field} cannot be read: only the columns of an Update have .old")
+    input_ = EVENT_TIME
+    if field.field is not None:
+        input_ = Input(field.field, _kind(field.field, sources), field.old, field.path)
+    if field.path and input_.kind is not Kind.JSON:
+        raise RuleError(
+            f"{field} subscripts a value of type {input_.kind}: only JSON has parts, "
+            "so drop the subscript or declare the field as dict or list"
+        )
+    return input_
+
+
+def _kind(field: str, sources: tuple[Source, ...]) -> Kind:
+    kinds = {source.fields[field]: source.title for source in sources if field in source.fields}
+    if not kinds:
+        known = [name for source in sources for name in source.fields]
+        hint = "; the event's time is leaf.time" * (field == "time")
+        raise RuleError(
+            f"{sources[0].title} has no field {field!r}: {nearest(field, known, 'fields')}{hint}"
+        )
+    if len(kinds) > 1:
+        clash = " and ".join(f"{kind} in {title}" for kind, title in kinds.items())
+        raise RuleError(f"field {field!r} is {clash}: bind them under different names")
+    return next(iter(kinds))
+
+
+def nearest(wanted: str, known: Iterable[str], noun: str) -> str:
+    """The fix for a wrong name: those like it, or else what there is."""
+    by_lower = {name.lower(): name for name in known}
+    if close := get_close_matches(wanted.lower(), by_lower):
+        return f"did you mean {' or '.join(repr(by_lower[name]) for name in close)}?"
+    if not by_lower:
+        return f"it has no {noun}"
+    listed = ", ".join(map(repr, list(by_lower.values())[:_NAMES_LISTED]))
+    return f"its {noun} are {listed}{', ...' * (len(by_lower) > _NAMES_LISTED)}"
+
+
+def side_by_side(*operands: Bindings) -> dict[str, Binding]:
+    """The names of operands that all take part in one occurrence."""
+    joined: dict[str, Binding] = {}
+    for bindings in operands:
+        for name, binding in bindings.items():
+            if name in joined:
+                raise RuleError(
+                    f"the name {name!r} is used twice: give one of the leaves another, "
+                    "as in leaf.named('second')"
+                )
+            joined[name] = binding
+    return joined
+
+
+def either(*operands: Bindings) -> dict[str, Binding]:
+    """The names of the branches of an `Or`."""
+    joined: dict[str, Binding] = {}
+    for bindings in operands:
+        for name, binding in bindings.items():
+            known = joined.get(name, Binding(()))
+            joined[name] = Binding(known.sources + binding.sources, known.several | binding.several)
+    return joined
+
+
+def with_negated(place: str, bound: Bindings, negated: Iterable[tuple[str, Source]]) -> Scope:
+    """A `Not` binds nothing, so it may share a name as long as no term mentions that."""
+    bindings, ambiguous = dict(bound), set()
+    for name, source in negated:
+        if name in bindings:
+            ambiguous.add(name)
+        bindings.setdefault(name, Binding((source,)))
+    return Scope(place, bindings, ambiguous=frozenset(ambiguous))

@@ -1,0 +1,1 @@
+"""The rule language as users write it: immutable patterns and expressions, not yet checked."""

@@ -1,0 +1,93 @@
+"""Aggregates, over the events bound to a name or over a window of a leaf's occurrences."""
+
+from typing import ClassVar
+
+from eca.language.code import Verbatim, brief, call, given
+from eca.language.durations import Duration
+from eca.language.expressions import Expression, Field
+from eca.language.leaves import Leaf
+from eca_detectors.errors import RuleError
+from eca_detectors.plan import Function
+
+
+class Aggregate(Expression):
+    function: ClassVar[Function]
+    leaf: Leaf
+    field: Field | None
+    within: Duration | None
+    per: Duration | None
+    tz: str | None
+    upto: Leaf | None
+    distinct: bool
+    default: object
+
+    def __init__(
+        self,
+        of: Field | Leaf,
+        *,
+        within: Duration | None = None,
+        per: Duration | None = None,
+        tz: str | None = None,
+        upto: Leaf | None = None,
+        distinct: bool = False,
+        default: object = None,
+    ) -> None:
+        name = type(self).__name__
+        field = of if isinstance(of, Field) else None
+        leaf = of.leaf if isinstance(of, Field) else of
+        if not isinstance(leaf, Leaf) or (field is None and self.function is not Function.COUNT):
+            raise RuleError(f"{name} takes one field, as in {name}(leaf['x']), not {brief(of)}")
+        if upto is not None and not isinstance(upto, Leaf):
+            raise RuleError(f"upto= takes a leaf of the pattern, not {brief(upto)}")
+        self._set(leaf=leaf, field=field, within=within, per=per, tz=tz, upto=upto)
+        self._set(distinct=bool(distinct), default=default)
+        if isinstance(default, Expression):
+            self._set(depth=default.depth + 1, size=default.size + 1)
+
+    @property
+    def windowed(self) -> bool:
+        return self.within is not None or self.per is not None
+
+    def code(self, full: bool) -> str:
+        leaf = self.leaf.code(full) if self.windowed else self.leaf.reference(full)
+        options = given(
+            within=self.within,
+            per=self.per,
+            tz=self.tz,
+            upto=self.upto and Verbatim(self.upto.reference(full)),
+            distinct=self.distinct,
+        )
+        if self.default is not None:
+            options["default"] = self.default
+        of = Verbatim(leaf if self.field is None else leaf + self.field.suffix)
+        return call(type(self).__name__, full, of, **options)
+
+
+class Count(Aggregate):
+    """How many events of a leaf there are, or how many values of a field are not null."""
+
+    function = Function.COUNT
+
+
+class Sum(Aggregate):
+    """The sum of a field's values; null, or `default`, if there are none."""
+
+    function = Function.SUM
+
+
+class Avg(Aggregate):
+    """The mean of a field's values; null, or `default`, if there are none."""
+
+    function = Function.AVG
+
+
+class Min(Aggregate):
+    """The least of a field's values; null, or `default`, if there are none."""
+
+    function = Function.MIN
+
+
+class Max(Aggregate):
+    """The greatest of a field's values; null, or `default`, if there are none."""
+
+    function = Function.MAX

@@ -1,0 +1,254 @@
+"""Expressions over events' fields. Python's operators build them; the compiler types them."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable
+from itertools import islice
+from typing import NoReturn, Self
+
+from eca.language import limits
+from eca.language.code import Code, brief, call, code_of
+from eca_detectors.errors import RuleError
+
+_INFIX = frozenset(["+", "-", "*", "/", "==", "!=", "<", "<=", ">", ">=", "&", "|"])
+_PREFIX = {"negate": "-", "~": "~"}
+
+
+class Expression(Code):
+    depth = 1
+    size = 1
+
+    __hash__ = object.__hash__
+    # Makes a NumPy number on the left defer to the reflected operators here.
+    __array_ufunc__ = None
+
+    def __add__(self, other: object) -> Expression:
+        return Operation("+", self, other)
+
+    def __radd__(self, other: object) -> Expression:
+        return Operation("+", other, self)
+
+    def __sub__(self, other: object) -> Expression:
+        return Operation("-", self, other)
+
+    def __rsub__(self, other: object) -> Expression:
+        return Operation("-", other, self)
+
+    def __mul__(self, other: object) -> Expression:
+        return Operation("*", self, other)
+
+    def __rmul__(self, other: object) -> Expression:
+        return Operation("*", other, self)
+
+    def __truediv__(self, other: object) -> Expression:
+        return Operation("/", self, other)
+
+    def __rtruediv__(self, other: object) -> Expression:
+        return Operation("/", other, self)
+
+    def __neg__(self) -> Expression:
+        return Operation("negate", self)
+
+    def __abs__(self) -> Expression:
+        return Operation("abs", self)
+
+    def __eq__(self, other: object) -> Expression:  # type: ignore[override]
+        return self.is_null() if other is None else Operation("==", self, other)
+
+    def __ne__(self, other: object) -> Expression:  # type: ignore[override]
+        return ~self.is_null() if other is None else Operation("!=", self, other)
+
+    def __lt__(self, other: object) -> Expression:
+        return Operation("<", self, other)
+
+    def __le__(self, other: object) -> Expression:
+        return Operation("<=", self, other)
+
+    def __gt__(self, other: object) -> Expression:
+        return Operation(">", self, other)
+
+    def __ge__(self, other: object) -> Expression:
+        return Operation(">=", self, other)
+
+    def __and__(self, other: object) -> Expression:
+        return Operation("&", *split(self, "&"), *split(other, "&"))
+
+    def __rand__(self, other: object) -> Expression:
+        return Operation("&", other, *split(self, "&"))
+
+    def __or__(self, other: object) -> Expression:
+        return Operation("|", *split(self, "|"), *split(other, "|"))
+
+    def __ror__(self, other: object) -> Expression:
+        return Operation("|", other, *split(self, "|"))
+
+    def __invert__(self) -> Expression:
+        return Operation("~", self)
+
+    def __bool__(self) -> NoReturn:
+        raise RuleError(
+            f"{brief(self)} has no truth value until an event comes, so `and`, `or`, `not`, `in`, "
+            "`if` and `a < b < c` cannot use it: write &, | and ~, with parentheses round each "
+            "comparison, as in (a < b) & (b < c), and .is_in([...]) for `in`"
+        )
+
+    def __iter__(self) -> NoReturn:
+        raise RuleError(f"{brief(self)} has no members until an event comes: use subscripts")
+
+    def __contains__(self, member: object) -> NoReturn:
+        raise RuleError(f"`in` cannot look into {brief(self)}: use .contains(...) for text")
+
+    def is_in(self, members: Iterable[object]) -> Expression:
+        """Whether the value equals one of `members`."""
+        if isinstance(members, str | bytes | Code) or not isinstance(members, Iterable):
+            raise RuleError(f"is_in takes a list of values, not {brief(members)}: write [...]")
+        listed = list(islice(members, limits.LIST_MEMBERS + 1))
+        if len(listed) > limits.LIST_MEMBERS:
+            raise RuleError(
+                f"is_in takes at most {limits.LIST_MEMBERS:,} values: "
+                "look longer lists up in the rule's `when`"
+            )
+        return Operation("is_in", self, *listed)
+
+    def is_null(self) -> Expression:
+        return Operation("is_null", self)
+
+    def is_distinct_from(self, other: object) -> Expression:
+        """Like `!=`, but null is a value like any other, so the answer is never null."""
+        return Operation("is_distinct_from", self, other)
+
+    def startswith(self, prefix: str | Expression) -> Expression:
+        return Operation("startswith", self, prefix)
+
+    def endswith(self, suffix: str | Expression) -> Expression:
+        return Operation("endswith", self, suffix)
+
+    def contains(self, part: str | Expression) -> Expression:
+        return Operation("contains", self, part)
+
+    def matches(self, regex: str) -> Expression:
+        """Whether the RE2 expression is found anywhere in the text."""
+        return Operation("matches", self, regex)
+
+    def total_seconds(self) -> Expression:
+        """A duration as a number of seconds."""
+        return Operation("total_seconds", self)
+
+
+class Operation(Expression):
+    """`operator` as it is written. An operand is an expression or a plain Python constant."""
+
+    operator: str
+    operands: tuple[object, ...]
+
+    def __init__(self, operator: str, *operands: object) -> None:
+        inner = [operand for operand in operands if isinstance(operand, Expression)]
+        self._set(
+            operator=operator,
+            operands=tuple(copy.deepcopy(o) if isinstance(o, dict | list) else o for o in operands),
+            depth=1 + max(operand.depth for operand in inner),
+            size=1 + sum(operand.size for operand in inner),
+        )
+        if self.depth > limits.EXPRESSION_DEPTH or self.size > limits.EXPRESSION_SIZE:
+            raise RuleError(
+                f"an expression may nest {limits.EXPRESSION_DEPTH} deep and have "
+                f"{limits.EXPRESSION_SIZE:,} parts: use .is_in([...]), or the rule's `when`"
+            )
+
+    def code(self, full: bool) -> str:
+        first, *others = self.operands
+        if self.operator in _INFIX:
+            return f" {self.operator} ".join(_bracketed(o, full) for o in self.operands)
+        if self.operator in _PREFIX:
+            return _PREFIX[self.operator] + _bracketed(first, full)
+        if self.operator == "abs":
+            return call("abs", full, first)
+        method = f"{_bracketed(first, full)}.{self.operator}"
+        return call(method, full, *([others] if self.operator == "is_in" else others))
+
+
+class Named(Code):
+    """What an expression reads an event from: it is known by the name that it binds."""
+
+    @property
+    def binding(self) -> str:
+        raise NotImplementedError
+
+    def reference(self, full: bool) -> str:
+        """Its code, where only its name matters."""
+        raise NotImplementedError
+
+
+class Field(Expression):
+    """A field of the event bound to a leaf's name, or its time if `field` is None."""
+
+    leaf: Named
+    field: str | None
+    old: bool
+    previous: bool
+    path: tuple[str | int, ...] = ()
+
+    def __init__(
+        self, leaf: Named, field: str | None, *, old: bool = False, previous: bool = False
+    ) -> None:
+        self._set(leaf=leaf, field=field, old=old, previous=previous)
+
+    def __getitem__(self, step: str | int) -> Self:
+        """What a JSON object holds under a key, or a JSON array at an index."""
+        if not isinstance(step, str | int) or isinstance(step, bool):
+            raise RuleError(f"JSON is subscripted by text or a whole number, not {brief(step)}")
+        if len(self.path) >= limits.EXPRESSION_DEPTH:
+            raise RuleError(f"a path into JSON has at most {limits.EXPRESSION_DEPTH} steps")
+        return self._but(path=(*self.path, step))
+
+    def code(self, full: bool) -> str:
+        return self.leaf.reference(full) + self.suffix
+
+    @property
+    def suffix(self) -> str:
+        access = ".time" if self.field is None else f"[{self.field!r}]"
+        path = "".join(f"[{step!r}]" for step in self.path)
+        return ".previous" * self.previous + ".old" * self.old + access + path
+
+
+class Fields(Code):
+    """`leaf.old` or `leaf.previous`, waiting for a subscript."""
+
+    _leaf: Named
+    _old: bool
+    _previous: bool
+
+    def __init__(self, leaf: Named, *, old: bool = False, previous: bool = False) -> None:
+        self._set(_leaf=leaf, _old=old, _previous=previous)
+
+    def __getitem__(self, field: str) -> Field:
+        if not isinstance(field, str):
+            raise RuleError(f"a field is read by its name, not by {brief(field)}")
+        return Field(self._leaf, field, old=self._old, previous=self._previous)
+
+    @property
+    def time(self) -> Field:
+        return Field(self._leaf, None, old=self._old, previous=self._previous)
+
+    @property
+    def old(self) -> Self:
+        return self._but(_old=True)
+
+    def code(self, full: bool) -> str:
+        return self._leaf.reference(full) + ".previous" * self._previous + ".old" * self._old
+
+
+def split(expression: object, operator: str) -> tuple[object, ...]:
+    """The operands of a chain of `&` or `|`. Chains are kept flat, so long ones do not nest."""
+    if isinstance(expression, Operation) and expression.operator == operator:
+        return expression.operands
+    return (expression,)
+
+
+def _bracketed(operand: object, full: bool) -> str:
+    text = code_of(operand, full)
+    loose = isinstance(operand, Operation) and (
+        operand.operator in _INFIX or operand.operator in _PREFIX
+    )
+    return f"({text})" if loose else text

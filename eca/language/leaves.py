@@ -1,0 +1,134 @@
+"""Leaves: the patterns that occur for single events."""
+
+from collections.abc import Mapping
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from types import NoneType, UnionType
+from typing import NoReturn, Self, Union, get_args, get_origin
+from uuid import UUID
+
+from eca.language.code import brief, call, checked_name, given
+from eca.language.durations import Duration
+from eca.language.expressions import Expression, Field, Fields, Named
+from eca.language.patterns import Pattern
+from eca_detectors.errors import RuleError
+from eca_detectors.plan import EventSchema, Kind
+
+_KINDS: dict[object, Kind] = {
+    int: Kind.INT,
+    float: Kind.FLOAT,
+    bool: Kind.BOOL,
+    str: Kind.TEXT,
+    Decimal: Kind.DECIMAL,
+    datetime: Kind.TIME,
+    date: Kind.DATE,
+    timedelta: Kind.DURATION,
+    UUID: Kind.UUID,
+    dict: Kind.JSON,
+    list: Kind.JSON,
+}
+
+
+class Leaf(Pattern, Named):
+    names: tuple[str, ...]
+    """Its default name, then each that `named` gave it."""
+
+    @property
+    def binding(self) -> str:
+        """The name that its event is bound to."""
+        return self.names[-1]
+
+    def named(self, name: str) -> Self:
+        """The same leaf, bound under another name."""
+        return self._but(names=(*self.names, checked_name(name, "a leaf's name")))
+
+    def where(self, /, *terms: Expression, **equal: object) -> Self:
+        """Tests of the event alone. A keyword says that a field equals a value."""
+        return super().where(*terms)._modified(equal=(*self.modifiers.equal, *equal.items()))
+
+    def __getitem__(self, field: str) -> Field:
+        return Fields(self)[field]
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("a leaf is not iterable")
+
+    @property
+    def time(self) -> Field:
+        """The event's time."""
+        return Field(self, None)
+
+    @property
+    def old(self) -> Fields:
+        """The row before an update: `change.old["status"]`."""
+        return Fields(self, old=True)
+
+    @property
+    def previous(self) -> Fields:
+        """In a `Scan`'s where, the event that the run took last: `up.previous["price"]`."""
+        return Fields(self, previous=True)
+
+    def reference(self, full: bool) -> str:
+        if not full:
+            return self.binding
+        renamed = self.binding != self.names[0]
+        return self._source_code(full) + (f".named({self.binding!r})" if renamed else "")
+
+    def _bare_code(self, full: bool) -> str:
+        return self._source_code(full) + "".join(f".named({name!r})" for name in self.names[1:])
+
+    def _source_code(self, full: bool) -> str:
+        raise NotImplementedError
+
+
+class EventType(Leaf):
+    """An application's event, and its fields: `EventType("login", user=str, ok=bool)`."""
+
+    name: str
+    """The type's name, whatever name it is bound under."""
+    fields: Mapping[str, type]
+    schema: EventSchema
+
+    def __init__(self, name: str, /, **fields: object) -> None:
+        name = checked_name(name, "an event type's name")
+        types = {field: _field_type(name, field, written) for field, written in fields.items()}
+        schema = EventSchema(name, tuple((field, _KINDS[type_]) for field, type_ in types.items()))
+        self._set(name=name, names=(name,), fields=types, schema=schema)
+
+    def _source_code(self, full: bool) -> str:
+        return call("EventType", full, self.name, **self.fields) if full else self.name
+
+
+class Every(Leaf):
+    """Occurs at each time of a cron schedule in the zone `tz`, or each multiple of a duration."""
+
+    schedule: Duration
+    tz: str | None
+
+    def __init__(self, schedule: Duration, *, tz: str | None = None) -> None:
+        self._set(schedule=schedule, tz=tz, names=("tick",))
+
+    def _source_code(self, full: bool) -> str:
+        return call("Every", full, self.schedule, **given(tz=self.tz))
+
+
+def checked_leaf(place: str, leaf: object) -> Leaf:
+    if not isinstance(leaf, Leaf):
+        raise RuleError(
+            f"{place} takes a leaf, such as an EventType or Insert(table), not {brief(leaf)}"
+        )
+    return leaf
+
+
+def _field_type(event_type: str, field: str, written: object) -> object:
+    """Any field may be null and JSON holds anything, so `int | None` and `list[str]` are plain."""
+    plain = written
+    if get_origin(plain) in (Union, UnionType):
+        options = [option for option in get_args(plain) if option is not NoneType]
+        plain = options[0] if len(options) == 1 else None
+    plain = get_origin(plain) or plain
+    if not isinstance(plain, type) or plain not in _KINDS:
+        known = ", ".join(brief(type_) for type_ in _KINDS)
+        raise RuleError(
+            f"field {field!r} of {event_type!r} is declared as {brief(written)}: use one of {known}"
+        )
+    return plain

@@ -1,0 +1,144 @@
+"""What every pattern has: its modifiers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from eca.language import limits
+from eca.language.code import Code, brief, call, checked_name
+from eca.language.expressions import Expression, Field
+from eca_detectors.errors import RuleError
+from eca_detectors.plan import Context
+
+ALL = Context.ALL
+RECENT = Context.RECENT
+CHRONICLE = Context.CHRONICLE
+CONTINUOUS = Context.CONTINUOUS
+CUMULATIVE = Context.CUMULATIVE
+
+Key = tuple[str | Field, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Modifiers:
+    where: tuple[Expression, ...] = ()
+    equal: tuple[tuple[str, object], ...] = ()  # the keywords of a leaf's `where`
+    by: Key | None = None
+    having: tuple[Expression, ...] = ()
+    select: tuple[tuple[str, object], ...] = ()
+    context: Context | None = None
+
+
+class Part(Code):
+    """A pattern, or a step that only `Seq` or `Scan` takes."""
+
+    depth = 1
+    leaf_count = 1
+
+    def _hold(self, *parts: Part, levels: int = 1) -> None:
+        self._set(
+            depth=levels + max(part.depth for part in parts),
+            leaf_count=sum(part.leaf_count for part in parts),
+        )
+        if self.depth > limits.PATTERN_DEPTH or self.leaf_count > limits.PATTERN_LEAVES:
+            raise RuleError(
+                f"a pattern may nest {limits.PATTERN_DEPTH} deep and have "
+                f"{limits.PATTERN_LEAVES:,} leaves: split it into several rules"
+            )
+
+
+class Pattern(Part):
+    """Yields occurrences. Each modifier returns a new pattern, and their order does not matter."""
+
+    modifiers = Modifiers()
+
+    def where(self, /, *terms: Expression, **equal: object) -> Self:
+        """Tests that are part of matching: what fails is no candidate, and consumes nothing."""
+        if equal:
+            field = next(iter(equal))
+            raise RuleError(
+                f"only a leaf's where takes keywords, and {type(self).__name__} has several "
+                f"events: write where(leaf[{field!r}] == ...), or move it to the leaf"
+            )
+        return self._modified(where=self.modifiers.where + checked_tests("where", terms))
+
+    def by(self, *fields: str | Field) -> Self:
+        """Only events with equal values of these fields combine. `by()`: no key, on purpose."""
+        for field in fields:
+            if not isinstance(field, str | Field):
+                raise RuleError(f"by takes field names, as in by('a', 'b'), not {brief(field)}")
+        if len(fields) > limits.KEY_FIELDS:
+            raise RuleError(f"a key has at most {limits.KEY_FIELDS} fields")
+        return self._modified(by=fields)
+
+    def having(self, *terms: Expression) -> Self:
+        """Drops finished occurrences, after selection and consumption."""
+        return self._modified(having=self.modifiers.having + checked_tests("having", terms))
+
+    def select(self, /, **values: object) -> Self:
+        """Values to report with each match, as `match[name]`."""
+        for name in values:
+            checked_name(name, "a selected value's name")
+        return self._modified(select=tuple((dict(self.modifiers.select) | values).items()))
+
+    def context(self, context: Context) -> Self:
+        """The context of each `Before` and `And` here and below that has no nearer one."""
+        return self._modified(context=checked_context(context))
+
+    def code(self, full: bool) -> str:
+        modifiers = self.modifiers
+        text = self._bare_code(full)
+        if len(dict(modifiers.equal)) < len(modifiers.equal):
+            text += "".join(call(".where", full, **{f: value}) for f, value in modifiers.equal)
+            text += call(".where", full, *modifiers.where) if modifiers.where else ""
+        elif modifiers.where or modifiers.equal:
+            text += call(".where", full, *modifiers.where, **dict(modifiers.equal))
+        if modifiers.by is not None:
+            text += call(".by", full, *modifiers.by)
+        if modifiers.context is not None:
+            text += call(".context", full, modifiers.context)
+        if modifiers.having:
+            text += call(".having", full, *modifiers.having)
+        if modifiers.select:
+            text += call(".select", full, **dict(modifiers.select))
+        return text
+
+    def _bare_code(self, full: bool) -> str:
+        """Its code without the modifiers."""
+        raise NotImplementedError
+
+    def _modified(self, **changes: Any) -> Self:
+        return self._but(modifiers=replace(self.modifiers, **changes))
+
+
+def checked_context(context: Context) -> Context:
+    if not isinstance(context, str) or context.lower() not in list(Context):
+        names = ", ".join(known.name for known in Context)
+        raise RuleError(f"{brief(context)} is not a context: use one of {names}")
+    return Context(context.lower())
+
+
+def checked_tests(place: str, terms: tuple[object, ...]) -> tuple[Expression, ...]:
+    for term in terms:
+        if not isinstance(term, Expression):
+            hint = "write one such as leaf['x'] > 1"
+            if isinstance(term, bool):
+                hint = "Python has already decided it; for `is None` write .is_null()"
+            elif callable(term):
+                hint = "give a function as the rule's when="
+            raise RuleError(f"{place} takes expressions, not {brief(term)}: {hint}")
+    return tuple(term for term in terms if isinstance(term, Expression))
+
+
+def checked_pattern(place: str, operand: object) -> Pattern:
+    if isinstance(operand, Pattern):
+        return operand
+    hint = "give a leaf such as Insert(table) or EventType(...), or an operator over leaves"
+    if isinstance(operand, Part):
+        hint = f"{type(operand).__name__} is only a step of Scan (and Not also of Seq)"
+    elif isinstance(operand, Expression):
+        hint = "put a test in .where(...) or .having(...), and combine tests with & | ~"
+    elif isinstance(operand, list | tuple):
+        hint = "spread a list with *"
+    raise RuleError(f"{place} takes a pattern, not {brief(operand)}: {hint}")

@@ -1,0 +1,118 @@
+"""`Scan`, which runs forward from an opening event, and the steps that only it takes."""
+
+from collections.abc import Iterable
+
+from eca.language import limits
+from eca.language.code import Code, Verbatim, brief, call, given
+from eca.language.durations import Duration
+from eca.language.leaves import Leaf, checked_leaf
+from eca.language.operators import Each, Not
+from eca.language.patterns import Part, Pattern
+from eca_detectors.errors import RuleError
+
+
+class Events(Code):
+    """A length counted in events of a `Scan`'s stream, not in time."""
+
+    count: int
+
+    def __init__(self, count: int) -> None:
+        self._set(count=_checked_count("Events", count))
+
+    def code(self, full: bool) -> str:
+        return f"Events({self.count})"
+
+
+class Repeat(Part):
+    """A step of `Scan` that takes from `min` to `max` events, and binds them as a tuple."""
+
+    leaf: Leaf
+    min: int
+    max: int | None
+
+    def __init__(self, leaf: Leaf, min: int = 1, max: int | None = None) -> None:
+        self._set(
+            leaf=checked_leaf("Repeat", leaf),
+            min=_checked_count("Repeat's min", min),
+            max=None if max is None else _checked_count("Repeat's max", max),
+        )
+
+    def code(self, full: bool) -> str:
+        least = [] if self.min == 1 else [self.min]
+        return call("Repeat", full, self.leaf, *least, **given(max=self.max))
+
+
+class AllOf(Part):
+    """A step of `Scan` that takes one event for each leaf, in any order."""
+
+    leaves: tuple[Leaf, ...]
+
+    def __init__(self, *leaves: Leaf) -> None:
+        if not leaves:
+            raise RuleError("AllOf needs leaves: write AllOf(x, y)")
+        self._set(leaves=tuple(checked_leaf("AllOf", leaf) for leaf in leaves))
+        self._hold(*leaves)
+
+    def code(self, full: bool) -> str:
+        return call("AllOf", full, *self.leaves)
+
+
+ScanStep = Leaf | Repeat | AllOf | Not | Each
+
+
+class Scan(Pattern):
+    """Steps in order, found by one run forward through each window, which never backtracks."""
+
+    steps: tuple[ScanStep, ...]
+    within: Duration | Events | None
+    every: Events | None
+    consume: bool | tuple[Leaf | str, ...]
+    contiguous: bool
+
+    def __init__(
+        self,
+        *steps: ScanStep,
+        within: Duration | Events | None = None,
+        every: Events | None = None,
+        consume: bool | Leaf | Iterable[Leaf | str] = False,
+        contiguous: bool = False,
+    ) -> None:
+        if not steps:
+            raise RuleError("Scan needs steps: write Scan(x, y, within=...)")
+        for step in steps:
+            if not isinstance(step, ScanStep):
+                raise RuleError(
+                    f"a step of Scan is a leaf, Repeat, AllOf, Not or Each, not {brief(step)}: "
+                    "Seq takes any pattern as a step"
+                )
+        self._set(steps=steps, within=within, every=every, contiguous=bool(contiguous))
+        self._set(consume=_checked_consume(consume))
+        self._hold(*steps)
+
+    def _bare_code(self, full: bool) -> str:
+        consume: object = self.consume
+        if not isinstance(self.consume, bool):
+            consume = [
+                c if isinstance(c, str) else Verbatim(c.reference(full)) for c in self.consume
+            ]
+        options = given(
+            within=self.within, every=self.every, consume=consume, contiguous=self.contiguous
+        )
+        return call("Scan", full, *self.steps, **options)
+
+
+def _checked_count(what: str, count: int) -> int:
+    whole = hasattr(count, "__index__") and not isinstance(count, bool)
+    if not whole or not 1 <= count <= limits.EVENT_COUNT:
+        raise RuleError(
+            f"{what} takes a whole number from 1 to {limits.EVENT_COUNT:,}, not {brief(count)}"
+        )
+    return int(count)
+
+
+def _checked_consume(consume: object) -> bool | tuple[Leaf | str, ...]:
+    if isinstance(consume, bool):
+        return consume
+    if isinstance(consume, Code | str) or not isinstance(consume, Iterable):
+        consume = [consume]
+    return tuple(c if isinstance(c, str) else checked_leaf("consume=", c) for c in consume)

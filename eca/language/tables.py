@@ -1,0 +1,78 @@
+"""The table that a row change is about: a SQLAlchemy model or `Table`, or a name."""
+
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+
+from eca.language.code import brief
+from eca_detectors.errors import RuleError
+from eca_detectors.plan import Kind
+
+Labels = Mapping[tuple[type[Enum], str], str]
+"""The text that a table stores for each member, by its class and name, of a Python enum."""
+
+_IDENTIFIER = r'"(?:[^"\0]|"")+"|[^."\0]+'
+_QUALIFIED = re.compile(rf"(?:({_IDENTIFIER})\.)?({_IDENTIFIER})")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """`columns` is None for a table given by name: the database knows them."""
+
+    schema: str | None
+    name: str
+    code: str
+    columns: Mapping[str, Kind] | None = None
+    labels: Labels = field(default_factory=dict)
+
+
+def table_of(table: object) -> Table:
+    if isinstance(table, str):
+        return _by_name(table)
+    # Whoever holds a model has imported SQLAlchemy; eca must also work where it is not installed.
+    if "sqlalchemy" in sys.modules and (declared := _declared(table)):
+        return declared
+    raise RuleError(
+        f"{brief(table)} is not a table: give a SQLAlchemy mapped class or Table, or a table's name"
+    )
+
+
+def change_type(schema: str | None, table: str, operation: str) -> str:
+    """The event type of a change, such as "orders.insert" or "sales.orders.insert"."""
+    prefix = "" if schema in (None, "public") else f"{schema}."
+    return f"{prefix}{table}.{operation}"
+
+
+def _by_name(text: str) -> Table:
+    found = _QUALIFIED.fullmatch(text)
+    if not found:
+        raise RuleError(
+            f"{brief(text)} is not a table's name: write 'table' or 'schema.table', "
+            "with double quotes round a part that holds a dot"
+        )
+    schema, name = found.groups()
+    return Table(schema and _unquoted(schema), _unquoted(name), repr(text))
+
+
+def _unquoted(identifier: str) -> str:
+    return identifier[1:-1].replace('""', '"') if identifier.startswith('"') else identifier
+
+
+def _declared(model: object) -> Table | None:
+    import sqlalchemy
+
+    from eca.language.column_kinds import enum_labels, kind_of
+
+    inspected = sqlalchemy.inspect(model, raiseerr=False)
+    table = getattr(inspected, "local_table", inspected)
+    if not isinstance(table, sqlalchemy.Table):
+        return None
+    return Table(
+        str(table.schema or "public"),
+        str(table.name),
+        model.__name__ if isinstance(model, type) else str(table.name),
+        {str(column.name): kind_of(column.type) for column in table.columns},
+        {key: text for column in table.columns for key, text in enum_labels(column.type).items()},
+    )
