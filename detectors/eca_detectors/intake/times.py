@@ -1,0 +1,109 @@
+"""Single times, between Python's types and microseconds since the epoch."""
+
+import math
+import warnings
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from fractions import Fraction
+
+from eca_detectors.intake.misfit import Misfit
+from eca_detectors.intake.reading import EPOCH_UNITS, Spelling, find_zone
+from eca_detectors.plan import INFINITE_TIME
+
+SECOND = 1_000_000
+DAY = 86_400 * SECOND
+MICROSECOND = timedelta(microseconds=1)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+# These very objects stand for infinity; an equal time made elsewhere is an ordinary one.
+EARLIEST = datetime.min.replace(tzinfo=UTC)
+LATEST = datetime.max.replace(tzinfo=UTC)
+FIRST_DAY = EARLIEST.date()
+LAST_DAY = LATEST.date()
+
+MIN_TIME = (EARLIEST - EPOCH) // MICROSECOND
+MAX_TIME = (LATEST - EPOCH) // MICROSECOND
+
+EPOCH_SIZES = (
+    ("epoch-s", 0, 10**10),
+    ("epoch-ms", 10**11, 10**13),
+    ("epoch-us", 10**14, 10**16),
+    ("epoch-ns", 10**17, 10**19),
+)
+"""In a file, the sizes that tell a unit: seconds to the year 2286, the others from 1973 to then."""
+
+
+def to_datetime(micros: int) -> datetime:
+    if micros < MIN_TIME:
+        return EARLIEST
+    return LATEST if micros > MAX_TIME else EPOCH + MICROSECOND * micros
+
+
+def to_date(micros: int) -> date:
+    if micros < MIN_TIME:
+        return FIRST_DAY
+    return LAST_DAY if micros > MAX_TIME else to_datetime(micros).date()
+
+
+def from_date(day: date) -> int:
+    if day is FIRST_DAY or day is LAST_DAY:
+        return INFINITE_TIME if day is LAST_DAY else -INFINITE_TIME
+    return (day.toordinal() - EPOCH.toordinal()) * DAY
+
+
+def from_datetime(moment: datetime, zone: str | None = None) -> int:
+    """A naive time is read in `zone`."""
+    if moment is EARLIEST or moment is LATEST:
+        return INFINITE_TIME if moment is LATEST else -INFINITE_TIME
+    if moment.utcoffset() is None:
+        moment = _localize(moment, zone)
+    # Not `moment - EPOCH`, which overflows for pandas' subclass outside its nanosecond range.
+    return datetime.__sub__(moment, EPOCH) // MICROSECOND
+
+
+def from_epoch(number: int | float | Decimal, spelling: Spelling) -> int:
+    if not -(10**20) < _finite(number) < 10**20:
+        raise Misfit(number, "is not a time")
+    nanos = EPOCH_UNITS[epoch_unit(number, spelling)]
+    if isinstance(number, int):
+        micros = number * nanos // 1000
+    elif isinstance(number, float):
+        micros = round(number * (nanos / 1000))
+    else:
+        micros = math.floor(Fraction(number) * nanos / 1000) if number.adjusted() > -20 else 0
+    if not MIN_TIME <= micros <= MAX_TIME:
+        raise Misfit(number, "is not a time in the years 1 to 9999 (is it in milliseconds?)")
+    return micros
+
+
+def epoch_unit(number: int | float | Decimal, spelling: Spelling) -> str:
+    if spelling.time_format in EPOCH_UNITS:
+        return spelling.time_format
+    if not spelling.loose:
+        return "epoch-s"
+    for unit, least, limit in EPOCH_SIZES:
+        if least <= abs(int(number)) < limit:
+            return unit
+    raise Misfit(
+        number,
+        f"is a time in no clear unit; give --time-format {', '.join(EPOCH_UNITS)} "
+        "or a format such as %Y%m%d%H%M%S",
+    )
+
+
+def _finite(number: int | float | Decimal) -> int | float | Decimal:
+    return math.inf if isinstance(number, Decimal) and not number.is_finite() else number
+
+
+def _localize(moment: datetime, zone: str | None) -> datetime:
+    first = moment.replace(tzinfo=find_zone(zone), fold=0)
+    before, after = first.utcoffset(), first.replace(fold=1).utcoffset()
+    if before is not None and after is not None and before != after:
+        if before < after:
+            raise Misfit(str(moment), f"never happened in {zone}: the clocks skipped it")
+        warnings.warn(
+            f"times on {moment.date()} fall in the hour that {zone} repeats; "
+            "each is read as the earlier of the two",
+            stacklevel=2,
+        )
+    return first

@@ -1,0 +1,136 @@
+"""An event as users give it and get it back."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from eca_detectors.errors import EventError
+from eca_detectors.intake import times, values
+from eca_detectors.intake.misfit import Misfit, shown
+
+Time = datetime | int | float | Decimal
+"""An aware datetime, or seconds since the epoch."""
+
+
+def time_to_micros(time: Time) -> int:
+    if type(time) is int and 0 <= time < 10**11:
+        return time * times.SECOND
+    try:
+        if isinstance(time, str) or (hasattr(time, "year") and not isinstance(time, datetime)):
+            raise Misfit(time, "is neither a datetime nor seconds since the epoch")
+        return values.event_time(time)
+    except Misfit as misfit:
+        raise EventError(f"the time {misfit}") from None
+
+
+def micros_to_time(micros: int) -> datetime:
+    return times.to_datetime(micros)
+
+
+class Event:
+    """Something that happened. A field is read by subscript, and a missing one is None.
+
+    `type` is a name or an `EventType`. `seq` is the arrival number, which detection gives to
+    events that have none. `old` is the row before an update.
+    """
+
+    __slots__ = ("_data", "_micros", "_old", "_seq", "_type")
+
+    def __init__(
+        self,
+        type: Any,
+        time: Time,
+        data: Mapping[str, Any] | None = None,
+        *,
+        seq: int | None = None,
+        old: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._type = _type_name(type)
+        self._micros = time_to_micros(time)
+        self._data = {} if data is None else _fields(data, "data")
+        self._old = None if old is None else _fields(old, "old")
+        self._seq = None if seq is None else _seq(seq)
+
+    @classmethod
+    def _of(
+        cls, type: str, micros: int, seq: int, data: dict[str, Any], old: dict[str, Any] | None
+    ) -> "Event":
+        """From parts that are known to be sound."""
+        event = cls.__new__(cls)
+        event._type, event._micros, event._seq = type, micros, seq
+        event._data, event._old = data, old
+        return event
+
+    @property
+    def type(self) -> str:
+        return self._type
+
+    @property
+    def time(self) -> datetime:
+        return times.to_datetime(self._micros)
+
+    @property
+    def seq(self) -> int | None:
+        return self._seq
+
+    @property
+    def data(self) -> dict[str, Any]:
+        return self._data
+
+    @property
+    def old(self) -> dict[str, Any] | None:
+        return self._old
+
+    def __getitem__(self, field: str) -> Any:
+        if not isinstance(field, str):
+            raise TypeError(f"a field is read by its name, not by {field!r}")
+        return self._data.get(field)
+
+    def __contains__(self, field: object) -> bool:
+        return field in self._data
+
+    def get(self, field: str, default: Any = None) -> Any:
+        return self._data.get(field, default)
+
+    def __eq__(self, other: object) -> bool:
+        return self._compared() == other._compared() if isinstance(other, Event) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash((self._type, self._micros, self._seq))
+
+    def __repr__(self) -> str:
+        seq = "" if self._seq is None else f", seq={self._seq}"
+        old = "" if self._old is None else f", old={dict(self._old)!r}"
+        return f"Event({self._type!r}, {self.time.isoformat()}, {dict(self._data)!r}{seq}{old})"
+
+    def _compared(self) -> tuple[object, ...]:
+        data, old = (
+            {name: value for name, value in side.items() if value is not None}
+            for side in (self._data, self._old or {})
+        )
+        return self._type, self._micros, self._seq, data, old
+
+
+def _type_name(type_: Any) -> str:
+    name = (
+        type_ if isinstance(type_, str) else getattr(getattr(type_, "schema", None), "type", None)
+    )
+    if not isinstance(name, str) or not name:
+        raise EventError(f"an event's type is a name or an EventType, not {shown(type_)}")
+    try:
+        return name if name.isascii() else name.encode().decode()
+    except UnicodeError:
+        raise EventError(f"the event type {shown(name)} is not valid Unicode") from None
+
+
+def _fields(data: Mapping[str, Any], role: str) -> dict[str, Any]:
+    if not isinstance(data, dict | Mapping):
+        raise EventError(f"an event's {role} maps field names to values; {shown(data)} does not")
+    return dict(data)
+
+
+def _seq(seq: Any) -> int:
+    if isinstance(seq, bool) or not hasattr(seq, "__index__") or not 0 <= seq < 2**63:
+        raise EventError(f"an event's seq is a whole number above 0, not {shown(seq)}")
+    return int(seq)
