@@ -7,3 +7,19 @@ class StorageError(Exception):
 
 class FileError(StorageError):
     """An event file cannot be read, or could be read in more than one way."""
+
+
+class DatabaseError(StorageError):
+    """Postgres cannot be reached, or refused what was asked."""
+
+
+class SchemaError(DatabaseError):
+    """The schema `eca` is missing, or belongs to another release."""
+
+
+class FencedError(StorageError):
+    """Another worker leads now, or the rules have changed: what this one holds is void."""
+
+
+class ToolchainError(StorageError):
+    """Postgres or Java can be neither found nor fetched, or the local server does not start."""

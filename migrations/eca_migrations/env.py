@@ -1,0 +1,13 @@
+"""Run by Alembic. The version table is eca's own, so an application's migrations are untouched."""
+
+from alembic import context
+
+from eca_migrations.metadata import metadata
+
+context.configure(
+    connection=context.config.attributes["connection"],
+    target_metadata=metadata,
+    version_table_schema="eca",
+)
+with context.begin_transaction():
+    context.run_migrations()

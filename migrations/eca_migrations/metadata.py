@@ -1,0 +1,185 @@
+"""The tables of the schema `eca` as they stand after the last revision, whose SQL explains them."""
+
+from typing import Any
+
+from sqlalchemy import (
+    ARRAY,
+    BigInteger,
+    Boolean,
+    Column,
+    DateTime,
+    ForeignKey,
+    Identity,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    Uuid,
+)
+from sqlalchemy.dialects.postgresql import JSONB
+from sqlalchemy.types import NullType
+
+metadata = MetaData(schema="eca")
+
+_TIME = DateTime(timezone=True)
+
+
+def _key(type_: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, type_, primary_key=True, autoincrement=False) for name in names]
+
+
+def _required(type_: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, type_, nullable=False) for name in names]
+
+
+def _optional(type_: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, type_) for name in names]
+
+
+def _id() -> Column[int]:
+    return Column("id", BigInteger, Identity(always=True), primary_key=True)
+
+
+def _numbered_event() -> list[Column[Any]]:
+    return [
+        *_key(BigInteger, "seq"),
+        *_required(_TIME, "time"),
+        *_required(Text, "type", "data"),
+        *_optional(Text, "old"),
+    ]
+
+
+inbox = Table(
+    "inbox",
+    metadata,
+    _id(),
+    *_required(NullType(), "xid"),  # xid8, which SQLAlchemy does not know
+    *_required(_TIME, "captured"),
+    *_optional(_TIME, "time"),
+    *_required(Text, "type", "data"),
+    *_optional(Text, "old", "cause"),
+    Index("inbox_xid", "xid"),
+)
+
+future = Table(
+    "future",
+    metadata,
+    _id(),
+    *_required(_TIME, "time"),
+    *_required(Text, "type", "data"),
+    Index("future_time", "time"),
+)
+
+history, kept = (
+    Table(
+        name, metadata, *_numbered_event(), *_required(_TIME, "arrival"), *_optional(Text, "cause")
+    )
+    for name in ("history", "kept")
+)
+
+imported = Table("imported", metadata, *_numbered_event())
+
+head = Table(
+    "head",
+    metadata,
+    *_key(Boolean, "only_row"),
+    *_required(BigInteger, "seq", "capacity", "epoch", "revision", "pruned_seq"),
+    *_required(_TIME, "clock"),
+    *_optional(Text, "leader"),
+    *_optional(_TIME, "pruned_clock", "firings_pruned_before"),
+)
+
+exclusions = Table("exclusions", metadata, *_key(Text, "schema_name", "table_name", "column_name"))
+
+rules = Table(
+    "rules",
+    metadata,
+    *_key(Text, "name"),
+    *_required(Text, "pattern", "plan"),
+    *_required(BigInteger, "slack", "start_seq"),
+    *_required(_TIME, "start_clock"),
+    *_required(ARRAY(Text), "superseded"),
+    *_required(Boolean, "removed", "paused"),
+    *_optional(Text, "failure"),
+)
+
+progress = Table(
+    "progress",
+    metadata,
+    Column("rule", Text, ForeignKey(rules.c.name), primary_key=True),
+    *_required(BigInteger, "seq", "slack", "state_size", "matches", "late", "rejected"),
+    *_required(_TIME, "clock"),
+)
+
+set_aside = Table(
+    "set_aside",
+    metadata,
+    *_key(Text, "rule"),
+    *_key(BigInteger, "seq"),
+    *_required(Text, "reason", "detail"),
+)
+
+snapshots = Table(
+    "snapshots",
+    metadata,
+    _id(),
+    *_required(ARRAY(Text), "states"),
+    *_required(BigInteger, "seq"),
+    *_required(_TIME, "clock"),
+    *_required(Boolean, "base"),
+)
+
+snapshot_parts = Table(
+    "snapshot_parts",
+    metadata,
+    Column(
+        "snapshot", BigInteger, ForeignKey(snapshots.c.id, ondelete="CASCADE"), primary_key=True
+    ),
+    *_key(Integer, "number"),
+    *_required(LargeBinary, "data"),
+)
+
+firings = Table(
+    "firings",
+    metadata,
+    *_key(Uuid, "id"),
+    Column("number", BigInteger, Identity(always=True), nullable=False),
+    *_required(Text, "rule", "pattern", "key", "record", "state"),
+    *_required(BigInteger, "lane"),
+    *_required(_TIME, "time", "queued_at", "due_at"),
+    *_optional(BigInteger, "seq"),
+    *_required(ARRAY(BigInteger), "seqs"),
+    *_required(Boolean, "backfilled"),
+    *_required(Integer, "attempts", "interruptions", "depth"),
+    *_optional(Text, "error"),
+    *_optional(Uuid, "cause"),
+    *_optional(_TIME, "finished_at"),
+    Index("firings_time", "rule", "time"),
+    Index(
+        "firings_pending", "rule", "pattern", "lane", "number", postgresql_where="state = 'pending'"
+    ),
+    Index("firings_dead", "rule", "time", postgresql_where="state = 'dead'"),
+)
+
+lanes = Table(
+    "lanes",
+    metadata,
+    *_key(Text, "rule", "pattern"),
+    *_key(BigInteger, "lane"),
+    *_required(_TIME, "due_at"),
+    *_optional(Text, "holder"),
+    Index("lanes_free", "rule", "pattern", "due_at", postgresql_where="holder IS NULL"),
+    Index("lanes_held", "holder", postgresql_where="holder IS NOT NULL"),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    *_key(Text, "id"),
+    *_required(Text, "host"),
+    *_required(Integer, "pid"),
+    *_required(JSONB, "patterns"),
+    *_required(_TIME, "started_at", "expires_at"),
+)

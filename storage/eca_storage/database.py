@@ -1,0 +1,90 @@
+"""Choosing a database and connecting to it, in a way that suits a transaction-mode pooler.
+
+Connections are in autocommit mode, prepare no statements and keep no session state.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psycopg
+from psycopg import sql
+
+from eca_storage import urls
+from eca_storage.errors import DatabaseError
+
+Connection = psycopg.Connection[tuple[Any, ...]]
+
+URL_VARIABLE = "ECA_DATABASE_URL"
+
+# A peer that vanishes is noticed within about half a minute, instead of TCP's two hours.
+_DEFAULTS = {
+    "fallback_application_name": "eca",
+    "connect_timeout": "10",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "30000",
+}
+
+_BEGIN = sql.SQL(
+    "BEGIN ISOLATION LEVEL READ COMMITTED;"
+    "SET LOCAL application_name = {label};"
+    "SET LOCAL lock_timeout = {lock_timeout};"
+    "SET LOCAL statement_timeout = 0;"
+    "SET LOCAL idle_in_transaction_session_timeout = '60s'"
+)
+
+
+def resolve_url(url: str | None) -> str:
+    """The libpq URL of `url`, or of ECA_DATABASE_URL, or of the local server, which is started."""
+    if url is None and not (url := os.environ.get(URL_VARIABLE)):
+        from eca_storage.local_server import LocalServer
+
+        return LocalServer().start()
+    return urls.normalize(url)
+
+
+def connect(url: str, *, autocommit: bool = True) -> Connection:
+    options: dict[str, Any] = _DEFAULTS | urls.parse(url) | {"client_encoding": "UTF8"}
+    try:
+        return psycopg.connect(autocommit=autocommit, prepare_threshold=None, **options)
+    except psycopg.Error as error:
+        raise DatabaseError(f"cannot connect to {urls.redact(url)}: {describe(error)}") from None
+
+
+@contextmanager
+def session(url: str) -> Iterator[Connection]:
+    """A connection for one job, in which whatever Postgres refuses is a `DatabaseError`."""
+    connection = connect(url)
+    try:
+        yield connection
+    except psycopg.Error as error:
+        raise DatabaseError(describe(error)) from error
+    finally:
+        connection.close()
+
+
+@contextmanager
+def transaction(
+    connection: Connection, label: str = "eca", *, lock_timeout: float = 30
+) -> Iterator[None]:
+    """A transaction that behaves alike whatever the role's or the database's defaults are.
+
+    `label` shows in pg_stat_activity while it lasts, which is how a frozen worker's are found.
+    """
+    try:
+        connection.execute(_BEGIN.format(label=label, lock_timeout=round(lock_timeout * 1000)))
+        yield
+        connection.commit()
+    except BaseException:
+        with suppress(psycopg.Error):
+            connection.rollback()
+        raise
+
+
+def describe(error: BaseException) -> str:
+    """One line, without the statement or its parameters."""
+    primary = error.diag.message_primary if isinstance(error, psycopg.Error) else None
+    return " ".join((primary or str(error)).split())

@@ -1,0 +1,72 @@
+"""The end of the history: moving committed events there, and the fence around its leader."""
+
+from dataclasses import dataclass
+
+from eca_storage import database, queries
+from eca_storage.database import Connection
+from eca_storage.errors import FencedError
+
+_SQL = queries.load("head")
+
+DRAIN_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class Head:
+    """Times are microseconds since the epoch."""
+
+    seq: int
+    clock: int  # Every event after `seq` will arrive later than this.
+    epoch: int
+    revision: int
+    pruned_seq: int  # The history is whole after this seq.
+    pruned_clock: int | None
+    firings_pruned_before: int | None  # Firings of earlier matches may be gone.
+
+
+def read(connection: Connection) -> Head:
+    [row] = connection.execute(_SQL["read"])
+    return Head(*row)
+
+
+def drain(
+    connection: Connection,
+    *,
+    epoch: int | None = None,
+    since: str | None = None,
+    wanted_clock: int = 0,
+) -> tuple[Head, str | None]:
+    """Moves a batch of events to the history, in the open transaction. See `eca.drain` in SQL.
+
+    Gives the new head and, if the inbox was emptied, a `since` that speeds up the next call.
+    With an `epoch` that is not the current one, it moves nothing.
+    """
+    arguments = {"epoch": epoch, "since": since, "clock": wanted_clock, "most": DRAIN_ROWS}
+    [(*row, emptied_at)] = connection.execute(_SQL["drain"], arguments)
+    return Head(*row), emptied_at
+
+
+def catch_up(connection: Connection) -> Head:
+    """Brings the history and its clock up to now. Safe beside a running worker."""
+    while True:
+        with database.transaction(connection):
+            head, emptied_at = drain(connection)
+        if emptied_at:
+            return head
+
+
+def fence(connection: Connection, known: Head) -> None:
+    """Locks the head for this transaction, provided that all is as the leader last knew it."""
+    if not connection.execute(_SQL["fence"], vars(known)).fetchone():
+        raise FencedError("another worker leads, or the rules have changed")
+
+
+def lock(connection: Connection) -> Head:
+    """Holds off drains and checkpoints until the transaction ends."""
+    connection.execute(_SQL["lock"])
+    return read(connection)
+
+
+def announce_change(connection: Connection) -> None:
+    """Makes the leader load the rules again."""
+    connection.execute(_SQL["announce_change"])

@@ -1,0 +1,182 @@
+"""Reads the history and the imported events: ranges as Arrow, and single events by seq.
+
+It needs only psycopg, NumPy and Arrow, so that a Spark executor can use it.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eca_storage import queries
+from eca_storage.database import Connection
+
+_SQL = queries.load("history")
+
+FIRST_IMPORTED_SEQ = 2**62
+BATCH_ROWS = 50_000
+BATCH_BYTES = 16 * 2**20
+
+SCHEMA = pa.schema(
+    [
+        ("type", pa.string()),
+        ("time", pa.int64()),
+        ("seq", pa.int64()),
+        ("data", pa.string()),
+        ("old", pa.string()),
+        ("arrival", pa.int64()),
+    ]
+)
+"""Times are microseconds, `data` and `old` are JSON, and an imported event arrives at its time."""
+
+_POSTGRES_EPOCH = 946_684_800_000_000
+_SEPARATOR = "\x01"  # JSON text cannot hold a bare control character.
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which events to read. The times are microseconds, and both bounds are included."""
+
+    types: Collection[str] | None = None
+    since: int | None = None
+    until: int | None = None
+
+
+EVERYTHING = Selection()
+
+
+class StoredEvent(NamedTuple):
+    seq: int
+    type: str
+    time: int
+    data: str
+    old: str | None
+    cause: str | None
+
+
+def read(
+    connection: Connection,
+    after: int,
+    upto: int,
+    selection: Selection = EVERYTHING,
+    *,
+    max_bytes: int = BATCH_BYTES,
+) -> Iterator[pa.Table]:
+    """The selected events with `after < seq <= upto`, in seq order, in tables of `SCHEMA`.
+
+    A range lies within one of `ranges`, or at least all below or all from `FIRST_IMPORTED_SEQ`.
+    """
+    while after < upto:
+        rows, after = read_batch(connection, after, upto, selection, max_bytes=max_bytes)
+        if rows.num_rows:
+            yield rows
+
+
+def read_batch(
+    connection: Connection,
+    after: int,
+    upto: int,
+    selection: Selection = EVERYTHING,
+    *,
+    max_bytes: int = BATCH_BYTES,
+) -> tuple[pa.Table, int]:
+    """The first table of `read`, and the seq up to which it has looked.
+
+    It holds at most `BATCH_ROWS` events, and exceeds `max_bytes` by at most its last one.
+    """
+    imported = upto >= FIRST_IMPORTED_SEQ
+    if imported:
+        # These have gaps, of any length.
+        [(first,)] = connection.execute(_SQL["next_imported"], [after])
+        after = upto if first is None else min(first - 1, upto)
+    upto = min(upto, after + BATCH_ROWS)
+    arguments = {
+        "after": after,
+        "upto": upto,
+        "types": None if selection.types is None else list(selection.types),
+        "since": selection.since,
+        "until": selection.until,
+        "bytes": max_bytes,
+    }
+    query = _SQL["batch"].replace(b"{source}", _SQL["imported" if imported else "history"])
+    [(size, types, times, seqs, data, old, arrivals)] = connection.execute(
+        query, arguments, binary=True
+    )
+    if size is None:
+        return SCHEMA.empty_table(), upto
+    seq = _integers(seqs)
+    olds = _texts(old)
+    columns = [
+        pa.array(types, pa.string()),
+        _integers(times) + _POSTGRES_EPOCH,
+        seq,
+        _texts(data),
+        pc.if_else(pc.equal(olds, ""), None, olds),
+        _integers(arrivals) + _POSTGRES_EPOCH,
+    ]
+    return pa.table(columns, schema=SCHEMA), int(seq[-1]) if size >= max_bytes else upto
+
+
+def ranges(connection: Connection) -> tuple[tuple[int, int], tuple[int, int]]:
+    """`(after, upto)` for the unpruned history, and for the imported events."""
+    [(pruned, last, first_imported, last_imported)] = connection.execute(_SQL["ranges"])
+    if first_imported is None:
+        return (pruned, last), (FIRST_IMPORTED_SEQ, FIRST_IMPORTED_SEQ)
+    return (pruned, last), (first_imported - 1, last_imported)
+
+
+def look_up(
+    connection: Connection, seqs: Collection[int], *, max_bytes: int | None = None
+) -> dict[int, StoredEvent]:
+    """Events by seq, wherever they lie. Those larger than `max_bytes` are left out."""
+    if not seqs:
+        return {}
+    arguments = {
+        "seqs": "{" + ",".join(map(str, seqs)) + "}",
+        "least": min(seqs),
+        "greatest": max(seqs),
+        "bytes": max_bytes,
+    }
+    rows = connection.execute(_SQL["look_up"], arguments, binary=True).fetchall()
+    return {
+        seq: StoredEvent(seq, type_, time, _decode(data), old and _decode(old), cause)
+        for seq, type_, time, data, old, cause in rows
+    }
+
+
+def last_arrived_before(connection: Connection, time: int) -> int:
+    """The last seq that arrived before `time`, or else the last that was pruned."""
+    (low, high), _ = ranges(connection)
+    while low < high:
+        middle = (low + high + 1) // 2
+        if arrival(connection, middle) < time:
+            low = middle
+        else:
+            high = middle - 1
+    return low
+
+
+def arrival(connection: Connection, seq: int) -> int:
+    """When an event of the history arrived; 0 if it has been pruned."""
+    row = connection.execute(_SQL["arrival"], [seq]).fetchone()
+    return row[0] if row else 0
+
+
+def _integers(packed: bytes) -> np.ndarray:
+    return np.frombuffer(packed, ">i8").astype(np.int64)
+
+
+def _texts(joined: bytes) -> pa.Array:
+    try:
+        whole = pa.array([joined], pa.binary()).cast(pa.string())
+    except pa.ArrowInvalid:
+        whole = pa.array([_decode(joined)])
+    return pc.split_pattern(whole, _SEPARATOR).flatten()
+
+
+def _decode(text: bytes) -> str:
+    """Only a SQL_ASCII database can hold bytes that are not text."""
+    return text.decode(errors="replace")

@@ -1,0 +1,85 @@
+"""Creating, upgrading, checking and dropping the schema `eca`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import eca_migrations
+from eca_storage import database, queries
+from eca_storage.database import Connection
+from eca_storage.errors import SchemaError
+
+_SQL = queries.load("schema")
+
+
+def revision(connection: Connection) -> str | None:
+    """The migration that the database has reached, if any."""
+    [(installed,)] = connection.execute(_SQL["is_installed"])
+    row = connection.execute(_SQL["revision"]).fetchone() if installed else None
+    if row and row[0] not in eca_migrations.REVISIONS:
+        raise SchemaError(
+            f"the database was set up by a newer eca (schema revision {row[0]}, while this "
+            f"release knows up to {eca_migrations.HEAD}): upgrade eca"
+        )
+    return row[0] if row else None
+
+
+def require(connection: Connection) -> None:
+    found = revision(connection)
+    if found is None:
+        raise SchemaError("eca is not installed in this database: run `eca install RULES`")
+    if found != eca_migrations.HEAD:
+        raise SchemaError("the database was set up by an older eca: run `eca install RULES`")
+
+
+@contextmanager
+def installed(url: str) -> Iterator[Connection]:
+    """A `database.session` on a database that has this release's schema."""
+    with database.session(url) as connection:
+        require(connection)
+        yield connection
+
+
+def migrate(url: str) -> None:
+    """Brings the schema up to date. Any number of processes may do so at once."""
+    with database.session(url) as connection:
+        if revision(connection) == eca_migrations.HEAD:
+            return
+        _upgrade(connection)
+
+
+def lock(connection: Connection) -> None:
+    """Keeps other installers out until the transaction ends."""
+    connection.execute(_SQL["lock"])
+
+
+def drop(connection: Connection) -> None:
+    """Drops the schema, and with it every trigger that calls one of its functions."""
+    connection.execute(_SQL["drop"])
+
+
+def _upgrade(connection: Connection) -> None:
+    import sqlalchemy
+
+    engine = sqlalchemy.create_engine(
+        "postgresql+psycopg://", creator=lambda: connection, poolclass=sqlalchemy.NullPool
+    )
+    try:
+        with engine.connect() as wrapped, wrapped.begin(), database.transaction(connection):
+            lock(connection)
+            if revision(connection) is None:
+                _create(connection)
+            eca_migrations.upgrade(wrapped)
+    except sqlalchemy.exc.DBAPIError as error:
+        raise error.orig or error from None
+
+
+def _create(connection: Connection) -> None:
+    """An administrator may have made the schema, for a role that cannot."""
+    [(exists, tables)] = connection.execute(_SQL["contents"])
+    if tables:
+        raise SchemaError(
+            "the database has a schema named eca that holds other tables, which "
+            "`eca uninstall` would drop: rename it"
+        )
+    if not exists:
+        connection.execute(_SQL["create"])

@@ -1,0 +1,2 @@
+-- name: enqueue
+SELECT rule_name, queued FROM eca.enqueue(%s::json, %s);

@@ -1,0 +1,22 @@
+-- name: read
+SELECT seq, eca.micros(clock), epoch, revision, pruned_seq, eca.micros(pruned_clock),
+       eca.micros(firings_pruned_before)
+FROM eca.head;
+
+-- name: drain
+SELECT (result).seq, eca.micros((result).clock), (result).epoch, (result).revision,
+       (result).pruned_seq, eca.micros((result).pruned_clock),
+       eca.micros((result).firings_pruned_before), emptied_at::text
+FROM eca.drain(%(epoch)s, %(since)s::pg_snapshot, eca.instant(%(clock)s), %(most)s);
+
+-- name: fence
+-- A seq below the known one means that the database has gone back in time.
+SELECT true FROM eca.head
+WHERE epoch = %(epoch)s AND revision = %(revision)s AND seq >= %(seq)s
+FOR UPDATE;
+
+-- name: lock
+SELECT FROM eca.head FOR UPDATE;
+
+-- name: announce_change
+UPDATE eca.head SET revision = revision + 1;

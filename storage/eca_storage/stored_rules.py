@@ -1,0 +1,111 @@
+"""The installed rules, and each one's place in the history."""
+
+import hashlib
+import json
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from eca_storage import queries
+from eca_storage.database import Connection
+
+_SQL = queries.load("rules")
+
+
+class Place(NamedTuple):
+    """The events up to `seq` have been read, and the clock has come to `clock`."""
+
+    seq: int
+    clock: int
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A rule as the leader needs it."""
+
+    name: str
+    pattern: str  # The hash of what it detects.
+    plan: str  # A plan of this one rule, in its stored format.
+    slack: int
+
+    @property
+    def version(self) -> str:
+        return f"{self.pattern}/{self.slack}"
+
+
+@dataclass(frozen=True)
+class StoredRule(Definition):
+    start: Place  # It sees the events after this place.
+    place: Place  # All that it had matched by this place is stored,
+    place_slack: int  # under this slack.
+    superseded: list[str]
+    removed: bool
+    paused: bool
+    failure: str | None
+
+    @property
+    def state_id(self) -> str:
+        """Equal for rules whose detectors hold the same after the same history."""
+        identity = json.dumps([self.name, self.version, self.start.seq])
+        return hashlib.blake2b(identity.encode(), digest_size=16).hexdigest()
+
+
+class Progress(NamedTuple):
+    """A rule's new place, and what to add to its counts."""
+
+    rule: str
+    seq: int
+    clock: int
+    slack: int
+    state_size: int
+    matches: int
+    late: int
+    rejected: int
+
+
+class SetAside(NamedTuple):
+    rule: str
+    seq: int
+    reason: str  # "late" or "rejected"
+    detail: str
+
+
+def load(connection: Connection) -> dict[str, StoredRule]:
+    """All rules by name, removed ones too."""
+    return {
+        name: StoredRule(name, pattern, plan, slack, Place(*start), Place(*place), *rest)
+        for name, pattern, plan, slack, start, place, *rest in connection.execute(_SQL["load"])
+    }
+
+
+def add(connection: Connection, rule: Definition, start: Place) -> None:
+    connection.execute(_SQL["add"], vars(rule) | start._asdict())
+
+
+def replace(connection: Connection, rule: Definition, superseded: Collection[str]) -> None:
+    """The new version takes over at the old one's place, so that no event falls between them."""
+    connection.execute(_SQL["replace"], vars(rule) | {"superseded": sorted(superseded)})
+
+
+def skip_to(connection: Connection, name: str, place: Place) -> None:
+    connection.execute(_SQL["skip_to"], {"name": name, **place._asdict()})
+
+
+def remove(connection: Connection, rule: StoredRule) -> None:
+    connection.execute(_SQL["remove"], {"name": rule.name, "version": rule.version})
+
+
+def set_paused(connection: Connection, name: str, paused: bool) -> None:
+    connection.execute(_SQL["set_paused"], {"name": name, "paused": paused})
+
+
+def set_failure(connection: Connection, name: str, failure: str | None) -> None:
+    connection.execute(_SQL["set_failure"], {"name": name, "failure": failure})
+
+
+def save_progress(connection: Connection, progress: Iterable[Progress]) -> None:
+    connection.execute(_SQL["save_progress"], [queries.records(progress)])
+
+
+def set_aside(connection: Connection, events: Iterable[SetAside]) -> None:
+    connection.execute(_SQL["set_aside"], [queries.records(events)])
