@@ -79,9 +79,7 @@ class LocalServer:
             return False
         except OSError as error:
             raise ToolchainError(f"the local Postgres is another user's: {error}") from error
-        command = _command_line(pid)
-        is_postmaster = "postgres" in command and not command.startswith("postgres:")
-        return is_postmaster and Path(data) == self._data
+        return Path(data) == self._data and Path(_program(pid)).name == "postgres"
 
     @property
     def _home(self) -> Path:
@@ -168,13 +166,14 @@ def temporary_server(**settings: str) -> Iterator[LocalServer]:
             server.destroy()
 
 
-def _command_line(pid: str) -> str:
+def _program(pid: str) -> str:
+    """What a live process was started as. A server's children go by longer titles."""
     if not pid.isdigit():
         return ""
     if not Path("/proc/self").exists():
-        listing = ["ps", "-o", "command=", "-p", pid]
-        return subprocess.run(listing, capture_output=True, text=True, check=False).stdout
+        listing = ["ps", "-o", "comm=", "-p", pid]
+        return subprocess.run(listing, capture_output=True, text=True, check=False).stdout.strip()
     try:
-        return Path("/proc", pid, "cmdline").read_text(errors="replace")
+        return Path("/proc", pid, "cmdline").read_text(errors="replace").partition("\0")[0]
     except OSError:
         return ""
