@@ -9,6 +9,7 @@ from eca.language.code import brief, checked_name
 from eca.language.durations import Duration, to_micros
 from eca.language.expressions import Expression
 from eca.language.patterns import Pattern, checked_pattern
+from eca.language.tables import table_of
 from eca_detectors.errors import RuleError
 
 Function = Callable[..., Any]
@@ -41,12 +42,22 @@ class Prohibition:
     message: str
 
 
+@dataclass(frozen=True)
+class Exclusion:
+    """Columns that capture leaves out. `schema` is None where the table's name gives none."""
+
+    schema: str | None
+    table: str
+    columns: tuple[str, ...]
+
+
 class Rules:
     """Rules by name, in the order in which they were added."""
 
     def __init__(self) -> None:
         self._rules: dict[str, Rule] = {}
         self.prohibitions: list[Prohibition] = []
+        self.exclusions: list[Exclusion] = []
 
     def on(
         self,
@@ -126,6 +137,13 @@ class Rules:
         if not isinstance(message, str) or not message or "\0" in message:
             raise RuleError(f"forbid takes the text of the error to raise, not {brief(message)}")
         self.prohibitions.append(Prohibition(change, message))
+
+    def exclude(self, table: object, *columns: str) -> None:
+        """Keeps columns, such as secrets or large documents, out of the captured changes."""
+        found = table_of(table)
+        if not columns or not all(isinstance(column, str) for column in columns):
+            raise RuleError("exclude takes column names, as in exclude(table, 'password', 'token')")
+        self.exclusions.append(Exclusion(found.schema, found.name, columns))
 
     def __iter__(self) -> Iterator[Rule]:
         return iter(self._rules.values())

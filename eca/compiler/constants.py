@@ -1,6 +1,5 @@
 """Python values as a plan's constants, and constants as the kind that stands beside them."""
 
-import json
 import math
 from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta
@@ -98,26 +97,18 @@ def number(written: Constant) -> Decimal:
 
 
 def json_constant(value: object) -> Constant:
-    return Constant(Kind.JSON, _text(_canonical(value, limits.EXPRESSION_DEPTH)))
+    # These load NumPy and Arrow, which most rules can be compiled without.
+    from eca_detectors.intake.json_text import canonical_json
+    from eca_detectors.intake.misfit import Misfit
+
+    try:
+        return Constant(Kind.JSON, _text(canonical_json(value)))
+    except Misfit as misfit:
+        raise RuleError(f"a JSON constant holds only what JSON can, but {misfit}") from None
 
 
 def _is_numpy_number(value: Any) -> bool:
     return type(value).__module__ == "numpy" and value.shape == () and value.dtype.kind in "biuf"
-
-
-def _canonical(value: object, depth: int) -> str:
-    if depth < 0:
-        raise RuleError(f"a JSON constant may nest {limits.EXPRESSION_DEPTH} deep")
-    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
-        pairs = (f"{_canonical(k, depth)}:{_canonical(value[k], depth - 1)}" for k in sorted(value))
-        return f"{{{','.join(pairs)}}}"
-    if isinstance(value, list | tuple):
-        return f"[{','.join(_canonical(item, depth - 1) for item in value)}]"
-    if value is None or isinstance(value, bool | str):
-        return json.dumps(value, ensure_ascii=False)
-    if isinstance(value, int | float | Decimal):
-        return str(_decimal(Decimal(repr(value)) if isinstance(value, float) else value).value)
-    raise RuleError(f"{brief(value)} is not JSON: use text keys, and values that JSON has")
 
 
 def _parsed(text: str, kind: Kind) -> Constant | None:

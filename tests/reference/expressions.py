@@ -1,0 +1,92 @@
+"""The value of an expression, given the events that names are bound to."""
+
+from datetime import timedelta
+from decimal import localcontext
+
+from eca import Avg, Count, Max, Min, Sum
+from eca.language.aggregates import Aggregate
+from eca.language.expressions import Field, Operation
+from tests.reference.values import Literal, apply, from_json, plain, to_json
+
+
+def value_of(expression, bindings, previous=None, events_for=None):
+    """`events_for(aggregate)` gives the events that an aggregate ranges over."""
+    match expression:
+        case Field():
+            event = previous if expression.previous else bindings.get(expression.leaf.binding)
+            return read(expression, event)
+        case Operation():
+            operands = [value_of(o, bindings, previous, events_for) for o in expression.operands]
+            return apply(expression.operator, operands)
+        case Aggregate():
+            value = _aggregate(expression, events_for(expression))
+            default = value_of(expression.default, bindings, previous, events_for)
+            return default if value is None else value
+        case float():
+            return Literal(expression)
+        case dict() | list():
+            return to_json(expression)
+    return expression
+
+
+def passes(terms, bindings, previous=None, events_for=None):
+    return all(
+        from_json(value_of(term, bindings, previous, events_for), "bool") is True for term in terms
+    )
+
+
+def read(field, event):
+    if event is None:
+        return None
+    if field.field is None:
+        return event.time
+    value = (event.old if field.old else event.data).get(field.field)
+    is_json = field.path or isinstance(value, dict | list)
+    for step in field.path:
+        holder = dict if isinstance(step, str) else list
+        try:
+            value = value[step] if isinstance(value, holder) else None
+        except LookupError:
+            value = None
+    return to_json(value) if is_json else value
+
+
+def terms_of(pattern):
+    """A where is split at its commas and top-level `&`."""
+    return [term for test in pattern.modifiers.where for term in _split(test)]
+
+
+def _split(test):
+    if isinstance(test, Operation) and test.operator == "&":
+        return [term for operand in test.operands for term in _split(operand)]
+    return [test]
+
+
+def mentioned(expression):
+    if isinstance(expression, Operation):
+        return {name for operand in expression.operands for name in mentioned(operand)}
+    return {expression.leaf.binding} if isinstance(expression, Field) else set()
+
+
+def _aggregate(aggregate, events):
+    if aggregate.field is None:
+        return len(events)
+    values = [read(aggregate.field, event) for event in events]
+    if not isinstance(aggregate, Count):
+        values = [from_json(value, "number") for value in values]
+    values = [value for value in values if value is not None]
+    if aggregate.distinct:
+        values = list(set(values))
+    match aggregate:
+        case Count():
+            return len(values)
+        case _ if not values:
+            return None
+        case Min():
+            return min(values, key=plain)
+        case Max():
+            return max(values, key=plain)
+    with localcontext(prec=200):
+        total = sum(values, timedelta() if isinstance(values[0], timedelta) else 0)
+        assert isinstance(aggregate, Sum | Avg)
+        return total if isinstance(aggregate, Sum) else total / len(values)
