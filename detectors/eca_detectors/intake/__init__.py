@@ -15,6 +15,7 @@ history). All the declared fields of an event type must fit; of a row change, th
 """
 
 from eca_detectors.intake.history import Rejected, from_json
+from eca_detectors.intake.importing import to_history
 from eca_detectors.intake.json_text import canonical_json
 from eca_detectors.intake.reading import Reading, Spelling
 from eca_detectors.intake.rows import from_rows
@@ -32,4 +33,5 @@ __all__ = [
     "from_json",
     "from_rows",
     "from_table",
+    "to_history",
 ]

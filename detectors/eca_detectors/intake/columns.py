@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eca_detectors.intake import time_columns, times, values
-from eca_detectors.intake.json_text import parse_json
+from eca_detectors.intake.json_text import parse_json, write_json
 from eca_detectors.intake.misfit import Misfit
 from eca_detectors.intake.reading import Spelling
 from eca_detectors.intake.time_columns import bounds, matching, only
@@ -38,6 +38,11 @@ def is_text(type_: pa.DataType) -> bool:
 def is_json(type_: pa.DataType) -> bool:
     """Such a column holds JSON text, in which strings are quoted."""
     return isinstance(type_, pa.JsonType)
+
+
+def json_column(held: list[Any]) -> pa.Array:
+    texts = [None if value is None else write_json(value) for value in held]
+    return pa.ExtensionArray.from_storage(pa.json_(), pa.array(texts, pa.string()))
 
 
 def each_chunk(column: pa.ChunkedArray, convert: Callable[[pa.Array], pa.Array]) -> pa.ChunkedArray:

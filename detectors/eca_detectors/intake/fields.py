@@ -58,6 +58,7 @@ class Shape:
     def __init__(self, schema: EventSchema, inputs: tuple[Input, ...] = ()) -> None:
         self.schema = schema
         of_change = schema.change is not None
+        self.has_old = schema.change is not None and schema.change.operation == "update"
         self.declared = {name: Field(name, kind, False, of_change) for name, kind in schema.fields}
         # A row change answers only for the columns that rules read: its table may have changed.
         readers: dict[tuple[str, bool], list[Input]] = (

@@ -18,12 +18,12 @@ from numpy.typing import NDArray
 from eca_detectors.errors import EventError
 from eca_detectors.intake import times
 from eca_detectors.intake.columns import CELL_TYPES
+from eca_detectors.intake.field_columns import read_field
 from eca_detectors.intake.fields import Field, Shape, shapes_of
 from eca_detectors.intake.misfit import Misfit
 from eca_detectors.intake.reading import PLAIN, Names, Spelling
 from eca_detectors.intake.rows import cell_columns
 from eca_detectors.intake.stored_json import SPELLING_KEY, parse_object
-from eca_detectors.intake.tables import read_field
 from eca_detectors.plan import DECIMAL_DIGITS, Kind, Plan
 
 Rows = NDArray[np.int64]

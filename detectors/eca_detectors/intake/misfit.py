@@ -1,8 +1,17 @@
 """A value that does not fit, before anyone knows which event it belongs to."""
 
+from collections.abc import Callable
+
 from eca_detectors.errors import EventError
 
+Place = Callable[[int], str]
+"""Names a row of a table, counted from 0, for a message."""
+
 _SHOWN = 80
+
+
+def row_number(row: int) -> str:
+    return f"row {row + 1}"
 
 
 class Misfit(Exception):

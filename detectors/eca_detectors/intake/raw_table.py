@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from eca_detectors.errors import EventError
 from eca_detectors.intake import columns
+from eca_detectors.intake.json_text import parse_json
 from eca_detectors.intake.misfit import Misfit
 from eca_detectors.intake.reading import Names, Reading, Spelling
 from eca_detectors.intake.time_columns import only
@@ -41,14 +42,14 @@ class Header:
             raise EventError(f"there are several columns named {found!r}; rename all but one")
         return found
 
-    def require(self, name: str, option: str) -> str:
+    def require(self, name: str, option: str, otherwise: str = "") -> str:
         if (found := self.find(name)) is not None:
             return found
         nearest = difflib.get_close_matches(name, self.names, n=8, cutoff=0)
         listed = ", ".join(map(repr, self.names if len(self.names) <= 40 else nearest))
         raise EventError(
             f"there is no column {name!r}; name the right one with "
-            f"{self.reading.spelling.option(option)}. The columns include: {listed}"
+            f"{self.reading.spelling.option(option)}{otherwise}. The columns include: {listed}"
         )
 
 
@@ -56,9 +57,14 @@ class RawTable:
     """Its methods raise Misfit, with the row and the column."""
 
     def __init__(self, table: pa.Table, reading: Reading) -> None:
-        self.table = _with_old_columns(table)
+        self.table = table
         self.reading = reading
         self.header = Header(self.table.column_names, reading)
+
+    def expand_old(self) -> None:
+        """Turns a column `old` of structs or JSON objects into columns `old.x`."""
+        self.table = _with_old_columns(self.table)
+        self.header = Header(self.table.column_names, self.reading)
 
     def column(self, name: str) -> pa.ChunkedArray:
         """Without the texts that stand for null, and in a type that Arrow computes on."""
@@ -110,13 +116,26 @@ class RawTable:
 
 def _with_old_columns(table: pa.Table) -> pa.Table:
     index = table.schema.get_field_index("old")
-    if index < 0 or not pa.types.is_struct(table.schema.types[index]):
+    old = table.column(index) if index >= 0 else pa.nulls(0)
+    if pa.types.is_struct(old.type):
+        members = dict(zip(old.type.names, old.flatten(), strict=True))
+    elif columns.is_json(old.type) or columns.is_text(old.type):
+        rows = columns.each_value(old.combine_chunks(), _as_object)
+        keys = {key: None for row in rows for key in row}
+        members = {key: columns.json_column([row.get(key) for row in rows]) for key in keys}
+    else:
         return table
-    old = table.column(index)
     table = table.remove_column(index)
-    for field, column in zip(old.type, old.flatten(), strict=True):
-        table = table.append_column(OLD + field.name, column)
+    for name, column in members.items():
+        table = table.append_column(OLD + name, column)
     return table
+
+
+def _as_object(value: Any) -> dict[str, Any]:
+    row = parse_json(value) if isinstance(value, str) else value
+    if not isinstance(row, dict | None):
+        raise Misfit(value, "is not a JSON object").of_field("old")
+    return row or {}
 
 
 def _without_views(column: pa.Array) -> pa.Array:

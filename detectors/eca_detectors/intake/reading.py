@@ -12,6 +12,9 @@ from eca_detectors.errors import EventError
 EPOCH_UNITS = {"epoch-s": 10**9, "epoch-ms": 10**6, "epoch-us": 10**3, "epoch-ns": 1}
 """Nanoseconds in each unit."""
 
+SPREADSHEET = "spreadsheet"
+"""Days since 30 December 1899."""
+
 _ORDERS = {"day-first": True, "month-first": False}
 _OFFSET = re.compile(r"([+-])([01]\d|2[0-3]):([0-5]\d)")
 
@@ -44,7 +47,7 @@ class Spelling:
     epoch time tells its unit."""
 
     def __post_init__(self) -> None:
-        named = [*_ORDERS, *EPOCH_UNITS]
+        named = [*_ORDERS, *EPOCH_UNITS, SPREADSHEET]
         if self.time_format not in (None, *named) and self.pattern is None:
             raise EventError(
                 f"the time format {self.time_format!r} is neither a strptime format such as "

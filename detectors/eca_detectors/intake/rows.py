@@ -6,8 +6,7 @@ import pyarrow as pa
 
 from eca_detectors.intake.columns import CELL_TYPES
 from eca_detectors.intake.fields import Data, Shape, shapes_of
-from eca_detectors.intake.misfit import Misfit
-from eca_detectors.intake.tables import Place, row_number
+from eca_detectors.intake.misfit import Misfit, Place, row_number
 from eca_detectors.plan import Plan
 
 Row = tuple[str, int, int, Data, Data | None]

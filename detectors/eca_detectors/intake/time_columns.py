@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eca_detectors.intake import times
-from eca_detectors.intake.reading import EPOCH_UNITS, Spelling, find_zone
+from eca_detectors.intake.reading import EPOCH_UNITS, SPREADSHEET, Spelling, find_zone
 
 _NAIVE, _AWARE = pa.timestamp("us"), pa.timestamp("us", "UTC")
 _TICKS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -44,6 +44,8 @@ def from_temporal(column: pa.Array, spelling: Spelling) -> pa.Array:
 
 
 def from_numbers(column: pa.Array, spelling: Spelling) -> pa.Array:
+    if spelling.time_format == SPREADSHEET:
+        return pa.nulls(len(column), pa.int64())
     column = column.cast(pa.int64() if pa.types.is_integer(column.type) else pa.float64())
     unit = spelling.time_format if spelling.time_format in EPOCH_UNITS else "epoch-s"
     if spelling.loose and unit != spelling.time_format:

@@ -7,7 +7,7 @@ from decimal import Decimal
 from fractions import Fraction
 
 from eca_detectors.intake.misfit import Misfit
-from eca_detectors.intake.reading import EPOCH_UNITS, Spelling, find_zone
+from eca_detectors.intake.reading import EPOCH_UNITS, SPREADSHEET, Spelling, find_zone
 from eca_detectors.plan import INFINITE_TIME
 
 SECOND = 1_000_000
@@ -64,6 +64,8 @@ def from_datetime(moment: datetime, zone: str | None = None) -> int:
 def from_epoch(number: int | float | Decimal, spelling: Spelling) -> int:
     if not -(10**20) < _finite(number) < 10**20:
         raise Misfit(number, "is not a time")
+    if spelling.time_format == SPREADSHEET:
+        return _from_day_number(number, spelling.timezone)
     nanos = EPOCH_UNITS[epoch_unit(number, spelling)]
     if isinstance(number, int):
         micros = number * nanos // 1000
@@ -89,6 +91,13 @@ def epoch_unit(number: int | float | Decimal, spelling: Spelling) -> str:
         f"is a time in no clear unit; give --time-format {', '.join(EPOCH_UNITS)} "
         "or a format such as %Y%m%d%H%M%S",
     )
+
+
+def _from_day_number(number: int | float | Decimal, zone: str | None) -> int:
+    if not 61 <= int(number) < 2_958_465:  # before March 1900, spreadsheets count differently
+        raise Misfit(number, "is not a spreadsheet's day number")
+    since = timedelta(milliseconds=round(float(number) * 86_400_000))
+    return from_datetime(datetime.combine(date(1899, 12, 30), datetime.min.time()) + since, zone)
 
 
 def _finite(number: int | float | Decimal) -> int | float | Decimal:

@@ -1,0 +1,52 @@
+"""The flags of every command that reads event files."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+_FLAGS = {
+    "type_column": ("NAME", "The column that holds each event's type. Default: type."),
+    "time_column": ("NAME", "The column that holds each event's time. Default: time."),
+    "seq_column": ("NAME", "A column of arrival numbers. Default: the order of the rows."),
+    "event_type": ("TYPE", "The type of all rows, for a file without a type column."),
+    "time_format": (
+        "FORMAT",
+        "day-first, month-first, epoch-s, epoch-ms, epoch-us, epoch-ns, spreadsheet, "
+        "or a format such as '%d/%m/%Y %H:%M'. Default: what the file shows.",
+    ),
+    "timezone": ("ZONE", "The zone of times that have none, such as Europe/Berlin. Default: UTC."),
+    "null": ("TEXT", "Text that stands for no value, besides an empty cell. May be repeated."),
+    "decimal": ("MARK", "The decimal mark, '.' or ','. Default: what the file shows."),
+    "encoding": ("NAME", "For text that is not UTF-8, UTF-16 or Windows-1252."),
+}
+
+
+def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the flags to a command, which gets them as its `file_options: FileOptions`.
+
+    That parameter must be keyword-only. Annotate it in quotes, so that `--help` loads no Arrow.
+    """
+    signature = inspect.signature(command)
+    parameters = [p for p in signature.parameters.values() if p.name != "file_options"]
+    for name, (metavar, text) in _FLAGS.items():
+        flag = f"--{name.replace('_', '-')}"
+        option = typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Reading files")
+        held: Any = list[str] if name == "null" else str
+        annotation: Any = Annotated[held | None, option]
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        parameters.append(inspect.Parameter(name, keyword, default=None, annotation=annotation))
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        from eca_spark.event_files import FileOptions
+
+        flags = {name: arguments.pop(name) for name in _FLAGS}
+        flags["null"] = tuple(flags["null"] or ())
+        command(**arguments, file_options=FileOptions(**flags))
+
+    run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
