@@ -67,6 +67,10 @@ class Part:
     piece: files.Piece
     reading: intake.Reading
 
+    def after(self, rows: int) -> "Part":
+        """Numbered as if so many rows came before the input."""
+        return replace(self, piece=replace(self.piece, offset=self.piece.offset + rows))
+
 
 def survey(
     paths: Iterable[str | os.PathLike[str]], options: FileOptions, plan: Plan | None = None

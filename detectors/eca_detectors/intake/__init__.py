@@ -21,6 +21,7 @@ from eca_detectors.intake.reading import Reading, Spelling
 from eca_detectors.intake.rows import from_rows
 from eca_detectors.intake.stored_json import decode_json, encode_json
 from eca_detectors.intake.tables import columns_needed, from_table
+from eca_detectors.intake.unifying import unify
 
 __all__ = [
     "Reading",
@@ -34,4 +35,5 @@ __all__ = [
     "from_rows",
     "from_table",
     "to_history",
+    "unify",
 ]
