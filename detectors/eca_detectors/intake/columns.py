@@ -165,6 +165,10 @@ def _shortcut(column: pa.Array, kind: Kind, spelling: Spelling) -> pa.Array | No
     ):
         text = (column.storage if is_json(type_) else column).cast(pa.string())
         return _from_text(text, kind, replace(spelling, decimal="."))
+    if is_json(type_) and kind is Kind.TIME:
+        # Text with an escape in it matches no shortcut.
+        text = pc.ascii_trim(column.storage, '"')
+        return time_columns.from_text(text, spelling) if spelling.decimal == "." else None
     if pa.types.is_timestamp(type_) or pa.types.is_date(type_):
         if kind is Kind.TIME:
             return time_columns.from_temporal(column, spelling)

@@ -22,7 +22,7 @@ from eca_detectors.intake.field_columns import read_field
 from eca_detectors.intake.fields import Field, Shape, shapes_of
 from eca_detectors.intake.misfit import Misfit
 from eca_detectors.intake.reading import PLAIN, Names, Spelling
-from eca_detectors.intake.rows import cell_columns
+from eca_detectors.intake.rows import cell_types
 from eca_detectors.intake.stored_json import SPELLING_KEY, parse_object
 from eca_detectors.plan import DECIMAL_DIGITS, Kind, Plan
 
@@ -130,7 +130,10 @@ class _Reader:
             except (Misfit, EventError) as error:
                 self.causes[int(row)] = error.cause if isinstance(error, Misfit) else str(error)
                 cells.append({})
-        return cell_columns(shape, cells, {})
+        return {
+            column: pa.array([held.get(column) for held in cells], type_)
+            for column, type_ in cell_types(shape).items()
+        }
 
     def _in_bulk(self, rows: Rows, shape: Shape) -> Cells:
         _, spelling = parse_object(self._data[rows[0]].as_py())

@@ -1,6 +1,7 @@
 """From events as Python data, one at a time, to an event table."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import pyarrow as pa
 
@@ -11,8 +12,6 @@ from eca_detectors.plan import Plan
 
 Row = tuple[str, int, int, Data, Data | None]
 """An event's type, time in microseconds, seq, data and old row."""
-
-_TEXT, _INT = pa.string(), pa.int64()
 
 
 def from_rows(rows: Sequence[Row], plan: Plan, *, place: Place = row_number) -> pa.Table:
@@ -30,21 +29,21 @@ def from_rows(rows: Sequence[Row], plan: Plan, *, place: Place = row_number) -> 
             cells.append(shape.cells(data, old))
         except Misfit as misfit:
             raise misfit.at(f"{place(len(cells))} ({type_})") from None
-    table = {
-        "type": pa.array([row[0] for row in rows], _TEXT),
-        "time": pa.array([row[1] for row in rows], _INT),
-        "seq": pa.array([row[2] for row in rows], _INT),
-    }
-    for shape in present.values():
-        table |= cell_columns(shape, cells, table)
-    return pa.Table.from_arrays(list(table.values()), list(table))
+    layout, names = _layout(tuple(present.values()))
+    # Arrow takes several microseconds to start on an array, so all columns are built as one.
+    records = [
+        (row[0], row[1], row[2], *map(held.get, names))
+        for row, held in zip(rows, cells, strict=True)
+    ]
+    return pa.Table.from_batches([pa.RecordBatch.from_struct_array(pa.array(records, layout))])
 
 
-def cell_columns(shape: Shape, cells: list[Data], done: Data) -> dict[str, pa.Array]:
-    """The columns of the shape's inputs, other than those already `done`."""
-    return {
-        column: pa.array([row.get(column) for row in cells], CELL_TYPES[input_.kind])
-        for field in shape.fields
-        for column, input_ in field.inputs
-        if column not in done
-    }
+@lru_cache(maxsize=4096)
+def _layout(shapes: tuple[Shape, ...]) -> tuple[pa.StructType, list[str]]:
+    types = {column: type_ for shape in shapes for column, type_ in cell_types(shape).items()}
+    fixed = {"type": pa.string(), "time": pa.int64(), "seq": pa.int64()}
+    return pa.struct(fixed | types), list(types)
+
+
+def cell_types(shape: Shape) -> dict[str, pa.DataType]:
+    return {column: CELL_TYPES[i.kind] for field in shape.fields for column, i in field.inputs}

@@ -30,6 +30,7 @@ class DelimitedReader:
         self._cell = re.compile(rf"{pad}(?:{quoted}|{bare})([{mark}\n])")
         cell = rf'{pad}(?:"(?:[^"]++|"")*+" *+|(?!")[^{mark}\n]*+)'
         self._whole_rows = re.compile(rf'(?:[^"\n]*+\n|{cell}(?:{mark}{cell})*+\n)*+')
+        self._all_whole = rf'\A(?:(?:"(?:[^"]|"")*" *|[^"{mark}\n][^{mark}\n]*)?[{mark}\n])*\z'
 
     def read(self, file: TextIO, columns: Collection[str] | None) -> Iterator[Rows]:
         names = self._dialect.columns
@@ -47,8 +48,7 @@ class DelimitedReader:
         while True:
             more = file.read(max(BLOCK, len(rest)))
             text = rest + (more or "\n")
-            rows = self._whole_rows.match(text) if '"' in text else None
-            end = rows.end() if rows else text.rfind("\n") + 1
+            end = self._end_of_rows(text)
             block, rest = text[:end], text[end:]
             if block.strip():
                 yield block, line
@@ -60,6 +60,17 @@ class DelimitedReader:
                 raise FileError(f"{self._name}, line {line}: {problem}")
             if not more:
                 return
+
+    def _end_of_rows(self, text: str) -> int:
+        end = text.rfind("\n") + 1
+        if '"' not in text:
+            return end
+        # RE2 is several times faster, but can only say whether all the rows are whole.
+        lines = pa.array([text[:end]], pa.large_string())
+        if not self._dialect.padded and pc.match_substring_regex(lines, self._all_whole).true_count:
+            return end
+        rows = self._whole_rows.match(text)
+        return rows.end() if rows else 0
 
     def _parse(self, block: str, line: int, wanted: list[int]) -> pa.Table:
         if not self._dialect.padded:

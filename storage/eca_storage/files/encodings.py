@@ -38,7 +38,7 @@ def find_encoding(source: Source, given: str | None) -> str:
             return encoding
     if len(re.findall(rb"[\x00-\x08\x0e-\x1a]", head)) > max(3, len(head) / 50):
         raise FileError(f"{source.name}: is not CSV, JSON or Parquet")
-    return _unmarked(source)
+    return "utf-8" if _is_utf8(source) else _single_byte(source)
 
 
 @contextmanager
@@ -54,8 +54,20 @@ def open_text(source: Source, encoding: str) -> Iterator[TextIO]:
             ) from None
 
 
-def _unmarked(source: Source) -> str:
-    """UTF-8, unless it has other bytes, and those look like the accents of a Western language."""
+def _is_utf8(source: Source) -> bool:
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    with source.open() as stream:
+        try:
+            while block := stream.read(BLOCK):
+                decoder.decode(block)
+            decoder.decode(b"", final=True)
+        except UnicodeDecodeError:
+            return False
+    return True
+
+
+def _single_byte(source: Source) -> str:
+    """Windows-1252, if the bytes that are not UTF-8 look like the accents of a Western language."""
     decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
     stray = proper = 0
     stray_line = line = 1
@@ -71,8 +83,6 @@ def _unmarked(source: Source) -> str:
                 proper += len(text) - len(text.encode("ascii", "ignore")) - escaped
                 is_western = is_western and not (escaped and _WORD_OF_BYTES.search(text))
             line += block.count(b"\n")
-    if not stray and not decoder.decode(b"", final=True):
-        return "utf-8"
     # A few pairs of Windows-1252 characters happen to be valid UTF-8.
     if is_western and proper * 100 <= stray:
         return "cp1252"
