@@ -130,6 +130,15 @@ def names(node: Node) -> dict[str, bool]:
     return bound
 
 
+def bound_types(node: Node) -> set[str | None]:
+    """The types of the events that the node binds; None stands for ticks."""
+    if isinstance(node, Leaf):
+        return {accept.type for accept in node.accepts}
+    if isinstance(node, Ticks):
+        return {None}
+    return {type_ for operand in operands(node) for type_ in bound_types(operand)}
+
+
 def event_types(rule: RulePlan) -> set[str]:
     return {accept.type for leaf in leaves(rule) for accept in leaf.accepts}
 

@@ -1,0 +1,91 @@
+"""The detector's clock: which events are late, and how far the heartbeat has come."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from eca_detectors.native.jit import kernel
+from eca_detectors.reach import FOREVER
+from eca_detectors.section import Interval
+from eca_detectors.values.columns import contiguous
+from eca_detectors.values.rows import NULL, Words, precedes, read_only
+
+
+@dataclass
+class Clock:
+    slack: int
+    now: int = -FOREVER  # the latest time pushed or advanced to
+    first: int = FOREVER  # the earliest; schedules tick from then on
+    heartbeat: int = -FOREVER
+    last_seq: int = NULL  # the highest among the events of time `now`
+
+    def admit(self, events: pa.Table) -> tuple[pa.Table, Words]:
+        """Moves on event by event. Returns those in time, sorted, and the rows of the late."""
+        times, seqs = _positions(events)
+        late = np.zeros(0, np.int64)
+        if not _follows(times, seqs, self.now, self.last_seq):
+            is_late = np.empty(len(times), np.bool_)
+            self.now, self.last_seq = _find_late(
+                times, seqs, self.now, self.last_seq, self.slack, is_late
+            )
+            late, kept = np.flatnonzero(is_late), np.flatnonzero(~is_late)
+            events = events.take(kept[np.lexsort((seqs[kept], times[kept]))])
+            times = times[kept]
+        elif len(times):
+            self.now, self.last_seq, times = int(times[-1]), int(seqs[-1]), times[:1]
+        self.first = int(times.min(initial=self.first))
+        return events, late
+
+    def advance(self, time: int) -> None:
+        if time > self.now:
+            self.now, self.last_seq, self.first = time, NULL, min(self.first, time)
+
+    def beat(self, next_time: int = FOREVER) -> Interval:
+        """Closes a section, after which comes an event of `next_time`."""
+        since = max(self.heartbeat, self.first - 1)
+        self.heartbeat = max(self.heartbeat, min(self.now - self.slack, next_time))
+        return Interval(since, self.heartbeat, self.heartbeat)
+
+    def end(self) -> Interval:
+        since, self.heartbeat = max(self.heartbeat, self.first - 1), FOREVER
+        return Interval(since, self.now, FOREVER)
+
+
+def in_position_order(events: pa.Table) -> pa.Table:
+    times, seqs = _positions(events)
+    return (
+        events if _follows(times, seqs, -FOREVER, NULL) else events.take(np.lexsort((seqs, times)))
+    )
+
+
+def _positions(events: pa.Table) -> tuple[Words, Words]:
+    times, seqs = (read_only(contiguous(events[name]).to_numpy()) for name in ("time", "seq"))
+    return times, seqs
+
+
+@kernel
+def _follows(times: Words, seqs: Words, time: int, seq: int) -> bool:
+    """Whether the events are in order, and after a position."""
+    if len(times) and precedes(times[0], seqs[0], time, seq):
+        return False
+    ties = descents = 0
+    for at in range(1, len(times)):
+        ties += times[at] == times[at - 1]
+        descents += times[at] < times[at - 1]
+    for at in range(1, len(times) if ties else 0):
+        descents += (times[at] == times[at - 1]) & (seqs[at] < seqs[at - 1])
+    return descents == 0
+
+
+@kernel
+def _find_late(
+    times: Words, seqs: Words, now: int, last_seq: int, slack: int, is_late: NDArray[np.bool_]
+) -> tuple[int, int]:
+    """Without slack, an event of the clock's own time is late too if its seq goes back."""
+    for at in range(len(times)):
+        is_late[at] = precedes(times[at], seqs[at], now - slack, NULL if slack else last_seq)
+        if precedes(now, last_seq, times[at], seqs[at]):
+            now, last_seq = times[at], seqs[at]
+    return now, last_seq

@@ -1,0 +1,217 @@
+"""Runs a plan over event tables. It knows events only by their seqs, and time as it is told."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from eca_detectors import snapshot
+from eca_detectors.clock import Clock, in_position_order
+from eca_detectors.errors import EcaError, LimitError
+from eca_detectors.graph.graph import Graph
+from eca_detectors.limits import Limits
+from eca_detectors.operators.report import Report
+from eca_detectors.output import Output
+from eca_detectors.plan import Plan
+from eca_detectors.reach import FOREVER
+from eca_detectors.section import Section
+from eca_detectors.sharding import Shard
+from eca_detectors.state.references import bound_seqs, pool_handles
+from eca_detectors.state.store import Store
+from eca_detectors.strategies.pace import Pace
+from eca_detectors.strategies.parallel import Parallel
+from eca_detectors.strategies.planner import Strategy, assign, strategy_named
+from eca_detectors.strategies.sequential import Sequential
+from eca_detectors.values.columns import contiguous
+from eca_detectors.values.rows import Words
+
+__all__ = ["Engine", "Limits", "in_position_order"]
+
+MAX_THREADS = 1024
+
+_ROUND = 1 << 21
+"""Threads stop after this many events, so that the pool can be collected."""
+
+_DEFAULT_LIMITS = Limits()
+
+
+class Engine:
+    def __init__(
+        self,
+        plan: Plan,
+        slack: int = 0,
+        strategy: str = "auto",
+        threads: int | None = None,
+        limits: Limits = _DEFAULT_LIMITS,
+        shard: Shard | None = None,
+    ) -> None:
+        self.plan = plan
+        self._strategy, self._threads = strategy_named(strategy), _thread_count(threads)
+        self._graph = Graph(plan, slack, limits, shard)
+        self._strategies = assign(self._graph, self._strategy)
+        self._clock, self._pace = Clock(slack), Pace()
+        self._sequential = Sequential(self._graph, self._pace)
+        self._ran: set[int] = set()
+        self._state_entries = 0  # when the pool was last collected
+        self._unusable: str | None = None
+
+    @classmethod
+    def restore(
+        cls,
+        plan: Plan,
+        state: bytes,
+        strategy: str = "auto",
+        threads: int | None = None,
+        limits: Limits = _DEFAULT_LIMITS,
+    ) -> Self:
+        """`plan` has the rules of the snapshot, or some of them."""
+        with snapshot.Reader(state) as reader:
+            engine = cls(plan, reader.clock.slack, strategy, threads, limits)
+            reader.load(engine._graph)
+        engine._clock = reader.clock
+        engine._sequential.refresh()
+        if reader.clock.heartbeat == FOREVER:
+            engine._unusable = "it has been closed"
+        return engine
+
+    @property
+    def clock(self) -> int | None:
+        return None if self._clock.now == -FOREVER else self._clock.now
+
+    @property
+    def slack(self) -> int:
+        return self._clock.slack
+
+    @property
+    def failures(self) -> dict[str, LimitError]:
+        """The rules that have stopped."""
+        return self._graph.failures
+
+    def push(self, events: pa.Table) -> Output:
+        """Takes the rows of an event table in the order of their arrival."""
+        with self._call() as known_failures:
+            newest = self._clock.now
+            events, late = self._clock.admit(events)
+            times = contiguous(events["time"]).to_numpy()
+            # Stragglers are put in among the rows that other threads would be probing.
+            start = int(times.searchsorted(newest, "right")) if self._clock.slack else 0
+            if start:
+                self._run(self._sections(events, times, 0, start), 1)
+            for first in range(start, len(times), _ROUND):
+                self._push_in_order(events, times, first, min(first + _ROUND, len(times)))
+            return self._output(known_failures, late)
+
+    def advance(self, time: int) -> Output:
+        with self._call() as known_failures:
+            self._clock.advance(time)
+            self._run([Section(None, self._clock.beat())], 1)
+            return self._output(known_failures)
+
+    def close(self) -> Output:
+        """Ends the history: all deadlines pass, and all windows close."""
+        with self._call() as known_failures:
+            self._run([Section(None, self._clock.end())], 1)
+            self._graph.free(range(len(self._graph.operators)))
+            output = self._output(known_failures)
+        self._unusable = "it has been closed"
+        return output
+
+    def next_due(self) -> int | None:
+        """The earliest clock at which `advance` has work to do."""
+        due = self._sequential.next_due()
+        return None if due >= FOREVER else max(due + self._clock.slack, self._clock.now + 1)
+
+    def snapshot(self) -> bytes:
+        if self._unusable and self._clock.heartbeat < FOREVER:
+            raise EcaError(f"the detector cannot be used: {self._unusable}")
+        return snapshot.write(self._graph, self._clock)
+
+    def live_seqs(self) -> Words:
+        """The events that a future match may bind."""
+        seqs = [seqs for store in self._stores() for seqs in bound_seqs(store, self._graph.pool)]
+        live = np.unique(np.concatenate([np.zeros(0, np.int64), *seqs]))
+        return live[live > 0]
+
+    def state_sizes(self) -> dict[str, int]:
+        """Entries per rule. They include what has expired since the last sweep."""
+        sizes = [operator.size for operator in self._graph.operators]
+        return {
+            rule: 0 if rule in self.failures else sum(sizes[number] for number in numbers)
+            for rule, numbers in self._graph.of_rule.items()
+        }
+
+    @contextmanager
+    def _call(self) -> Iterator[dict[str, LimitError]]:
+        if self._unusable:
+            raise EcaError(f"the detector cannot be used: {self._unusable}")
+        self._unusable = "a call was interrupted; restore a snapshot"
+        yield self.failures
+        self._unusable = None
+
+    def _push_in_order(self, events: pa.Table, times: Words, start: int, stop: int) -> None:
+        threads = 1 if self._strategy is Strategy.SEQUENTIAL else self._threads
+        if self._strategy is Strategy.AUTO:
+            # Starting threads costs more than one section of work gains.
+            threads = min(threads, (stop - start) // self._pace.size or 1)
+            self._run(self._sections(events, times, start, stop), threads)
+        else:
+            threads = min(threads, stop - start)
+            largest = -(-(stop - start) // threads)
+            self._run(self._sections(events, times, start, stop, largest), threads)
+
+    def _sections(
+        self, events: pa.Table, times: Words, start: int, stop: int, largest: int = FOREVER
+    ) -> Iterator[Section]:
+        while start < stop:
+            end = min(start + min(self._pace.size, largest), stop)
+            part = events if end - start == len(times) else events.slice(start, end - start)
+            yield Section(part, self._clock.beat(int(times[end]) if end < len(times) else FOREVER))
+            start = end
+
+    def _run(self, sections: Iterable[Section], threads: int) -> None:
+        if threads > 1:
+            Parallel(self._graph, self._strategies, self._pace, iter(sections)).run(threads)
+            self._sequential.refresh()
+            self._ran.update(range(len(self._graph.operators)))
+            self._collect_pool()
+            return
+        for section in sections:
+            self._ran |= self._sequential.run(section)
+            self._collect_pool()
+
+    def _collect_pool(self) -> None:
+        pool = self._graph.pool
+        if pool.is_worth_collecting(self._state_entries):
+            stores = self._stores()
+            pool.collect([handles for store in stores for handles in pool_handles(store, pool)])
+            self._state_entries = sum(map(len, stores))
+
+    def _stores(self) -> list[Store]:
+        operators = self._graph.operators
+        return [store for operator in operators for store in operator.stores.values() if len(store)]
+
+    def _output(self, known_failures: dict[str, LimitError], late: Words | None = None) -> Output:
+        graph, ran, self._ran = self._graph, self._ran, set()
+        failures = {}
+        if graph.failures is not known_failures:
+            failures = {rule: e for rule, e in graph.failures.items() if rule not in known_failures}
+            graph.free(graph.stopped)
+        reports = (each for number in ran if isinstance(each := graph.operators[number], Report))
+        found = [part for report in reports for part in report.collect()]
+        kept = [part for part in found if part.rule.name not in graph.failures]
+        return Output(self.plan, kept, late, failures)
+
+
+def _thread_count(threads: int | None) -> int:
+    if threads is None:
+        return (
+            len(os.sched_getaffinity(0))
+            if hasattr(os, "sched_getaffinity")
+            else os.cpu_count() or 1
+        )
+    if isinstance(threads, bool) or not isinstance(threads, int) or not 1 <= threads <= MAX_THREADS:
+        raise EcaError(f"threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
+    return threads

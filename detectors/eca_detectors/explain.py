@@ -1,0 +1,110 @@
+"""The operator graph as users see it: one part for each distinct node of the plan."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from eca_detectors import plan_walk
+from eca_detectors.graph import workshop
+from eca_detectors.graph.demand import unnamed
+from eca_detectors.graph.graph import Graph
+from eca_detectors.graph.traits import takes_stragglers
+from eca_detectors.limits import Limits
+from eca_detectors.plan import Node, Plan
+from eca_detectors.reach import FOREVER, with_values
+from eca_detectors.strategies.planner import assign, strategy_named
+
+_UNITS = {"d": 86_400_000_000, "h": 3_600_000_000, "m": 60_000_000, "s": 1_000_000, "ms": 1000}
+
+
+@dataclass(frozen=True)
+class Part:
+    index: int
+    node: Node
+    inputs: tuple[int, ...]  # its operands, then the leaves that it watches
+    rules: tuple[str, ...]  # all that need it
+    roots: tuple[str, ...]  # those whose matches it gives
+    strategy: str
+    state: str
+
+
+@dataclass
+class _Draft:
+    index: int
+    inputs: list[int]
+    operators: list[int]
+    rules: dict[str, None] = field(default_factory=dict)
+    roots: list[str] = field(default_factory=list)
+
+
+def describe(plan: Plan, slack: int = 0, strategy: str = "auto") -> list[Part]:
+    """Operands come first. The window aggregates of a `select` count as part of the rule's root."""
+    graph = Graph(plan, slack, Limits())
+    strategies = assign(graph, strategy_named(strategy))
+    parts = []
+    for (node, unordered), draft in _drafts(plan, slack, graph).items():
+        number = graph.of_part[workshop.Part(unnamed(node), unordered)]
+        parts.append(
+            Part(
+                draft.index,
+                node,
+                tuple(draft.inputs),
+                tuple(draft.rules),
+                tuple(draft.roots),
+                str(strategies[_main_operator(graph, number)]),
+                "; ".join(dict.fromkeys(_state(graph, draft.operators))) or "none",
+            )
+        )
+    return parts
+
+
+def _drafts(plan: Plan, slack: int, graph: Graph) -> dict[workshop.Part, _Draft]:
+    operators: dict[workshop.Part, list[int]] = {}
+    for number, label in enumerate(graph.labels):
+        operators.setdefault(label.part, []).append(number)
+    drafts: dict[workshop.Part, _Draft] = {}
+
+    def visit(node: Node, unordered: bool, rule: str) -> _Draft:
+        children = (*plan_walk.operands(node), *plan_walk.watched(node))
+        inputs = [visit(child, unordered, rule).index for child in children]
+        own = list(operators.get(workshop.Part(unnamed(node), unordered), []))
+        draft = drafts.setdefault(workshop.Part(node, unordered), _Draft(len(drafts), inputs, own))
+        draft.rules[rule] = None
+        return draft
+
+    for rule in plan.rules:
+        unordered, selection = slack > 0 and takes_stragglers(rule), with_values(rule)
+        measured = [visit(leaf, unordered, rule.name) for leaf in plan_walk.watched(selection)]
+        root = visit(rule.root, unordered, rule.name)
+        root.roots.append(rule.name)
+        root.inputs += {leaf.index for leaf in measured if leaf.index < root.index} - {*root.inputs}
+        root.operators += operators[workshop.Part(selection, unordered)]
+    return drafts
+
+
+def _main_operator(graph: Graph, number: int) -> int:
+    """The operator that does a part's work, and not one that only reorders or drops repeats."""
+    while graph.labels[number].role in ("reorder", "distinct"):
+        number = graph.inputs[number][0]
+    return number
+
+
+def _state(graph: Graph, numbers: list[int]) -> Iterator[str]:
+    durations = []
+    for number in numbers:
+        operator = graph.operators[number]
+        if operator.state_note:
+            yield operator.state_note
+        for retention in operator.retentions:
+            if retention.keep is None:
+                durations.append(retention.duration)
+            else:
+                yield "one entry a key"
+    if FOREVER in durations:
+        yield "unbounded"
+    elif durations:
+        yield f"the last {_duration(max(durations))}"
+
+
+def _duration(micros: int) -> str:
+    unit = next((unit for unit, size in _UNITS.items() if micros % size == 0 and micros), None)
+    return f"{micros // _UNITS[unit]}{unit}" if unit else f"{micros / 1e6:g}s"

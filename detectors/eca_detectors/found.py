@@ -1,0 +1,102 @@
+"""Some matches of one rule as columns, which no longer depend on the engine's pool."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from eca_detectors.plan import Kind, RulePlan
+from eca_detectors.values.columns import from_words
+from eca_detectors.values.groups import members_of
+from eca_detectors.values.keys import detached
+from eca_detectors.values.layout import Group, Layout, Slot
+from eca_detectors.values.pool import Pool
+from eca_detectors.values.rows import KEY, NULL, SEQ, TIME, Rows, Words
+
+
+class Binding(NamedTuple):
+    """The seqs that the matches bind to a name: NULL or one each, or with `offsets`, a tuple."""
+
+    seqs: Words
+    offsets: Words | None = None
+
+    def sliced(self, start: int, stop: int) -> Binding:
+        if self.offsets is None:
+            return Binding(self.seqs[start:stop])
+        offsets = self.offsets[start : stop + 1]
+        return Binding(self.seqs[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+    def flat(self) -> tuple[Words, Words]:
+        """How many events each match binds, and all their seqs."""
+        if self.offsets is not None:
+            return np.diff(self.offsets), self.seqs
+        is_bound = self.seqs != NULL
+        return is_bound.astype(np.int64), self.seqs[is_bound]
+
+
+@dataclass(frozen=True)
+class Found:
+    rule: RulePlan
+    key_kinds: tuple[Kind, ...]
+    times: Words
+    seqs: Words  # of their positions
+    keys: pa.Array
+    bindings: Mapping[str, Binding]
+    values: Mapping[str, pa.Array]
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    @classmethod
+    def of(
+        cls, rule: RulePlan, rows: Rows, layout: Layout, values: Mapping[str, Slot], pool: Pool
+    ) -> Found:
+        bindings = {}
+        for name, slot in layout.bindings.items():
+            bindings[name] = Binding(rows[:, layout[slot]])
+            if isinstance(slot, Group):
+                offsets, members = members_of(rows[:, layout[slot]], slot, pool)
+                bindings[name] = Binding(members[:, SEQ].copy(), offsets)
+        columns = {
+            name: from_words(rows[:, layout.span(values[name])], expression.kind, pool)
+            for name, expression in rule.values
+        }
+        keys = detached(rows[:, KEY], layout.key_kinds, pool)
+        return cls(rule, layout.key_kinds, rows[:, TIME], rows[:, SEQ], keys, bindings, columns)
+
+    @classmethod
+    def together(cls, parts: Sequence[Found]) -> Found:
+        first = parts[0]
+        if len(parts) == 1:
+            return first
+        return cls(
+            first.rule,
+            first.key_kinds,
+            np.concatenate([part.times for part in parts]),
+            np.concatenate([part.seqs for part in parts]),
+            pa.concat_arrays([part.keys for part in parts]),
+            {name: _together([part.bindings[name] for part in parts]) for name in first.bindings},
+            {name: pa.concat_arrays([p.values[name] for p in parts]) for name in first.values},
+        )
+
+    def sliced(self, start: int, stop: int) -> Found:
+        return Found(
+            self.rule,
+            self.key_kinds,
+            self.times[start:stop],
+            self.seqs[start:stop],
+            self.keys[start:stop],
+            {name: binding.sliced(start, stop) for name, binding in self.bindings.items()},
+            {name: column[start:stop] for name, column in self.values.items()},
+        )
+
+
+def _together(parts: Sequence[Binding]) -> Binding:
+    seqs = np.concatenate([part.seqs for part in parts])
+    if parts[0].offsets is None:
+        return Binding(seqs)
+    return Binding(seqs, np.cumsum(np.concatenate([[0], *(part.flat()[0] for part in parts)])))

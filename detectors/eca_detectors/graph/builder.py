@@ -1,0 +1,147 @@
+"""Builds the operators of a plan, once for each distinct node."""
+
+from dataclasses import replace
+from typing import assert_never
+
+from eca_detectors import plan, plan_walk
+from eca_detectors.errors import RuleError
+from eca_detectors.graph import selectors
+from eca_detectors.graph.demand import Demand, SourceKey, source_key, unnamed
+from eca_detectors.graph.joins import build_join
+from eca_detectors.graph.sequences import build_sequence
+from eca_detectors.graph.traits import may_repeat, takes_stragglers
+from eca_detectors.graph.workshop import Part, Workshop
+from eca_detectors.operators.base import Resources, Stream
+from eca_detectors.operators.distinct import Distinct
+from eca_detectors.operators.filters import Compute, Filter
+from eca_detectors.operators.gate import Gate
+from eca_detectors.operators.gather import Gather
+from eca_detectors.operators.merge import Merge
+from eca_detectors.operators.report import Report
+from eca_detectors.operators.source import Source
+from eca_detectors.operators.ticks import TickSource
+from eca_detectors.plan import SELF, Accept, Leaf, Node, Plan, RulePlan, Ticks
+from eca_detectors.reach import with_values
+from eca_detectors.section import Router
+from eca_detectors.sharding import Shard
+from eca_detectors.values.layout import Computed, Field, Layout, Slot
+
+
+class Builder:
+    def __init__(self, rules: Plan, resources: Resources, slack: int, shard: Shard | None) -> None:
+        self.router = Router([schema.type for schema in rules.schemas])
+        self.shop = Workshop(resources, Demand(rules.rules), self._build)
+        self._declared = {s.type: frozenset(dict(s.fields)) for s in rules.schemas}
+        self._slack, self._shard = slack, shard
+        self.built: dict[Part, Stream] = {}
+        self._sources: dict[SourceKey, Stream] = {}
+        self._selections: dict[Part, Stream] = {}
+        self.reports = [self._report(rule) for rule in rules.rules]
+
+    def _report(self, rule: RulePlan) -> Report:
+        part = Part(with_values(rule), self._slack > 0 and takes_stragglers(rule))
+        slots: list[Slot] = [
+            Computed(str(n), value.kind) for n, (_, value) in enumerate(rule.values)
+        ]
+        if part not in self._selections:
+            self._selections[part] = self._select(part, rule, slots)
+        values = dict(zip(dict(rule.values), slots, strict=True))
+        report = Report(rule, self._selections[part], values, self.shop.resources)
+        self.shop.add(part, ("select", "report", rule.name), report)
+        return report
+
+    def _select(self, part: Part, rule: RulePlan, slots: list[Slot]) -> Stream:
+        shop, expressions = self.shop, plan_walk.selected(rule)
+        stream = self._build(rule.root, part.unordered)
+        if may_repeat(rule.root):
+            stream = shop.add(part, "once each", Distinct(stream, by_position=False))
+        if not expressions:
+            return stream
+        stream = selectors.with_aggregates(shop, part, "select", rule.root, stream, expressions)
+        values = dict(zip(slots, expressions, strict=True))
+        return shop.add(part, "select", Compute(stream, values, shop.resources.pool))
+
+    def _build(self, node: Node, unordered: bool) -> Stream:
+        part = Part(unnamed(node), unordered)
+        if (stream := self.built.get(part)) is None:
+            stream = self.built[part] = self._new(part)
+        if not isinstance(node, Leaf | Ticks):
+            return stream
+        features = [slot.feature for slot in stream.layout.slots if isinstance(slot, Field)]
+        return Stream(
+            stream.operator, Layout.of_event(node.name, features, stream.layout.key_kinds)
+        )
+
+    def _new(self, part: Part) -> Stream:
+        shop = self.shop
+        match node := part.node:
+            case Leaf():
+                return self._leaf(part, node)
+            case Ticks():
+                return shop.add(part, "ticks", TickSource(node, shop.resources.limits))
+            case plan.Union():
+                return self._union(part, node)
+            case plan.Join():
+                return build_join(shop, part, node)
+            case plan.Sequence():
+                return build_sequence(shop, part, node)
+            case plan.Scan():
+                raise RuleError("Scan cannot be run yet")
+            case plan.Choose():
+                return selectors.build_choose(shop, part, node)
+            case plan.Once():
+                return selectors.build_once(shop, part, node)
+            case plan.Timer():
+                return selectors.build_timer(shop, part, node)
+            case plan.Having():
+                return selectors.build_having(shop, part, node)
+            case _:
+                assert_never(node)
+
+    def _leaf(self, part: Part, leaf: Leaf) -> Stream:
+        shop = self.shop
+        if self._slack and not part.unordered:
+            return shop.add(part, "reorder", Gate(self._build(leaf, True)))
+        layout = Layout.of_event(SELF, shop.demand.features(leaf, SELF), leaf.key_kinds)
+        streams = []
+        for number, accept in enumerate(leaf.accepts):
+            stream = self._source(part, leaf, accept)
+            if accept.where or stream.layout.slots != layout.slots:
+                stream = shop.add(
+                    part, number, Filter(stream, accept.where, layout, shop.resources.pool)
+                )
+            streams.append(stream)
+        return shop.add(part, "merge", Merge(streams)) if len(streams) > 1 else streams[0]
+
+    def _source(self, part: Part, leaf: Leaf, accept: Accept) -> Stream:
+        key = source_key(leaf, accept)
+        if key not in self._sources:
+            layout = Layout.of_event(SELF, self.shop.demand.source_features(key), leaf.key_kinds)
+            source = Source(
+                self.router.codes[accept.type],
+                self._declared[accept.type],
+                leaf.key,
+                layout,
+                self.shop.resources.pool,
+                self._shard,
+            )
+            whole_type = replace(leaf, accepts=(Accept(accept.type),))
+            self._sources[key] = self.shop.add(Part(whole_type, part.unordered), "source", source)
+        return self._sources[key]
+
+    def _union(self, part: Part, union: plan.Union) -> Stream:
+        shop, pool = self.shop, self.shop.resources.pool
+        operands = [self._build(operand, part.unordered) for operand in union.operands]
+        groups = [shop.group(union, n) for n, several in plan_walk.names(union).items() if several]
+        layout = shop.layout(union, [operand.layout for operand in operands], groups)
+        alike = []
+        for number, operand in enumerate(operands):
+            own = operand.layout.bindings
+            gathered = [group for group in groups if own.get(group.name, group) != group]
+            alike.append(
+                shop.add(part, number, Gather(operand, layout, gathered, pool, cumulate=False))
+            )
+        stream = shop.add(part, "merge", Merge(shop.aligned(part, "merge", alike)))
+        if may_repeat(union):
+            return shop.add(part, "distinct", Distinct(stream, by_position=True))
+        return stream

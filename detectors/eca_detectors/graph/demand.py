@@ -1,0 +1,94 @@
+"""Which fields each node must carry: those that something above it reads, in any rule."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from eca_detectors import plan_walk
+from eca_detectors.plan import (
+    EVENT_TIME,
+    SELF,
+    Accept,
+    Aggregate,
+    Expression,
+    Input,
+    Kind,
+    Leaf,
+    Node,
+    RulePlan,
+    Scan,
+    Ticks,
+    Window,
+)
+from eca_detectors.program.reads import PREVIOUS, slots_read
+from eca_detectors.reach import with_values
+from eca_detectors.values.layout import Feature, Field
+
+SourceKey = tuple[str, tuple[Input, ...], tuple[Kind, ...]]
+"""A type, and how it is keyed."""
+
+
+def unnamed(node: Node) -> Node:
+    """A leaf's rows do not hold its name, so leaves that differ only in name are one node."""
+    return replace(node, name=SELF) if isinstance(node, Leaf | Ticks) else node
+
+
+def source_key(leaf: Leaf, accept: Accept) -> SourceKey:
+    return accept.type, leaf.key, leaf.key_kinds
+
+
+def fields_read(expressions: Iterable[Expression]) -> Iterator[Field]:
+    """The fields of bound events that expressions read, for aggregates too."""
+    for slot in slots_read(expressions):
+        if isinstance(slot, Field):
+            yield slot
+            continue
+        match slot.label:
+            case Aggregate(over=str(name), input=Input() as input_):
+                yield Field(name, input_)
+            case Aggregate(over=Window(leaf=leaf, upto=upto), input=input_):
+                yield from [Field(leaf.name, input_)] if input_ else []
+                yield from [Field(upto, EVENT_TIME)] if upto is not None else []
+
+
+def in_stable_order(features: Iterable[Feature]) -> tuple[Feature, ...]:
+    return tuple(sorted(set(features), key=repr))
+
+
+class Demand:
+    def __init__(self, rules: Iterable[RulePlan]) -> None:
+        self._of_node: dict[Node, set[Field]] = {}
+        self._of_source: defaultdict[SourceKey, set[Feature]] = defaultdict(set)
+        for rule in rules:
+            self._add(with_values(rule), set())
+
+    def fields(self, node: Node) -> set[Field]:
+        return self._of_node[unnamed(node)]
+
+    def features(self, node: Node, name: str) -> tuple[Feature, ...]:
+        return in_stable_order(field.feature for field in self.fields(node) if field.name == name)
+
+    def source_features(self, key: SourceKey) -> tuple[Feature, ...]:
+        return in_stable_order(self._of_source[key])
+
+    def _add(self, node: Node, wanted: set[Field]) -> None:
+        names = plan_walk.names(node)
+        fields = {field for field in wanted if field.name in names}
+        if isinstance(node, Leaf | Ticks):
+            fields = {Field(SELF, field.feature) for field in fields}
+        known = self._of_node.get(unnamed(node))
+        if known is not None and fields <= known:
+            return
+        self._of_node[unnamed(node)] = fields = fields | (known or set())
+        if isinstance(node, Leaf):
+            for accept in node.accepts:
+                read = (*fields, *fields_read(accept.where))
+                self._of_source[source_key(node, accept)] |= {field.feature for field in read}
+            return
+        below = fields | set(fields_read(plan_walk.expressions(node)))
+        # A tuple is sorted by the times of its events.
+        below |= {Field(name, EVENT_TIME) for name, several in names.items() if several}
+        if isinstance(node, Scan):
+            below |= {Field(n, f.feature) for f in below if f.name == PREVIOUS for n in names}
+        for child in (*plan_walk.operands(node), *plan_walk.watched(node)):
+            self._add(child, below)

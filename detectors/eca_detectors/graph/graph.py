@@ -1,0 +1,126 @@
+"""The operators of a plan, what each gave last, and one step of one of them."""
+
+import threading
+from collections.abc import Iterable, Sequence
+
+from eca_detectors.errors import LimitError
+from eca_detectors.graph.builder import Builder
+from eca_detectors.limits import Limits
+from eca_detectors.operators.base import Deferred, Heartbeat, Operator, Origin, Resources, all_holds
+from eca_detectors.plan import Plan
+from eca_detectors.reach import FOREVER
+from eca_detectors.section import Section
+from eca_detectors.sharding import Shard
+from eca_detectors.values.pool import Pool
+from eca_detectors.values.rows import Rows
+
+
+class Graph:
+    """Operators go by their numbers, and each comes after its inputs."""
+
+    def __init__(self, plan: Plan, slack: int, limits: Limits, shard: Shard | None = None) -> None:
+        self.pool, self._limits = Pool(), limits
+        builder = Builder(plan, Resources(self.pool, limits), slack, shard)
+        self.router, self.reports = builder.router, builder.reports
+        self.operators = list(builder.shop.operators)
+        self.labels = list(builder.shop.operators.values())
+        numbers = {operator: number for number, operator in enumerate(self.operators)}
+        self.inputs = [[numbers[each] for each in operator.inputs] for operator in self.operators]
+        self.consumers: list[list[int]] = [[] for _ in self.operators]
+        self.sources: dict[int, list[int]] = {}  # by type code
+        for number, operator in enumerate(self.operators):
+            for each in dict.fromkeys(self.inputs[number]):
+                self.consumers[each].append(number)
+            if isinstance(operator, Origin) and operator.type_code is not None:
+                self.sources.setdefault(operator.type_code, []).append(number)
+        self.of_rule = {
+            report.rule.name: _closure([numbers[report]], self.inputs) for report in self.reports
+        }
+        self.of_part = {part: numbers[stream.operator] for part, stream in builder.built.items()}
+        self.holds: list[Rows | None] = [None] * len(self.operators)
+        self.due = [operator.due for operator in self.operators]
+        self.failures: dict[str, LimitError] = {}
+        self.stopped: set[int] = set()
+        self._failure_lock = threading.Lock()
+
+    def step(
+        self, number: int, section: Section, rows: Sequence[Rows], holds: Iterable[Rows | None]
+    ) -> Rows | Deferred:
+        """Gives an operator its inputs' rows and holds for a section, and notes its own holds."""
+        operator = self.operators[number]
+        if number in self.stopped:
+            return operator.nothing
+        heartbeat = Heartbeat(
+            section.interval.heartbeat, all_holds(holds) if operator.may_hold else None
+        )
+        try:
+            if isinstance(operator, Origin):
+                result = operator.read(section)
+            else:
+                result = operator.process(rows, heartbeat)
+            if operator.stores and heartbeat.time < FOREVER:
+                self._expire(operator, heartbeat.floor)
+        except LimitError as error:
+            self.fail(number, error)
+            return operator.nothing
+        if operator.has_holds_read:
+            self.holds[number] = all_holds([heartbeat.holds, operator.own_holds()])
+        self.due[number] = operator.due
+        return result
+
+    def renew_holds(self) -> None:
+        """Lists every operator's holds again, after their state has been restored."""
+        for number, operator in enumerate(self.operators):
+            if operator.has_holds_read:
+                inherited = [self.holds[each] for each in self.inputs[number]]
+                self.holds[number] = all_holds([*inherited, operator.own_holds()])
+
+    def finish(self, number: int, result: Rows | Deferred) -> Rows:
+        """Does the work that a step left unfinished."""
+        try:
+            return result() if callable(result) else result
+        except LimitError as error:
+            self.fail(number, error)
+            return self.operators[number].nothing
+
+    def fail(self, number: int, cause: LimitError) -> None:
+        """Stops the rules that need an operator."""
+        self.stop(
+            {
+                rule: LimitError(f"rule {rule!r} has stopped: {cause}")
+                for rule, numbers in self.of_rule.items()
+                if number in numbers
+            }
+        )
+
+    def stop(self, failures: dict[str, LimitError]) -> None:
+        with self._failure_lock:
+            self.failures = failures | self.failures
+            running = (
+                numbers for rule, numbers in self.of_rule.items() if rule not in self.failures
+            )
+            self.stopped = set(range(len(self.operators))).difference(*running)
+
+    def free(self, numbers: Iterable[int]) -> None:
+        """Drops the state of operators that will not run again."""
+        for number in numbers:
+            for store in self.operators[number].stores.values():
+                store.clear()
+            self.due[number], self.holds[number] = FOREVER, None
+
+    def _expire(self, operator: Operator, floor: int) -> None:
+        for store in operator.stores.values():
+            store.expire(floor)
+        if operator.size > self._limits.max_state:
+            for store in operator.stores.values():
+                store.sweep()
+            self._limits.check_state(operator.size)
+
+
+def _closure(numbers: list[int], edges: Sequence[Sequence[int]]) -> set[int]:
+    reached = set(numbers)
+    while numbers:
+        new = set(edges[numbers.pop()]) - reached
+        reached |= new
+        numbers += new
+    return reached

@@ -1,0 +1,99 @@
+"""Builds `Before` and `And`."""
+
+from eca_detectors import plan_walk
+from eca_detectors.graph.traits import are_exclusive
+from eca_detectors.graph.workshop import Part, Workshop, combined
+from eca_detectors.operators import candidates
+from eca_detectors.operators.base import Stream
+from eca_detectors.operators.consume import ARRIVAL, Consume
+from eca_detectors.operators.consumed import Consumed
+from eca_detectors.operators.gather import Gather
+from eca_detectors.operators.merge import Merge
+from eca_detectors.operators.probe import Probe
+from eca_detectors.operators.step import Step, StepPlan
+from eca_detectors.plan import EVENT_TIME, Context, Join
+from eca_detectors.reach import (
+    FOREVER,
+    can_share_events,
+    consumes,
+    join_pick,
+    keeps_one,
+    limit,
+    span,
+)
+from eca_detectors.state.runs import Retention
+from eca_detectors.values.layout import POSITION, Field, Layout
+
+
+def build_join(shop: Workshop, part: Part, join: Join) -> Stream:
+    left = shop.operand(part, "left", join.left, join.within)
+    right = shop.operand(part, "right", join.right, join.within)
+    left, right = shop.aligned(part, "join", [left, right])
+    if join.context is Context.CUMULATIVE:
+        return _cumulative(shop, part, join, left, right)
+    layout = shop.layout(join, [left.layout, right.layout])
+    if consumes(join):
+        return _consuming(shop, part, join, left, right, layout)
+
+    def probe(role: str, arrivals: Stream, waiting: Stream, edge: int) -> Stream:
+        steps = [_step(shop, join, arrivals, waiting, edge, layout)]
+        return shop.add(
+            part, role, Probe(arrivals, steps, shop.resources, unordered=part.unordered)
+        )
+
+    if join.ordered:
+        return probe("right", right, left, candidates.BEFORE_TIME)
+    # On a tie the left is read first, so the right sees it and it does not see the right.
+    from_left = probe("left", left, right, candidates.BEFORE_POSITION)
+    from_right = probe("right", right, left, candidates.UP_TO_POSITION)
+    return shop.add(part, "merge", Merge(shop.aligned(part, "merge", [from_left, from_right])))
+
+
+def _cumulative(shop: Workshop, part: Part, join: Join, left: Stream, right: Stream) -> Stream:
+    """Pairs as CONTINUOUS does, and then makes one result of each arrival's pairs."""
+    names = plan_walk.names(join.left if join.ordered else join)
+    wanted = shop.demand.fields(join) | {Field(name, EVENT_TIME) for name in names}
+    pair_layout = combined([left.layout, right.layout], wanted, [ARRIVAL])
+    pairs = _consuming(shop, part, join, left, right, pair_layout)
+    groups = [shop.group(join, name) for name in names]
+    layout = shop.layout(join, [pair_layout], groups)
+    return shop.add(
+        part, "gather", Gather(pairs, layout, groups, shop.resources.pool, cumulate=True)
+    )
+
+
+def _consuming(
+    shop: Workshop, part: Part, join: Join, left: Stream, right: Stream, layout: Layout
+) -> Stream:
+    edge = candidates.BEFORE_TIME if join.ordered else candidates.UP_TO_TIME
+    consumed = Consumed(
+        layout.key_kinds,
+        shop.resources.pool,
+        is_kept=join.context is Context.CHRONICLE and not are_exclusive(join.left, join.right),
+        within=limit(join.within),
+        span=max(span(join.left), span(join.right)),
+    )
+    finds_left = _step(shop, join, right, left, edge, layout)
+    finds_right = _step(shop, join, left, right, edge, layout)
+    operator = Consume(finds_left, finds_right, consumed, shop.resources, ordered=join.ordered)
+    return shop.add(part, "consume", operator)
+
+
+def _step(
+    shop: Workshop, join: Join, arrivals: Stream, waiting: Stream, edge: int, layout: Layout
+) -> Step:
+    retention = Retention(min(limit(join.within), limit(join.gap)))
+    if retention.duration == FOREVER and keeps_one(join):
+        retention = Retention(0, join_pick(join))
+    plan = StepPlan(
+        waiting,
+        retention,
+        pick=join_pick(join),
+        terms=join.where,
+        upper=POSITION,
+        edge=edge,
+        gap=limit(join.gap),
+        within=limit(join.within),
+        may_share_events=can_share_events(join),
+    )
+    return Step(plan, arrivals.layout, layout, shop.resources.pool)

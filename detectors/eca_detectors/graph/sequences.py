@@ -1,0 +1,166 @@
+"""Builds `Seq`: a probe back from the terminator and, for a trailing `Not`, one after the deadline.
+
+A `Not` between two steps is pushed down where that changes nothing: the newest negated event is
+found first, and the left step looks no further back. Otherwise it is tested as soon as all the
+names that it mentions are bound.
+"""
+
+from dataclasses import replace
+
+from eca_detectors import plan, plan_walk
+from eca_detectors.graph.demand import fields_read
+from eca_detectors.graph.workshop import Part, Workshop, combined
+from eca_detectors.operators import candidates
+from eca_detectors.operators.base import Stream
+from eca_detectors.operators.filters import Filter
+from eca_detectors.operators.gate import FORMED, Postpone
+from eca_detectors.operators.probe import Probe
+from eca_detectors.operators.step import Role, Step, StepPlan
+from eca_detectors.plan import Absence, Pick, Sequence
+from eca_detectors.reach import (
+    FOREVER,
+    Lag,
+    lags,
+    limit,
+    step_keeps_one,
+    terminator_index,
+    trailing,
+    trailing_wait,
+)
+from eca_detectors.state.runs import Retention
+from eca_detectors.values.layout import POSITION, START, Field, Layout, Mark
+
+_BARRIER = Mark("barrier")
+
+
+def build_sequence(shop: Workshop, part: Part, sequence: Sequence) -> Stream:
+    terminator = sequence.steps[terminator_index(sequence)]
+    assert isinstance(terminator, plan.Step)
+    stream = shop.operand(part, "terminator", terminator.node, sequence.within)
+    if terminator.where:
+        tested = Filter(stream, terminator.where, stream.layout, shop.resources.pool)
+        stream = shop.add(part, "terminator", tested)
+    wanted = shop.demand.fields(sequence)
+    absences = trailing(sequence)
+    at_deadline = wanted | set(fields_read(term for absence in absences for term in absence.where))
+    stream = _probe(shop, part, "back", stream, _Backwards(shop, part, sequence).plans, at_deadline)
+    if not absences:
+        return stream
+    deadlines = [
+        (START, limit(sequence.within)) if absence.within is None else (FORMED, absence.within)
+        for absence in absences
+    ]
+    postponed = Postpone(stream, deadlines, combined([stream.layout], at_deadline, [FORMED]))
+    plans = [
+        StepPlan(
+            shop.build(absence.leaf, part.unordered),
+            Retention(trailing_wait(sequence)),
+            Role.FORBID,
+            Pick.LAST,
+            absence.where,
+            upper=mark,
+            delay=delay,
+            edge=candidates.UP_TO_TIME,
+            lower=FORMED,
+        )
+        for absence, (mark, delay) in zip(absences, deadlines, strict=True)
+    ]
+    return _probe(shop, part, "deadline", shop.add(part, "postpone", postponed), plans, wanted)
+
+
+def _probe(
+    shop: Workshop,
+    part: Part,
+    role: str,
+    arrivals: Stream,
+    plans: list[StepPlan],
+    wanted: set[Field],
+) -> Stream:
+    """Each step's results carry what later steps read, and the last one's what is `wanted`."""
+    if not plans:
+        return arrivals
+    arrivals, *operands = shop.aligned(part, role, [arrivals, *(each.operand for each in plans)])
+    steps, layout = [], arrivals.layout
+    for number, (step_plan, operand) in enumerate(zip(plans, operands, strict=True)):
+        later = plans[number + 1 :]
+        fields = wanted | set(fields_read(term for each in later for term in each.terms))
+        set_so_far = {*layout.slots, *step_plan.marks_of_arrival, *step_plan.marks_of_candidate}
+        marks = [m for each in later for m in (each.upper, each.lower) if m and m in set_so_far]
+        bound: list[Layout] = [layout, operand.layout] if step_plan.role is Role.BIND else [layout]
+        result = combined(bound, fields, marks)
+        steps.append(Step(replace(step_plan, operand=operand), layout, result, shop.resources.pool))
+        layout = result
+    return shop.add(part, role, Probe(arrivals, steps, shop.resources, unordered=part.unordered))
+
+
+class _Backwards:
+    """Plans the steps before the terminator, from right to left."""
+
+    def __init__(self, shop: Workshop, part: Part, sequence: Sequence) -> None:
+        self.plans: list[StepPlan] = []
+        self._shop, self._part, self._sequence = shop, part, sequence
+        self._lags, _ = lags(sequence)
+        self._bound: set[str] = set()
+        self._untested: list[tuple[Absence, StepPlan]] = []
+        absences: list[tuple[Absence, StepPlan]] = []
+        for at in range(terminator_index(sequence), -1, -1):
+            step = sequence.steps[at]
+            if isinstance(step, Absence):
+                absences.append((step, self._plan(at, step)))
+                continue
+            if at in self._lags:
+                self._bind(at, step, absences)
+            self._bound |= plan_walk.names(step.node).keys()
+            self._test_absences()
+            absences = []
+        for absence, leading in absences:
+            own = absence.within is not None
+            self.plans.append(
+                replace(leading, gap=absence.within or 0, within=FOREVER) if own else leading
+            )
+
+    def _bind(self, at: int, step: plan.Step, absences: list[tuple[Absence, StepPlan]]) -> None:
+        binding = self._plan(at, step)
+        # `First` chooses before the negation is tested, and so must not be steered by it.
+        early = next((each for each in absences if self._is_testable(each[0])), None)
+        if early is not None and step.pick is not Pick.FIRST:
+            absences = [each for each in absences if each is not early]
+            barrier = replace(early[1], role=Role.NOTE, marks_of_candidate={_BARRIER: POSITION})
+            self.plans.append(barrier)
+            binding = replace(binding, lower=_BARRIER)
+        left, right = Mark(f"step {at}"), Mark(f"after step {at}")
+        self.plans.append(
+            replace(binding, marks_of_arrival={right: START}, marks_of_candidate={left: POSITION})
+        )
+        self._untested += [(a, replace(p, lower=left, upper=right)) for a, p in absences]
+
+    def _test_absences(self) -> None:
+        self.plans += [each for absence, each in self._untested if self._is_testable(absence)]
+        self._untested = [each for each in self._untested if not self._is_testable(each[0])]
+
+    def _is_testable(self, absence: Absence) -> bool:
+        names = {field.name for field in fields_read(absence.where)}
+        return names <= {absence.leaf.name, *self._bound}
+
+    def _plan(self, at: int, step: plan.Step | Absence) -> StepPlan:
+        binds = isinstance(step, plan.Step)
+        node, pick, gap = (
+            (step.node, step.pick, step.gap)
+            if isinstance(step, plan.Step)
+            else (step.leaf, Pick.LAST, None)
+        )
+        return StepPlan(
+            self._shop.build(node, self._part.unordered),
+            _retention(step, pick, self._lags[at]),
+            Role.BIND if binds else Role.FORBID,
+            pick,
+            step.where,
+            gap=limit(gap),
+            within=limit(self._sequence.within),
+        )
+
+
+def _retention(step: plan.Step | Absence, pick: Pick, lag: Lag) -> Retention:
+    if lag.begin == FOREVER and step_keeps_one(step, lag):
+        return Retention(lag.end, pick)
+    return Retention(lag.begin)

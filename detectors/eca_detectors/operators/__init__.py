@@ -1,0 +1,1 @@
+"""The operators, one to a file. They know nothing of threads."""

@@ -1,0 +1,167 @@
+"""Finds an arrival's candidates in a run. Every join, step and negation goes through here."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from eca_detectors.native.jit import inlined
+from eca_detectors.native.memory import highest_bit, lowest_bit
+from eca_detectors.plan import Call, Kind, Op, Pick, Read, Terms
+from eca_detectors.program.instructions import LANES, passing
+from eca_detectors.program.reads import slot_of
+from eca_detectors.values.groups import event_count, event_seq, holds_event
+from eca_detectors.values.layout import POOLED_KINDS, Layout
+from eca_detectors.values.pool import PoolView
+from eca_detectors.values.rows import (
+    DEADLINE,
+    KEY,
+    NO_SOURCE,
+    NULL,
+    TIME,
+    Rows,
+    Words,
+    precedes,
+    search_from,
+)
+
+EACH, FIRST, LAST = range(3)
+PICKS = {Pick.EACH: EACH, Pick.FIRST: FIRST, Pick.LAST: LAST}
+
+# How far candidates may reach towards their upper bound
+BEFORE_TIME, BEFORE_POSITION, UP_TO_POSITION, UP_TO_TIME = range(4)
+
+UNBOUNDED = -1
+NO_BINDINGS = np.zeros((0, 2), np.int64)
+
+
+class Criteria(NamedTuple):
+    """What makes a waiting row a candidate. Offsets are in the arrival's row, unless they say."""
+
+    upper: int  # the offset of the position that bounds candidates from above
+    delay: int  # is added to that position's time
+    edge: int
+    lower: int  # the offset of the position that bounds them from below, or UNBOUNDED
+    lower_excluded: int  # 1 if that position itself is ruled out
+    gap: int  # the furthest that a candidate's time lies before the upper bound
+    within: int  # the furthest that a candidate's start lies before the arrival's time
+    start: int
+    candidate_start: int
+    pick: int
+    backward: int  # 1 to try the newest first
+    indexed: Words  # the words that must equal those of the runs' index
+    bindings: Words  # of the arrival and of a candidate; empty if they cannot share an event
+    candidate_bindings: Words
+    sources: Words  # of a result's words
+    result_start: int  # the offset of a result's start, if the candidate can move it
+
+
+# The part of the range not yet tested; then the block last tested, and those of its rows that
+# passed and have not been given yet; and the size of the next block.
+Cursor = tuple[int, int, int, int, int]
+
+
+def equalities(terms: Terms, candidate: Layout, bound: Layout) -> tuple[list[int], list[int]]:
+    """The words of each row that the terms require to be equal, and so can be indexed."""
+    of_candidate: list[int] = []
+    of_bound: list[int] = []
+    for term in terms:
+        match term:
+            case Call(Op.EQUAL, operands=(Read() as one, Read() as other)) if _alike(one, other):
+                for mine, theirs in (slot_of(one), slot_of(other)), (slot_of(other), slot_of(one)):
+                    if mine in candidate and theirs not in candidate:
+                        of_candidate += range(candidate.width)[candidate.span(mine)]
+                        of_bound += range(bound.width)[bound.span(theirs)]
+    return of_candidate, of_bound
+
+
+def _alike(one: Read, other: Read) -> bool:
+    kinds = {one.kind, other.kind}
+    return len(kinds) == 1 or kinds <= POOLED_KINDS or kinds == {Kind.TIME, Kind.DATE}
+
+
+@inlined
+def candidate_range(
+    criteria: Criteria, rows: Rows, at: int, run: Rows, begin: int, end: int, hints: tuple[int, int]
+) -> tuple[int, int]:
+    """The rows of a run that lie between an arrival's bounds. `hints` is the previous answer."""
+    time, seq = rows[at, criteria.upper] + criteria.delay, rows[at, criteria.upper + 1]
+    if criteria.edge == BEFORE_TIME:
+        seq = NULL
+    elif criteria.edge == UP_TO_POSITION:
+        seq += 1
+    elif criteria.edge == UP_TO_TIME:
+        seq = DEADLINE + 1
+    high = search_from(run, begin, end, time, seq, hints[1])
+    time, seq = max(time - criteria.gap, rows[at, TIME] - criteria.within), NULL
+    if criteria.lower != UNBOUNDED and rows[at, criteria.lower] >= time:
+        time, seq = rows[at, criteria.lower], rows[at, criteria.lower + 1] + criteria.lower_excluded
+    return search_from(run, begin, high, time, seq, hints[0]), high
+
+
+@inlined
+def open_cursor(criteria: Criteria, low: int, high: int) -> Cursor:
+    # Where one candidate is enough, blocks start small, so that few are tested in vain.
+    return low, high, 0, 0, LANES if criteria.pick == EACH else 1
+
+
+@inlined
+def next_candidate(
+    criteria: Criteria,
+    program: Words,
+    pool: PoolView,
+    rows: Rows,
+    at: int,
+    run: Rows,
+    cursor: Cursor,
+) -> tuple[int, Cursor]:
+    """The next candidate's row, or 0 if there is none."""
+    low, high, first, lanes, block = cursor
+    while lanes or low < high:
+        if not lanes:
+            count = min(block, high - low)
+            first = high - count if criteria.backward else low
+            low, high = (low, first) if criteria.backward else (low + count, high)
+            lanes, block = passing(program, run, first, count, rows, at), min(4 * block, LANES)
+            continue
+        lane = highest_bit(lanes) if criteria.backward else lowest_bit(lanes)
+        lanes ^= 1 << lane
+        if _can_combine(criteria, pool, rows, at, run, first + lane):
+            return first + lane, (low, high, first, lanes, block)
+    return 0, (low, high, first, lanes, block)
+
+
+@inlined
+def _can_combine(
+    criteria: Criteria, pool: PoolView, rows: Rows, at: int, run: Rows, candidate: int
+) -> bool:
+    # With an index, two keys may meet in one run.
+    if run[candidate, KEY] != rows[at, KEY]:
+        return False
+    if run[candidate, criteria.candidate_start] < rows[at, TIME] - criteria.within:
+        return False
+    for name in range(len(criteria.bindings)):
+        for member in range(event_count(rows, at, criteria.bindings, name, pool)):
+            seq = event_seq(rows, at, criteria.bindings, name, member, pool)
+            if holds_event(run, candidate, criteria.candidate_bindings, seq, pool):
+                return False
+    return True
+
+
+@inlined
+def write_result(
+    criteria: Criteria, out: Rows, count: int, rows: Rows, at: int, run: Rows, candidate: int
+) -> None:
+    """Without a candidate (0), the words that it would have given are NULL."""
+    for word in range(len(criteria.sources)):
+        source = criteria.sources[word]
+        if source > NO_SOURCE:
+            out[count, word] = rows[at, source]
+        elif source < NO_SOURCE and candidate:
+            out[count, word] = run[candidate, NO_SOURCE - 1 - source]
+        else:
+            out[count, word] = NULL
+    if criteria.result_start != UNBOUNDED:
+        time = run[candidate, criteria.candidate_start]
+        seq = run[candidate, criteria.candidate_start + 1]
+        if precedes(time, seq, rows[at, criteria.start], rows[at, criteria.start + 1]):
+            out[count, criteria.result_start], out[count, criteria.result_start + 1] = time, seq

@@ -1,0 +1,207 @@
+"""`Before` and `And` under CHRONICLE, CONTINUOUS and CUMULATIVE.
+
+Its state is each side's waiting occurrences in a run per key. What an arrival finds depends on
+what the one before it took, so the two sides are merged and read one arrival at a time.
+
+CHRONICLE consumes events, not occurrences. Where an event can be in several occurrences, the state
+also holds the consumed ones, and a waiting occurrence that holds one is dropped when next met.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from eca_detectors.native.jit import inlined, kernel
+from eca_detectors.operators.base import Heartbeat, Operator, Resources, Stream
+from eca_detectors.operators.candidates import (
+    EACH,
+    Criteria,
+    candidate_range,
+    next_candidate,
+    open_cursor,
+    write_result,
+)
+from eca_detectors.operators.consumed import Consumed, ConsumedView, has_room_for, is_spent, spend
+from eca_detectors.operators.step import Step
+from eca_detectors.state.directory import (
+    FULL,
+    GONE,
+    RunsView,
+    close_gaps,
+    drop_front,
+    locate,
+    look_ahead,
+    push,
+    run_key,
+)
+from eca_detectors.state.store import Store
+from eca_detectors.values.groups import binding_table
+from eca_detectors.values.layout import Mark
+from eca_detectors.values.pool import PoolView
+from eca_detectors.values.rows import SEQ, TIME, Rows, Words, blank, joined, left_is_next, trimmed
+
+ARRIVAL = Mark("arrival")
+"""If a result has this slot, its first word is the same for the results of one arrival."""
+
+_NO_ROOM_LEFT, _NO_ROOM_RIGHT, _NO_ROOM_CONSUMED, _NO_ROOM_OUT = -1, -2, -3, -4
+
+
+class Side(NamedTuple):
+    """An operand as the kernel sees it."""
+
+    rows: Rows  # the arrivals
+    bindings: Words
+    waiting: RunsView
+    criteria: Criteria  # for finding partners on the other side
+    program: Words
+    no_room: int
+
+
+class Consume(Operator):
+    def __init__(
+        self,
+        finds_left: Step,
+        finds_right: Step,
+        consumed: Consumed,
+        resources: Resources,
+        *,
+        ordered: bool,
+    ) -> None:
+        """If `ordered`, the left only waits, and the right only looks."""
+        self._steps = finds_left, finds_right
+        operands: list[Stream] = [step.plan.operand for step in self._steps]
+        stores: dict[str, Store] = {"left": finds_left.runs, "right": finds_right.runs}
+        super().__init__(operands, finds_left.result, **stores, consumed=consumed.runs)
+        self.retentions = [finds_left.runs.retention]
+        self._bindings = [binding_table(operand.layout) for operand in operands]
+        self._consumed, self._ordered, self._resources = consumed, ordered, resources
+        self._arrival = self.layout.offsets.get(ARRIVAL, 0)
+
+    def process(self, inputs: Sequence[Rows], heartbeat: Heartbeat) -> Rows:
+        if not any(map(len, inputs)):
+            return self.nothing
+        results = self._pair(*inputs)
+        latest = max(int(rows[-1, TIME]) for rows in inputs if len(rows))
+        for step, rows in zip(self._steps, inputs, strict=True):
+            step.runs.note(latest, len(rows) if len(step.runs) else 0)
+        self._consumed.settle([step.runs for step in self._steps], latest, heartbeat.floor)
+        return results
+
+    def _pair(self, left: Rows, right: Rows) -> Rows:
+        pieces: list[Rows] = []
+        done = np.zeros(3, np.int64)  # of the left, of the right, and of `out`
+        out = blank(len(right) if self._ordered else len(left) + len(right), self.layout.width)
+        while status := self._run(left, right, out, done):
+            if status == _NO_ROOM_OUT:
+                pieces.append(trimmed(out, done[2]))
+                self._resources.limits.check_matches(sum(map(len, pieces)))
+                out, done[2] = blank(2 * len(out) + 1, self.layout.width), 0
+            elif status == _NO_ROOM_CONSUMED:
+                self._consumed.make_room(len(out))
+            else:
+                side = int(status == _NO_ROOM_RIGHT)
+                self._steps[side].runs.make_room(len((left, right)[side]) - done[side])
+        return joined([*pieces, trimmed(out, done[2])], self.layout.width)
+
+    def _run(self, left: Rows, right: Rows, out: Rows, done: Words) -> int:
+        finds_left, finds_right = self._steps
+        with finds_left.program.loaded() as to_left, finds_right.program.loaded() as to_right:
+            return _merge_and_pair(
+                Side(
+                    left, self._bindings[0], finds_left.runs.view,
+                    finds_right.criteria, to_right, _NO_ROOM_LEFT,
+                ),
+                Side(
+                    right, self._bindings[1], finds_right.runs.view,
+                    finds_left.criteria, to_left, _NO_ROOM_RIGHT,
+                ),
+                self._ordered, self._consumed.view(), self._resources.pool.view,
+                out, self._arrival, done,
+            )  # fmt: skip
+
+
+@kernel
+def _merge_and_pair(
+    left: Side,
+    right: Side,
+    ordered: bool,
+    consumed: ConsumedView,
+    pool: PoolView,
+    out: Rows,
+    arrival: int,
+    done: Words,
+) -> int:
+    """Returns 0, or what had no room for the arrival at which `done` then stands."""
+    at_left, at_right, count = done[0], done[1], done[2]
+    status = 0
+    while status >= 0 and at_left + at_right < len(left.rows) + len(right.rows):
+        if left_is_next(left.rows, at_left, right.rows, at_right):
+            look_ahead(left.waiting, left.rows, at_left, left.waiting.indexed)
+            status = _arrive(left, at_left, right, not ordered, True, consumed, pool, out, count)
+            at_left += status >= 0
+        else:
+            look_ahead(left.waiting, right.rows, at_right, right.criteria.indexed)
+            status = _arrive(right, at_right, left, True, not ordered, consumed, pool, out, count)
+            at_right += status >= 0
+        if arrival and status > 0:
+            out[count : count + status, arrival] = at_left + at_right
+        count += max(status, 0)
+    done[0], done[1], done[2] = at_left, at_right, count
+    return min(status, 0)
+
+
+@inlined
+def _arrive(
+    own: Side,
+    at: int,
+    other: Side,
+    looks: bool,
+    waits: bool,
+    consumed: ConsumedView,
+    pool: PoolView,
+    out: Rows,
+    count: int,
+) -> int:
+    """Returns the number of results, or what had no room."""
+    if is_spent(consumed, own.rows, at, own.bindings, pool):
+        return 0
+    paired = _take_partners(own, at, other, consumed, pool, out, count) if looks else 0
+    if paired or not waits:
+        return paired
+    key = run_key(own.rows, at, own.waiting.indexed)
+    return own.no_room if push(own.waiting, key, own.rows, at) == FULL else 0
+
+
+@inlined
+def _take_partners(
+    own: Side, at: int, other: Side, consumed: ConsumedView, pool: PoolView, out: Rows, count: int
+) -> int:
+    criteria, rows, run = own.criteria, own.rows, other.waiting.rows
+    slot, begin, end = locate(other.waiting, run_key(rows, at, criteria.indexed))
+    if begin == end:
+        return 0
+    low, high = candidate_range(criteria, rows, at, run, begin, end, (0, 0))
+    if count + (high - low if criteria.pick == EACH else 1) > len(out):
+        return _NO_ROOM_OUT
+    paired, first_gone, last_gone = 0, end, 0
+    cursor = open_cursor(criteria, low, high)
+    while paired == 0 or criteria.pick == EACH:
+        found, cursor = next_candidate(criteria, own.program, pool, rows, at, run, cursor)
+        if not found:
+            break
+        if not is_spent(consumed, run, found, other.bindings, pool):
+            if not has_room_for(consumed, rows, at, own.bindings, run, found, other.bindings, pool):
+                paired = _NO_ROOM_CONSUMED
+                break
+            write_result(criteria, out, count + paired, rows, at, run, found)
+            spend(consumed, rows, at, own.bindings, rows[at, TIME], pool)
+            spend(consumed, run, found, other.bindings, rows[at, TIME], pool)
+            paired += 1
+        run[found, SEQ] = GONE
+        first_gone, last_gone = min(first_gone, found), max(last_gone, found)
+    # What lies before this arrival's window lies before every later one's too.
+    drop_front(other.waiting, slot, begin, low, end)
+    if last_gone:
+        close_gaps(other.waiting, slot, low, end, first_gone, last_gone)
+    return paired

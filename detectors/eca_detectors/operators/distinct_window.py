@@ -1,0 +1,118 @@
+"""A window's count or sum in which each value counts once.
+
+Beside the values in a run per key, its state has them in a run per key and value. Each key keeps
+the range that it measured last, with its result, and moves that range's ends row by row to the next
+window: a row changes the result if no other in the range has its value.
+"""
+
+import math
+
+from eca_detectors.native.jit import inlined, kernel
+from eca_detectors.native.memory import as_float, load
+from eca_detectors.operators.base import Stream
+from eca_detectors.operators.distinct import same_run
+from eca_detectors.operators.folds import Fold, address
+from eca_detectors.operators.window import VALUE, Query, WindowAggregate, window_rows, write_count
+from eca_detectors.plan import Aggregate
+from eca_detectors.program import instructions as op
+from eca_detectors.program.scalars import add, copy_value
+from eca_detectors.state.directory import RunsView, locate, run_key
+from eca_detectors.state.runs import Runs
+from eca_detectors.values.pool import Pool
+from eca_detectors.values.rows import SEQ, TIME, Rows, precedes, search
+
+# The measured range, in the words after the value of a run's first row. It counts from that row,
+# and so holds until the next sweep.
+_GENERATION, _LOW, _HIGH, _COUNT, _TOTAL = range(5)
+
+_CANCELLATION = 2.0**12
+"""A float this many times larger than the sum of the rest has taken that sum's precision."""
+
+
+class DistinctWindowAggregate(WindowAggregate):
+    def __init__(
+        self, operand: Stream, leaf: Stream, aggregate: Aggregate, retention: int, pool: Pool
+    ) -> None:
+        super().__init__(operand, leaf, aggregate, retention, pool)
+        layout = self._values.layout
+        self._by_value = Runs(layout, self._values.retention, range(VALUE, layout.width))
+        self.stores["by_value"] = self._by_value
+
+    def restore(self, store: str, rows: Rows) -> None:
+        self.stores[store].add(rows)
+
+    def _scratch_words(self) -> int:
+        return _TOTAL + self._fold.size
+
+    def _add(self, values: Rows) -> None:
+        self._values.add(values)
+        self._by_value.add(values)
+
+    def _measure(self, query: Query) -> bool:
+        # The two are swept at different times, and a range must not reach what either has freed.
+        generation = self._values.generation + self._by_value.generation
+        return _measure(self._fold, self._values.view, self._by_value.view, generation, query)
+
+
+@kernel
+def _measure(
+    fold: Fold, values: RunsView, by_value: RunsView, generation: int, query: Query
+) -> bool:
+    rows, overflowed, low, high = values.rows, False, 0, 0
+    kept = VALUE + len(by_value.indexed)
+    for at in range(len(query.out)):
+        first, low, high = window_rows(values, query, at, low, high)
+        write_count(query, at, 0)
+        if low == high:
+            continue
+        measured = rows[first, kept:]
+        total = address(rows, first, kept + _TOTAL)
+        begin, end = first + max(measured[_LOW], 0), first + max(measured[_HIGH], 0)
+        is_stale = measured[_GENERATION] != generation or end <= low or high <= begin
+        while is_stale or begin != low or end != high:
+            if is_stale:
+                measured[_COUNT:] = 0
+                begin, end, is_stale = low, low, False
+            enters = end < high or begin > low
+            if enters:
+                row = end if end < high else begin - 1
+                begin, end = min(begin, row), max(end, row + 1)
+            else:
+                row = begin if begin < low else end - 1
+            if _is_alone(by_value, rows, row, begin, end):
+                measured[_COUNT] += 1 if enters else -1
+                value = address(rows, row, VALUE)
+                if fold.size:
+                    overflowed |= add(fold.opcode if enters else fold.inverse, total, total, value)
+                is_stale = not enters and _has_cancelled(fold, total, value)
+            if not enters:
+                begin, end = (begin + 1, end) if row == begin else (begin, end - 1)
+        measured[_GENERATION], measured[_LOW], measured[_HIGH] = (
+            generation,
+            low - first,
+            high - first,
+        )
+        write_count(query, at, measured[_COUNT])
+        copy_value(address(query.out, at, query.total_offset), total, fold.size)
+    return overflowed
+
+
+@inlined
+def _is_alone(by_value: RunsView, rows: Rows, row: int, begin: int, end: int) -> bool:
+    """Whether no other row in [begin, end) has this one's value."""
+    _, first, stop = locate(by_value, run_key(rows, row, by_value.indexed))
+    same = by_value.rows
+    for other in range(search(same, first, stop, rows[begin, TIME], rows[begin, SEQ]), stop):
+        if precedes(rows[end - 1, TIME], rows[end - 1, SEQ], same[other, TIME], same[other, SEQ]):
+            break
+        if same[other, SEQ] != rows[row, SEQ] and same_run(by_value, other, rows, row):
+            return False
+    return True
+
+
+@inlined
+def _has_cancelled(fold: Fold, total: int, removed: int) -> bool:
+    if fold.opcode != op.ADD_FLOATS:
+        return False
+    rest, value = as_float(load(total)), as_float(load(removed))
+    return not math.isfinite(rest) or abs(value) > _CANCELLATION * abs(rest)

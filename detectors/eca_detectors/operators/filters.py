@@ -1,0 +1,82 @@
+"""Selectors without state: they drop rows, or words of rows, or compute more words."""
+
+from collections.abc import Mapping, Sequence
+
+from eca_detectors.native.jit import kernel
+from eca_detectors.native.memory import lowest_bit
+from eca_detectors.operators.base import Deferred, Heartbeat, Operator, Stream
+from eca_detectors.plan import Expression, Terms
+from eca_detectors.program.instructions import LANES, passing
+from eca_detectors.program.program import Program
+from eca_detectors.values.layout import START, Layout, Slot
+from eca_detectors.values.pool import Pool
+from eca_detectors.values.rows import TIME, Rows, Words, blank, project_row, projected, trimmed
+
+
+class Stateless(Operator):
+    defers = True
+
+    def process(self, inputs: Sequence[Rows], heartbeat: Heartbeat) -> Rows | Deferred:
+        return (lambda: self.apply(*inputs)) if any(map(len, inputs)) else self.nothing
+
+    def apply(self, *inputs: Rows) -> Rows:
+        raise NotImplementedError
+
+
+class Filter(Stateless):
+    """Keeps the rows that pass `terms`, in another layout."""
+
+    def __init__(self, operand: Stream, terms: Terms, layout: Layout, pool: Pool) -> None:
+        super().__init__([operand], layout)
+        self._program = Program(pool, operand.layout, terms=terms)
+        self._sources = layout.sources(operand.layout)
+
+    def apply(self, *inputs: Rows) -> Rows:
+        out = blank(len(inputs[0]), self.layout.width)
+        with self._program.loaded() as program:
+            return trimmed(out, _filter(program, inputs[0], self._sources, out))
+
+
+class Within(Stateless):
+    """Drops the occurrences that alone last longer than a window."""
+
+    def __init__(self, operand: Stream, within: int) -> None:
+        super().__init__([operand], operand.layout)
+        self._within = within
+
+    def apply(self, *inputs: Rows) -> Rows:
+        (rows,) = inputs
+        return rows.compress(rows[:, TIME] - rows[:, self.layout[START]] <= self._within, axis=0)
+
+
+class Compute(Stateless):
+    """Adds the values of expressions to each row."""
+
+    def __init__(self, operand: Stream, values: Mapping[Slot, Expression], pool: Pool) -> None:
+        super().__init__([operand], operand.layout.extended(*values))
+        self._program = Program(pool, self.layout, values=values)
+        self._sources = self.layout.sources(operand.layout)
+
+    def apply(self, *inputs: Rows) -> Rows:
+        out = projected(inputs[0], self._sources)
+        with self._program.loaded() as program:
+            _run(program, out)
+        return out
+
+
+@kernel
+def _filter(program: Words, rows: Rows, sources: Words, out: Rows) -> int:
+    count = 0
+    for first in range(0, len(rows), LANES):
+        lanes = passing(program, rows, first, min(LANES, len(rows) - first), rows, 0)
+        while lanes:
+            project_row(out, count, rows, first + lowest_bit(lanes), sources)
+            lanes ^= 1 << lowest_bit(lanes)
+            count += 1
+    return count
+
+
+@kernel
+def _run(program: Words, rows: Rows) -> None:
+    for first in range(0, len(rows), LANES):
+        passing(program, rows, first, min(LANES, len(rows) - first), rows, 0)

@@ -1,0 +1,70 @@
+"""Sums, minima and maxima of values in memory. A null stands for the fold of nothing."""
+
+import math
+from typing import NamedTuple
+
+from eca_detectors.native.jit import inlined
+from eca_detectors.native.memory import WORD_BYTES, as_float, load
+from eca_detectors.plan import Aggregate, Function, Kind
+from eca_detectors.program import instructions as op
+from eca_detectors.program.assembler import ADDITIONS, SUBTRACTIONS
+from eca_detectors.program.scalars import (
+    add,
+    compare_floats,
+    compare_texts,
+    compare_words,
+    copy_value,
+    is_null,
+)
+from eca_detectors.values.layout import POOLED_KINDS, words_of
+from eca_detectors.values.pool import PoolView
+from eca_detectors.values.rows import Rows
+
+
+class Fold(NamedTuple):
+    opcode: int  # an addition, or a comparison
+    inverse: int  # of an addition; of a comparison, the outcome at which a value replaces the best
+    size: int  # of a value in words; 0 for a count, which folds nothing
+
+
+def fold_of(aggregate: Aggregate) -> Fold:
+    if aggregate.function is Function.COUNT:
+        return Fold(0, 0, 0)
+    kind, size = aggregate.kind, words_of(aggregate.kind)
+    if aggregate.function is Function.SUM:
+        inverse = SUBTRACTIONS.get(kind, op.SUBTRACT_WORDS)
+        return Fold(ADDITIONS.get(kind, op.ADD_WORDS), inverse, size)
+    better = op.BELOW if aggregate.function is Function.MIN else op.ABOVE
+    if kind in POOLED_KINDS:
+        return Fold(op.COMPARE_TEXTS, better, size)
+    return Fold(op.COMPARE_FLOATS if kind is Kind.FLOAT else op.COMPARE_WORDS, better, size)
+
+
+@inlined
+def address(rows: Rows, at: int, offset: int) -> int:
+    return int(rows.ctypes.data + (at * rows.shape[1] + offset) * WORD_BYTES)
+
+
+@inlined
+def fold_in(fold: Fold, total: int, value: int, pool: PoolView) -> bool:
+    """Returns whether it overflowed."""
+    if is_null(total, fold.size):
+        copy_value(total, value, fold.size)
+    elif fold.opcode >= op.ADD_WORDS:
+        return add(fold.opcode, total, total, value)
+    elif _compare(fold, value, total, pool) == fold.inverse:
+        copy_value(total, value, fold.size)
+    return False
+
+
+@inlined
+def _compare(fold: Fold, one: int, other: int, pool: PoolView) -> int:
+    if fold.opcode == op.COMPARE_WORDS:
+        return compare_words(one, other, fold.size)
+    if fold.opcode == op.COMPARE_TEXTS:
+        return compare_texts(one, other, pool.spans.ctypes.data, pool.words.ctypes.data)
+    outcome = compare_floats(as_float(load(one)), as_float(load(other)))
+    if outcome != op.UNORDERED:
+        return outcome
+    # As in Postgres, NaN is the largest, so that the order of folding does not matter.
+    return op.ABOVE if math.isnan(as_float(load(one))) else op.BELOW

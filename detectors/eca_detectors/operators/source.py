@@ -1,0 +1,122 @@
+"""The events of one type that have a key, as rows of the features that rules read. No state."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eca_detectors.native.jit import kernel
+from eca_detectors.operators.base import Deferred, Origin
+from eca_detectors.plan import Input, Kind
+from eca_detectors.section import Section
+from eca_detectors.sharding import Shard, shard_of
+from eca_detectors.values.columns import column_type, to_words
+from eca_detectors.values.keys import is_pooled, key_words
+from eca_detectors.values.layout import Field, Layout, Search
+from eca_detectors.values.pool import Pool
+from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, Words, blank
+
+
+class Source(Origin):
+    defers = True
+
+    def __init__(
+        self,
+        type_code: int,
+        declared: frozenset[str],
+        key: Sequence[Input],
+        layout: Layout,
+        pool: Pool,
+        shard: Shard | None,
+    ) -> None:
+        super().__init__((), layout)
+        self.type_code: int = type_code
+        self._key, self._pool, self._shard = key, pool, shard
+        self._fields = [slot for slot in layout.slots if isinstance(slot, Field)]
+        # Types may share a column, so one that lacks the field must not read it.
+        self._columns = {
+            input_: input_.column if input_.field in declared else ""
+            for input_ in (*key, *map(_input, self._fields))
+        }
+
+    def read(self, section: Section) -> Rows | Deferred:
+        picks = section.rows_by_type.get(self.type_code)
+        return self.nothing if picks is None else lambda: self._rows(section, picks)
+
+    def _rows(self, section: Section, picks: Words) -> Rows:
+        times, seqs = section.words("time"), section.words("seq")
+        assert times is not None
+        assert seqs is not None
+        plain_keys = self._plain_keys(section)
+        if plain_keys is not None:
+            rows = blank(len(picks), self.layout.width)
+            _gather_header(times, seqs, plain_keys, picks, rows)
+        else:
+            picks, keys = self._keyed(section, picks)
+            rows = blank(len(picks), self.layout.width)
+            _gather_header(times, seqs, seqs, picks, rows)
+            rows[:, KEY] = keys
+        for field in self._fields:
+            self._fill(section, picks, field, rows)
+        if self._shard is None:
+            return rows
+        number, count = self._shard
+        shards = shard_of(rows[:, KEY], self.layout.key_kinds, self._pool, count)
+        return rows.compress(shards == number, axis=0)
+
+    def _plain_keys(self, section: Section) -> Words | None:
+        """The key column, if its values are the keys' words as they stand."""
+        if not self._key or is_pooled(self.layout.key_kinds):
+            return None
+        return section.words(self._columns[self._key[0]])
+
+    def _keyed(self, section: Section, picks: Words) -> tuple[Words, Words | int]:
+        """The rows whose key has no null, and their keys."""
+        if not self._key:
+            return picks, 0
+        columns = [self._take(section, picks, input_) for input_ in self._key]
+        if any(column.null_count for column in columns):
+            valid = np.all([c.is_valid().to_numpy(zero_copy_only=False) for c in columns], axis=0)
+            picks, columns = picks[valid], [column.filter(valid) for column in columns]
+        return picks, key_words(columns, self.layout.key_kinds, self._pool)
+
+    def _fill(self, section: Section, picks: Words, field: Field, rows: Rows) -> None:
+        words = section.words(self._columns[_input(field)])
+        if words is not None and field.kind in (Kind.INT, Kind.TIME, Kind.DATE, Kind.DURATION):
+            _gather(words, picks, rows, self.layout[field], field.kind is Kind.INT)
+            return
+        column = self._take(section, picks, _input(field))
+        if isinstance(field.feature, Search):
+            text = column.cast(pa.large_string())
+            column = pc.match_substring_regex(text, field.feature.expression)
+        rows[:, self.layout.span(field)] = to_words(column, field.kind, self._pool)
+
+    def _take(self, section: Section, picks: Words, input_: Input) -> pa.Array:
+        column = section.column(self._columns[input_])
+        if column is None or pa.types.is_null(column.type):
+            return pa.nulls(len(picks), column_type(input_.kind))
+        if len(picks) < len(column):
+            column = pc.take(column, pa.array(picks), boundscheck=False)
+        if pa.types.is_dictionary(column.type) and column.dictionary.null_count:
+            return column.dictionary_decode()
+        return column
+
+
+def _input(field: Field) -> Input:
+    return field.feature.input if isinstance(field.feature, Search) else field.feature
+
+
+@kernel
+def _gather_header(times: Words, seqs: Words, keys: Words, picks: Words, rows: Rows) -> None:
+    for at in range(len(picks)):
+        pick = np.uint64(picks[at])
+        rows[at, TIME], rows[at, SEQ], rows[at, KEY] = times[pick], seqs[pick], keys[pick]
+
+
+@kernel
+def _gather(values: Words, picks: Words, rows: Rows, offset: int, is_wide: bool) -> None:
+    for at in range(len(picks)):
+        rows[at, offset] = value = values[np.uint64(picks[at])]
+        if is_wide:
+            rows[at, offset + 1] = value >> 63

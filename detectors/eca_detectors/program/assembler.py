@@ -1,0 +1,205 @@
+"""Turns expressions into instructions, choosing each by the kinds of its operands."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from eca_detectors.plan import Aggregate, Call, Constant, Expression, Function, Kind, Op, Read
+from eca_detectors.program import instructions as op
+from eca_detectors.program.reads import slot_of, summed
+from eca_detectors.values.columns import constant_words
+from eca_detectors.values.layout import POOLED_KINDS, Layout, Slot, words_of
+from eca_detectors.values.pool import Pool
+
+_OUTCOMES = {
+    Op.EQUAL: op.SAME,
+    Op.NOT_EQUAL: op.BELOW | op.ABOVE | op.UNORDERED,
+    Op.LESS: op.BELOW,
+    Op.LESS_EQUAL: op.BELOW | op.SAME,
+}
+_DIRECT = {
+    Op.AND: op.AND,
+    Op.OR: op.OR,
+    Op.NOT: op.NOT,
+    Op.IS_NULL: op.IS_NULL,
+    Op.STARTS_WITH: op.STARTS_WITH,
+    Op.ENDS_WITH: op.ENDS_WITH,
+    Op.CONTAINS: op.CONTAINS,
+}
+ADDITIONS = {Kind.INT: op.ADD_INTS, Kind.DECIMAL: op.ADD_DECIMALS, Kind.FLOAT: op.ADD_FLOATS}
+SUBTRACTIONS = {
+    Kind.INT: op.SUBTRACT_INTS,
+    Kind.DECIMAL: op.SUBTRACT_DECIMALS,
+    Kind.FLOAT: op.SUBTRACT_FLOATS,
+}
+_PRODUCTS = {
+    (Op.MULTIPLY, Kind.INT): op.MULTIPLY_INTS,
+    (Op.MULTIPLY, Kind.DECIMAL): op.MULTIPLY_DECIMALS,
+    (Op.MULTIPLY, Kind.FLOAT): op.MULTIPLY_FLOATS,
+    (Op.DIVIDE, Kind.DECIMAL): op.DIVIDE_DECIMALS,
+    (Op.DIVIDE, Kind.FLOAT): op.DIVIDE_FLOATS,
+}
+_MILLION = 1_000_000
+
+
+class Operand(NamedTuple):
+    space: int
+    offset: int  # of a constant or a register, from the first of them
+    kind: Kind
+
+
+class Instruction(NamedTuple):
+    opcode: int
+    argument: int
+    result: Operand
+    left: Operand
+    right: Operand
+
+
+class Assembler:
+    """Reads a slot from the candidate rows if they have it, and else from the bound row."""
+
+    def __init__(self, pool: Pool, candidate: Layout, bound: Layout | None) -> None:
+        self.code: list[Instruction] = []
+        self.constants: list[int] = []
+        self.registers = 0
+        self._free_registers: list[int] = []
+        self._pool = pool
+        self._spaces: Mapping[int, Layout | None] = {op.CANDIDATE: candidate, op.BOUND: bound}
+
+    def test(self, term: Expression) -> None:
+        self._release(self._emit(op.TEST, Kind.BOOL, self._value(term)))
+
+    def assign(self, slot: Slot, expression: Expression) -> None:
+        value = self._value(expression)
+        self.code.append(Instruction(op.COPY, 0, self._read(slot, value.kind), value, value))
+        self._release(value)
+
+    def _value(self, expression: Expression) -> Operand:
+        if isinstance(expression, Constant):
+            return self._constant(expression.kind, expression.value)
+        if isinstance(expression, Aggregate) and expression.function is Function.AVG:
+            return self._value(Call(Op.DIVIDE, expression.kind, summed(expression)))
+        if isinstance(expression, Read | Aggregate) or expression.op is Op.MATCHES:
+            return self._read(slot_of(expression), expression.kind)
+        return self._call(expression)
+
+    def _call(self, call: Call) -> Operand:
+        if call.op is Op.IN:
+            return self._membership(call)
+        if call.op in (Op.NEGATE, Op.ABS):
+            return self._sign(call)
+        operands = [self._value(operand) for operand in call.operands]
+        if call.op in _DIRECT:
+            return self._emit(_DIRECT[call.op], Kind.BOOL, *operands)
+        if call.op in _OUTCOMES:
+            return self._comparison(_OUTCOMES[call.op], *operands)
+        if call.op is Op.DISTINCT:
+            return self._emit(op.DISTINCT, Kind.BOOL, *self._alike(*operands))
+        if call.op is Op.TO_SECONDS:
+            micros = self._emit(op.WORD_TO_FLOAT, Kind.FLOAT, *operands)
+            million = self._constant(Kind.FLOAT, _MILLION)
+            return self._emit(op.DIVIDE_FLOATS, Kind.FLOAT, micros, million)
+        if call.op is Op.FROM_SECONDS:
+            return self._from_seconds(call.kind, *operands)
+        return self._arithmetic(call.op, call.kind, *operands)
+
+    def _arithmetic(self, operation: Op, kind: Kind, left: Operand, right: Operand) -> Operand:
+        if operation is Op.MULTIPLY and {left.kind, right.kind} == {Kind.DECIMAL, Kind.INT}:
+            left, right = (left, right) if left.kind is Kind.DECIMAL else (right, left)
+            return self._emit(op.MULTIPLY_DECIMAL_BY_INT, kind, left, right)
+        if operation is Op.COALESCE:
+            opcode = op.COALESCE
+        elif operation is Op.ADD:
+            opcode = ADDITIONS.get(kind, op.ADD_WORDS)
+        elif operation is Op.SUBTRACT:
+            opcode = SUBTRACTIONS.get(kind, op.SUBTRACT_WORDS)
+        else:
+            opcode = _PRODUCTS[operation, kind]
+        return self._emit(opcode, kind, self._as(kind, left), self._as(kind, right))
+
+    def _sign(self, call: Call) -> Operand:
+        value = self._value(call.operands[0])
+        subtract = SUBTRACTIONS.get(call.kind, op.SUBTRACT_WORDS)
+        zero = self._constant(call.kind, 0)
+        negated = self._emit(subtract, call.kind, zero, value, keep=call.op is Op.ABS)
+        if call.op is Op.NEGATE:
+            return negated
+        larger = op.LARGER_FLOATS if call.kind is Kind.FLOAT else op.LARGER_WORDS
+        return self._emit(larger, call.kind, value, negated)
+
+    def _comparison(self, outcomes: int, left: Operand, right: Operand) -> Operand:
+        kinds = left.kind, right.kind
+        if kinds == (Kind.FLOAT, Kind.INT):
+            below, above = outcomes & op.BELOW, outcomes & op.ABOVE
+            mirrored = outcomes - below - above + (below and op.ABOVE) + (above and op.BELOW)
+            return self._comparison(mirrored, right, left)
+        if kinds == (Kind.INT, Kind.FLOAT):
+            opcode = op.COMPARE_INT_TO_FLOAT
+        else:
+            left, right = self._alike(left, right)
+            opcode = op.COMPARE_FLOATS if left.kind is Kind.FLOAT else op.COMPARE_WORDS
+        if left.kind in POOLED_KINDS and outcomes & (op.BELOW | op.ABOVE) == op.BELOW:
+            opcode = op.COMPARE_TEXTS  # for equality, the handles are enough
+        return self._emit(opcode, Kind.BOOL, left, right, argument=outcomes)
+
+    def _membership(self, call: Call) -> Operand:
+        value, *members = call.operands
+        table = sorted(
+            (constant_words(m, self._pool) for m in members if isinstance(m, Constant)),
+            key=lambda words: (words[-1], *(word % 2**64 for word in words[-2::-1])),
+        )
+        tested = self._value(value)
+        constants = Operand(op.CONSTANT, len(self.constants), value.kind)
+        self.constants += [word for words in table for word in words] or [0] * 4
+        return self._emit(op.IN, Kind.BOOL, tested, constants, argument=len(table))
+
+    def _from_seconds(self, kind: Kind, seconds: Operand) -> Operand:
+        if seconds.kind is Kind.INT:
+            million = self._constant(Kind.INT, _MILLION)
+            micros = self._emit(op.MULTIPLY_INTS, Kind.INT, seconds, million)
+            return self._emit(op.INT_TO_WORD, kind, micros)
+        million = self._constant(Kind.FLOAT, _MILLION)
+        micros = self._arithmetic(Op.MULTIPLY, Kind.FLOAT, seconds, million)
+        return self._emit(op.ROUND_TO_WORD, kind, micros)
+
+    def _alike(self, left: Operand, right: Operand) -> tuple[Operand, Operand]:
+        kind = next((k for k in (Kind.FLOAT, Kind.DECIMAL) if k in (left.kind, right.kind)), None)
+        return (self._as(kind, left), self._as(kind, right)) if kind else (left, right)
+
+    def _as(self, kind: Kind, value: Operand) -> Operand:
+        if (value.kind, kind) == (Kind.INT, Kind.DECIMAL):
+            return self._emit(op.MULTIPLY_DECIMAL_BY_INT, kind, self._constant(kind, 1), value)
+        if (value.kind, kind) == (Kind.INT, Kind.FLOAT):
+            return self._emit(op.INT_TO_FLOAT, kind, value)
+        if (value.kind, kind) == (Kind.DECIMAL, Kind.FLOAT):
+            return self._emit(op.DECIMAL_TO_FLOAT, kind, value)
+        if words_of(value.kind) != words_of(kind):
+            raise TypeError(f"a plan uses {value.kind} as {kind}")
+        return value
+
+    def _read(self, slot: Slot, kind: Kind) -> Operand:
+        for space, layout in self._spaces.items():
+            if layout is not None and slot in layout:
+                return Operand(space, layout[slot], kind)
+        raise KeyError(f"no row holds {slot}")
+
+    def _constant(self, kind: Kind, value: int | str | None) -> Operand:
+        operand = Operand(op.CONSTANT, len(self.constants), kind)
+        self.constants += constant_words(Constant(kind, value), self._pool)
+        return operand
+
+    def _emit(
+        self, opcode: int, kind: Kind, *operands: Operand, argument: int = 0, keep: bool = False
+    ) -> Operand:
+        # The result's register is taken first, so that no instruction overwrites what it reads.
+        if not self._free_registers:
+            self._free_registers.append(self.registers * op.LANES * op.REGISTER_WORDS)
+            self.registers += 1
+        result = Operand(op.REGISTER, self._free_registers.pop(), kind)
+        self.code.append(Instruction(opcode, argument, result, operands[0], operands[-1]))
+        if not keep:
+            self._release(*operands)
+        return result
+
+    def _release(self, *operands: Operand) -> None:
+        self._free_registers += [each.offset for each in operands if each.space == op.REGISTER]

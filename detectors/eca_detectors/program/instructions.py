@@ -1,0 +1,51 @@
+"""The form of a program: one array of words that holds its code, constants and registers.
+
+A program runs over up to LANES candidate rows at once, an instruction at a time, beside one bound
+row. That one form serves a leaf's tests, the terms of a join and the values of `select`.
+"""
+
+from eca_detectors.native.jit import inlined
+from eca_detectors.native.memory import WORD_BYTES, call, shift_right
+from eca_detectors.values.rows import Rows, Words
+
+LANES = 64
+REGISTER_WORDS = 4
+
+# The header
+INTERPRETER, POOL_SPANS, POOL_WORDS, OVERFLOWED, CODE_END, CODE = range(6)
+
+# An instruction. Each of its three places is a space, an offset and a size in words.
+OPCODE, ARGUMENT, RESULT, LEFT, RIGHT, INSTRUCTION_WORDS = 0, 1, 2, 5, 8, 11
+SPACE, OFFSET, SIZE = range(3)
+CANDIDATE, BOUND, CONSTANT, REGISTER = range(4)
+
+# How two values compare. A comparison's argument is the sum of the outcomes that make it true.
+BELOW, SAME, ABOVE, UNORDERED = 1, 2, 4, 8
+
+(
+    TEST,  # drops the lanes where LEFT is not true
+    # These see nulls:
+    COPY, AND, OR, IS_NULL, DISTINCT, COALESCE,
+    # These give null for a null:
+    COMPARE_WORDS, COMPARE_FLOATS, COMPARE_TEXTS, COMPARE_INT_TO_FLOAT,
+    NOT, IN, STARTS_WITH, ENDS_WITH, CONTAINS,
+    ADD_WORDS, ADD_INTS, ADD_DECIMALS, ADD_FLOATS,
+    SUBTRACT_WORDS, SUBTRACT_INTS, SUBTRACT_DECIMALS, SUBTRACT_FLOATS,
+    MULTIPLY_INTS, MULTIPLY_DECIMALS, MULTIPLY_DECIMAL_BY_INT, MULTIPLY_FLOATS,
+    DIVIDE_DECIMALS, DIVIDE_FLOATS, LARGER_WORDS, LARGER_FLOATS,
+    INT_TO_FLOAT, DECIMAL_TO_FLOAT, WORD_TO_FLOAT, ROUND_TO_WORD, INT_TO_WORD,
+) = range(37)  # fmt: skip
+
+
+@inlined
+def passing(program: Words, rows: Rows, first: int, count: int, bound: Rows, at: int) -> int:
+    """Runs the program on `count` rows from `first`. Bit i says that row `first + i` passed."""
+    lanes = shift_right(-1, LANES - count)
+    if program[CODE_END] == CODE:
+        return int(lanes)
+    stride = rows.shape[1] * WORD_BYTES
+    candidates = rows.ctypes.data + first * stride
+    bound_row = bound.ctypes.data + at * bound.shape[1] * WORD_BYTES
+    return int(
+        call(program[INTERPRETER], program.ctypes.data, candidates, stride, bound_row, count)
+    )

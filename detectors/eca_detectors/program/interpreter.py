@@ -1,0 +1,145 @@
+"""Runs a program. It is compiled once, and kernels call it by its address."""
+
+import functools
+from typing import Any
+
+from eca_detectors.native.jit import entry_point, inlined
+from eca_detectors.native.memory import WORD_BYTES, as_float, load, shift_right, store
+from eca_detectors.program import instructions as op
+from eca_detectors.program import scalars
+from eca_detectors.program.scalars import copy_value, is_null, set_null, word_at
+from eca_detectors.values.rows import NULL
+
+# Where an operand lies: the address of its first lane, the bytes between lanes, and its words.
+Place = tuple[int, int, int]
+
+
+@functools.cache
+def interpreter() -> Any:
+    return entry_point(_run, 5)
+
+
+def _run(program: int, candidates: int, stride: int, bound: int, count: int) -> int:
+    passing = shift_right(-1, op.LANES - count)
+    for offset in range(op.CODE, word_at(program, op.CODE_END), op.INSTRUCTION_WORDS):
+        instruction = program + offset * WORD_BYTES
+        opcode, argument = word_at(instruction, op.OPCODE), word_at(instruction, op.ARGUMENT)
+        result = _place(instruction + op.RESULT * WORD_BYTES, program, candidates, stride, bound)
+        left = _place(instruction + op.LEFT * WORD_BYTES, program, candidates, stride, bound)
+        right = _place(instruction + op.RIGHT * WORD_BYTES, program, candidates, stride, bound)
+        if opcode == op.TEST:
+            passing &= _true_lanes(left, count)
+            if not passing:
+                break
+        elif opcode == op.COMPARE_WORDS and left[2] <= 2:
+            _compare_short(argument, result, left, right, count)
+        elif opcode <= op.COALESCE:
+            _apply_to_nulls(opcode, result, left, right, count)
+        elif _apply(program, opcode, argument, result, left, right, count) & passing:
+            store(program + op.OVERFLOWED * WORD_BYTES, 1)
+    return int(passing)
+
+
+@inlined
+def _place(operand: int, program: int, candidates: int, stride: int, bound: int) -> Place:
+    space, size = word_at(operand, op.SPACE), word_at(operand, op.SIZE)
+    offset = word_at(operand, op.OFFSET) * WORD_BYTES
+    if space == op.CANDIDATE:
+        return candidates + offset, stride, size
+    if space == op.REGISTER:
+        return program + offset, op.REGISTER_WORDS * WORD_BYTES, size
+    return (bound if space == op.BOUND else program) + offset, 0, size
+
+
+@inlined
+def _lane(place: Place, lane: int) -> int:
+    return place[0] + lane * place[1]
+
+
+@inlined
+def _true_lanes(flags: Place, count: int) -> int:
+    lanes = 0
+    for lane in range(count):
+        lanes |= int(load(_lane(flags, lane)) == 1) << lane
+    return lanes
+
+
+@inlined
+def _compare_short(accepted: int, result: Place, left: Place, right: Place, count: int) -> None:
+    """The commonest instruction, without a branch. Of a single word, both halves are the same."""
+    top = left[2] - 1
+    for lane in range(count):
+        one, other = _lane(left, lane), _lane(right, lane)
+        high, other_high = word_at(one, top), word_at(other, top)
+        low, other_low = load(one) ^ NULL, load(other) ^ NULL
+        below = (high < other_high) | ((high == other_high) & (low < other_low))
+        same = (high == other_high) & (low == other_low)
+        verdict = (accepted >> (2 - 2 * below - same)) & 1
+        store(_lane(result, lane), NULL if (high == NULL) | (other_high == NULL) else verdict)
+
+
+@inlined
+def _apply_to_nulls(opcode: int, result: Place, left: Place, right: Place, count: int) -> None:
+    size = left[2]
+    for lane in range(count):
+        target, one, other = _lane(result, lane), _lane(left, lane), _lane(right, lane)
+        if opcode == op.AND or opcode == op.OR:
+            decisive = int(opcode == op.OR)
+            if load(one) == decisive or load(other) == decisive:
+                store(target, decisive)
+            else:
+                store(target, min(load(one), load(other)))  # NULL is the lowest word
+        elif opcode == op.IS_NULL:
+            store(target, is_null(one, size))
+        elif opcode == op.DISTINCT:
+            store(target, scalars.compare_words(one, other, size) != op.SAME)
+        else:
+            copy_value(target, other if opcode == op.COALESCE and is_null(one, size) else one, size)
+
+
+@inlined
+def _apply(
+    program: int, opcode: int, argument: int, result: Place, left: Place, right: Place, count: int
+) -> int:
+    """Returns the lanes that overflowed."""
+    overflowed = 0
+    for lane in range(count):
+        target, one, other = _lane(result, lane), _lane(left, lane), _lane(right, lane)
+        if is_null(one, left[2]) or is_null(other, right[2]):
+            set_null(target, result[2])
+        elif opcode <= op.CONTAINS:
+            store(target, _decide(program, opcode, argument, target, one, other, left[2]))
+        elif opcode <= op.SUBTRACT_FLOATS:
+            overflowed |= int(scalars.add(opcode, target, one, other)) << lane
+        elif opcode <= op.DIVIDE_FLOATS:
+            overflowed |= int(scalars.multiply(opcode, target, one, other)) << lane
+        elif opcode == op.LARGER_WORDS:
+            is_below = scalars.compare_words(one, other, left[2]) == op.BELOW
+            copy_value(target, other if is_below else one, left[2])
+        elif opcode == op.LARGER_FLOATS:
+            store(target, load(other if as_float(load(one)) < as_float(load(other)) else one))
+        else:
+            scalars.convert(opcode, target, one)
+    return overflowed
+
+
+@inlined
+def _decide(
+    program: int, opcode: int, argument: int, scratch: int, one: int, other: int, size: int
+) -> bool:
+    spans, words = word_at(program, op.POOL_SPANS), word_at(program, op.POOL_WORDS)
+    if opcode == op.COMPARE_FLOATS:
+        outcome = scalars.compare_floats(as_float(load(one)), as_float(load(other)))
+    elif opcode == op.COMPARE_WORDS:
+        outcome = scalars.compare_words(one, other, size)
+    elif opcode == op.COMPARE_TEXTS:
+        outcome = scalars.compare_texts(one, other, spans, words)
+    elif opcode == op.COMPARE_INT_TO_FLOAT:
+        outcome = scalars.compare_int_to_float(one, other, scratch)
+    elif opcode == op.NOT:
+        return bool(load(one) == 0)
+    elif opcode == op.IN:
+        return scalars.is_among(one, other, argument, size)
+    else:
+        return scalars.occurs(opcode, one, other, spans, words)
+    return outcome & argument != 0

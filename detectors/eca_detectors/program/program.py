@@ -1,0 +1,78 @@
+"""A program, ready to be handed to kernels."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from eca_detectors.errors import LimitError
+from eca_detectors.plan import Expression
+from eca_detectors.program import instructions as op
+from eca_detectors.program.assembler import Assembler
+from eca_detectors.program.interpreter import interpreter
+from eca_detectors.values.layout import Layout, Slot, words_of
+from eca_detectors.values.pool import Pool
+from eca_detectors.values.rows import Words
+
+
+class Program:
+    """Tests `terms` on candidate rows, and writes `values` into their slots."""
+
+    def __init__(
+        self,
+        pool: Pool,
+        candidate: Layout,
+        bound: Layout | None = None,
+        *,
+        terms: Iterable[Expression] = (),
+        values: Mapping[Slot, Expression] | None = None,
+    ) -> None:
+        assembler = Assembler(pool, candidate, bound)
+        for term in terms:
+            assembler.test(term)
+        for slot, expression in (values or {}).items():
+            assembler.assign(slot, expression)
+        self.pool = pool
+        self.is_empty = not assembler.code
+        self.image = _link(assembler)
+        self.register_words = assembler.registers * op.LANES * op.REGISTER_WORDS
+
+    def loaded(self) -> "Loaded":
+        return Loaded(self)
+
+
+class Loaded:
+    """A program with registers of its own, for one thread to run inside a `with`."""
+
+    def __init__(self, program: Program) -> None:
+        self._words = program.image
+        if not program.is_empty:
+            self._words = np.empty(len(program.image) + program.register_words, np.int64)
+            self._words[: len(program.image)] = program.image
+            # Held here, so that the addresses stay good if the pool grows meanwhile.
+            self._pool = program.pool.view
+            self._words[op.INTERPRETER] = interpreter().address
+            self._words[op.POOL_SPANS] = self._pool.spans.ctypes.data
+            self._words[op.POOL_WORDS] = self._pool.words.ctypes.data
+
+    def __enter__(self) -> Words:
+        return self._words
+
+    def __exit__(self, *_: object) -> None:
+        if self._words[op.OVERFLOWED]:
+            raise overflow()
+
+
+def overflow() -> LimitError:
+    return LimitError("a sum or product has more than 38 digits; scale it down, or use floats")
+
+
+def _link(assembler: Assembler) -> Words:
+    constants = op.CODE + len(assembler.code) * op.INSTRUCTION_WORDS
+    bases = {op.CONSTANT: constants, op.REGISTER: constants + len(assembler.constants)}
+    words = [0] * op.CODE
+    words[op.CODE_END] = constants
+    for opcode, argument, *places in assembler.code:
+        words += [opcode, argument]
+        for space, offset, kind in places:
+            words += [space, bases.get(space, 0) + offset, words_of(kind)]
+    return np.array(words + assembler.constants, np.int64)

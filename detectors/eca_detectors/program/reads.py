@@ -1,0 +1,55 @@
+"""Which slots of a row an expression reads."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from eca_detectors.plan import Aggregate, Call, Constant, Expression, Function, Kind, Op, Read
+from eca_detectors.values.layout import Computed, Field, Search
+
+PREVIOUS = "\0previous"
+"""The name under which a Scan's run holds the event that it took last."""
+
+
+def slot_of(expression: Read | Aggregate | Call) -> Field | Computed:
+    """Where a value lies that programs read and do not compute."""
+    match expression:
+        case Aggregate(function, input=input_):
+            repeats_matter = input_ is not None and function not in (Function.MIN, Function.MAX)
+            aggregate = replace(expression, distinct=expression.distinct and repeats_matter)
+            return Computed(aggregate, aggregate.kind)
+        case Read():
+            return Field(_name(expression), expression.input)
+        case Call(Op.MATCHES, operands=(Read() as read, Constant(value=str(pattern)))):
+            return Field(_name(read), Search(read.input, pattern))
+        case _:
+            raise TypeError(f"no slot holds {expression}")
+
+
+def slots_read(expressions: Iterable[Expression]) -> Iterator[Field | Computed]:
+    for expression in expressions:
+        match expression:
+            case Aggregate(function=Function.AVG):
+                yield from slots_read(summed(expression))
+            case Read() | Aggregate() | Call(op=Op.MATCHES):
+                yield slot_of(expression)
+            case Call():
+                yield from slots_read(expression.operands)
+
+
+def aggregates_read(expressions: Iterable[Expression]) -> list[Aggregate]:
+    labels = (slot.label for slot in slots_read(expressions) if isinstance(slot, Computed))
+    return list(dict.fromkeys(label for label in labels if isinstance(label, Aggregate)))
+
+
+def summed(average: Aggregate) -> tuple[Aggregate, Aggregate]:
+    """The sum and the count whose quotient is the average."""
+    assert average.input is not None
+    return replace(average, function=Function.SUM, kind=average.input.kind), counted(average)
+
+
+def counted(aggregate: Aggregate) -> Aggregate:
+    return replace(aggregate, function=Function.COUNT, kind=Kind.INT)
+
+
+def _name(read: Read) -> str:
+    return PREVIOUS if read.previous else read.name

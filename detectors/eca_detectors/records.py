@@ -1,0 +1,88 @@
+"""One match as plain data, which knows its events only by their seqs."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eca_detectors.errors import EcaError
+from eca_detectors.intake.json_text import parse_json
+from eca_detectors.intake.values import to_python
+from eca_detectors.plan import Kind
+
+VERSION = 1
+
+_TICK_OFFSET = 2**60
+
+Cell = bool | int | float | str | None
+"""A value as an event table holds it."""
+
+Times = TypeVar("Times", int, NDArray[np.int64])
+
+
+def tick_seq(time: Times) -> Times:
+    """A tick has no arrival number. Its seq is negative, and tells it from other ticks."""
+    return time - _TICK_OFFSET
+
+
+def tick_time(seq: int) -> int:
+    return seq + _TICK_OFFSET
+
+
+@dataclass(frozen=True, slots=True)
+class MatchRecord:
+    rule: str
+    id: str
+    time: int
+    seq: int | None  # of the event that completed it; None for a deadline or a tick
+    key_text: str
+    key_cells: tuple[tuple[Kind, Cell], ...]
+    names: tuple[str, ...]
+    bindings: dict[str, int | tuple[int, ...]]
+    value_cells: dict[str, tuple[Kind, Cell]]
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return tuple(_python_value(*typed) for typed in self.key_cells)
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return {name: _python_value(*typed) for name, typed in self.value_cells.items()}
+
+    def to_json(self) -> str:
+        """ASCII text. It may hold NaN, Infinity or \\u0000, which Postgres's JSON types refuse."""
+        fields = {name: getattr(self, name) for name in self.__slots__}
+        return json.dumps({"version": VERSION, **fields}, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str) -> "MatchRecord":
+        stored = json.loads(text)
+        if (version := stored.pop("version")) != VERSION:
+            raise EcaError(f"a stored match has format {version}, not {VERSION}: upgrade eca")
+        stored["key_cells"] = tuple((Kind(kind), cell) for kind, cell in stored["key_cells"])
+        stored["names"] = tuple(stored["names"])
+        stored["bindings"] = {
+            name: seqs if isinstance(seqs, int) else tuple(seqs)
+            for name, seqs in stored["bindings"].items()
+        }
+        stored["value_cells"] = {
+            name: (Kind(kind), cell) for name, (kind, cell) in stored["value_cells"].items()
+        }
+        return cls(**stored)
+
+
+def key_cell(kind: Kind, text: str) -> Cell:
+    """A part of a key, from its canonical text."""
+    if kind in (Kind.INT, Kind.TIME, Kind.DATE, Kind.DURATION):
+        return int(text)
+    if kind is Kind.BOOL:
+        return text == "true"
+    return float(text) if kind is Kind.FLOAT else text
+
+
+def _python_value(kind: Kind, cell: Cell) -> Any:
+    if kind is Kind.JSON and isinstance(cell, str):
+        return to_python(cell, parse_json(cell), kind)
+    return to_python(cell, cell, kind)

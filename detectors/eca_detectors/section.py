@@ -1,0 +1,107 @@
+"""The events between two heartbeats, routed by type once for all rules."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from eca_detectors.native.jit import kernel
+from eca_detectors.values.columns import contiguous
+from eca_detectors.values.rows import Words, read_only
+
+_FEW = 32
+"""Up to this many names, a dict is quicker than a call to Arrow."""
+
+
+class Router:
+    """Gives each event type that a rule names a code. All others have the code after those."""
+
+    def __init__(self, types: list[str]) -> None:
+        self.codes = {type_: code for code, type_ in enumerate(types)}
+        self._types = pa.array(types, pa.large_string())
+
+    def rows_by_type(self, types: pa.Array) -> dict[int, Words]:
+        """The rows of each named type that occurs."""
+        unnamed = len(self.codes)
+        if len(types) <= _FEW:
+            lists: dict[int, list[int]] = {}
+            for row, type_ in enumerate(types.to_pylist()):
+                lists.setdefault(self.codes.get(type_, unnamed), []).append(row)
+            return {code: np.array(rows) for code, rows in lists.items() if code != unnamed}
+        if pa.types.is_dictionary(types.type) and len(types.dictionary) <= len(types):
+            codes = np.append(self._look_up(types.dictionary), unnamed)
+            indices = types.indices.cast(pa.int32()).fill_null(len(codes) - 1).to_numpy()
+        else:
+            codes, indices = np.arange(unnamed + 1), self._look_up(types).astype(np.int32)
+        rows, ends = np.empty(len(types), np.int64), np.zeros(unnamed + 1, np.int64)
+        _sort_by_code(read_only(indices), codes, rows, ends)
+        begins = np.concatenate([[0], ends[:-1]])
+        present = np.flatnonzero((ends > begins)[:unnamed]).tolist()
+        return {code: rows[begins[code] : ends[code]] for code in present}
+
+    def _look_up(self, types: pa.Array) -> Words:
+        if len(types) <= _FEW:
+            found = [self.codes.get(type_, len(self.codes)) for type_ in types.to_pylist()]
+            return np.array(found, np.int64)
+        indices = pc.index_in(types.cast(pa.large_string()), self._types)
+        return np.array(indices.fill_null(len(self.codes)), np.int64)
+
+
+@dataclass(frozen=True)
+class Interval:
+    """The clock's progress over a section."""
+
+    since: int  # the last time that earlier sections covered
+    until: int  # the last time that this one covers
+    heartbeat: int  # nothing earlier follows; beyond `until` only when the history has ended
+
+
+class Section:
+    def __init__(self, events: pa.Table | None, interval: Interval) -> None:
+        self.interval = interval
+        self.size = 0 if events is None else events.num_rows
+        self.rows_by_type: Mapping[int, Words] = {}
+        self._events = events
+        self._columns: dict[str, pa.Array | None] = {}
+        self._words: dict[str, Words] = {}
+
+    def route(self, router: Router) -> None:
+        if self.size:
+            self.rows_by_type = router.rows_by_type(self.column("type"))
+
+    def column(self, name: str) -> pa.Array | None:
+        """None if the table lacks it, which means that it is all null."""
+        if name not in self._columns:
+            assert self._events is not None
+            index = self._events.schema.get_field_index(name)
+            self._columns[name] = contiguous(self._events.column(index)) if index >= 0 else None
+        return self._columns[name]
+
+    def words(self, name: str) -> Words | None:
+        """A column of integers without nulls, which kernels can read as it is; else None."""
+        if name not in self._words:
+            column = self.column(name)
+            if column is None or column.null_count or column.type != pa.int64():
+                return None
+            self._words[name] = read_only(column.to_numpy())
+        return self._words[name]
+
+
+@kernel
+def _sort_by_code(indices: NDArray[np.int32], codes: Words, rows: Words, ends: Words) -> None:
+    """A counting sort, which leaves in `ends` where each code's rows end.
+
+    Unsigned indexes spare the test for negative ones, which count from the end.
+    """
+    for at in range(len(indices)):
+        ends[codes[np.uint32(indices[at])]] += 1
+    begin = 0
+    for code in range(len(ends)):
+        begin, ends[code] = begin + ends[code], begin
+    for at in range(len(indices)):
+        own = np.uint64(codes[np.uint32(indices[at])])
+        rows[np.uint64(ends[own])] = at
+        ends[own] += 1

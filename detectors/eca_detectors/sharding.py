@@ -1,0 +1,51 @@
+"""Splits keyed rules over engines that share nothing, the same way in every process."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from eca_detectors import plan_walk
+from eca_detectors.plan import Kind, Plan
+from eca_detectors.section import Router
+from eca_detectors.values.columns import contiguous
+from eca_detectors.values.keys import is_pooled, key_words
+from eca_detectors.values.pool import HASH, Pool
+from eca_detectors.values.rows import Words
+
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+
+
+Shard = tuple[int, int]
+"""A shard's number, and how many there are."""
+
+
+def shard_of(keys: Words, kinds: Sequence[Kind], pool: Pool, count: int) -> Words:
+    stable = pool.view.spans[keys, HASH] if is_pooled(kinds) else keys
+    spread = (stable.astype(np.uint64) * _GOLDEN_RATIO) >> np.uint64(32)
+    return (spread * np.uint64(count) >> np.uint64(32)).astype(np.int64)
+
+
+def route(events: pa.Table, plan: Plan, count: int) -> tuple[Words, Words]:
+    """Pairs of a row and a shard that needs it. Leaves may key one event in several ways."""
+    keyings = {
+        (accept.type, leaf.key, leaf.key_kinds)
+        for rule in plan.rules
+        for leaf in plan_walk.leaves(rule)
+        for accept in leaf.accepts
+    }
+    router, pool = Router(sorted({type_ for type_, _, _ in keyings})), Pool()
+    by_type = router.rows_by_type(contiguous(events["type"]))
+    pairs = [np.zeros(0, np.int64)]
+    for type_, key, kinds in keyings:
+        names = [input_.column for input_ in key]
+        rows = by_type.get(router.codes[type_])
+        if rows is None or not set(names) <= set(events.column_names):
+            continue
+        keyed = events.select(list(set(names))).take(rows).append_column("row", [rows]).drop_null()
+        if keyed.num_rows:
+            keys = key_words([contiguous(keyed[name]) for name in names], kinds, pool)
+            pairs.append(keyed["row"].to_numpy() * count + shard_of(keys, kinds, pool, count))
+    together = np.concatenate(pairs)
+    together = np.unique(together) if len(keyings) > len(router.codes) else np.sort(together)
+    return together // count, together % count

@@ -1,0 +1,1 @@
+"""The shapes in which operators keep their state."""

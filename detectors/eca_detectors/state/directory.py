@@ -1,0 +1,163 @@
+"""The kernels' view of `Runs`: a hash directory of keys, each with one contiguous run of rows.
+
+A run is sorted by position and followed by spare rows, whose time is VACANT. When it has none
+left, it grows in place if it lies last, and else moves to the top with as much room again.
+
+Other threads may probe while one appends in order. They are safe because nothing that they can
+see changes: a row is written before the one word that says where its run begins and how long it
+is, and a run that moves leaves its old rows as they were.
+"""
+
+from typing import NamedTuple
+
+from eca_detectors.native.jit import inlined
+from eca_detectors.native.memory import WORD_BYTES, acquire, prefetch, release, scramble
+from eca_detectors.values.rows import KEY, NULL, SEQ, TIME, Rows, Words, copy_row, precedes
+
+TOP, KEYS, SIZE = range(3)
+ENTRY_KEY, ENTRY_EXTENT = range(2)
+
+VACANT = NULL
+GONE = NULL
+"""The seq of a row that is about to be removed."""
+
+FULL = -1
+LOOKAHEAD = 8
+
+_COUNT_BITS = 31
+_COUNT_MASK = (1 << _COUNT_BITS) - 1
+
+
+class RunsView(NamedTuple):
+    directory: Words  # open addressing; an unused entry has the extent 0
+    rows: Rows  # row 0 is never used
+    counters: Words  # TOP, KEYS, SIZE
+    indexed: Words  # the words of a row that, with its key, decide its run
+
+
+@inlined
+def run_key(rows: Rows, at: int, index: Words) -> int:
+    key = rows[at, KEY]
+    for word in range(len(index)):
+        key = scramble(key) ^ rows[at, index[word]]
+    return int(key)
+
+
+@inlined
+def _extent_address(runs: RunsView, slot: int) -> int:
+    return int(runs.directory.ctypes.data + (2 * slot + ENTRY_EXTENT) * WORD_BYTES)
+
+
+@inlined
+def _home(runs: RunsView, key: int) -> int:
+    return int(scramble(key) & (len(runs.directory) - 1))
+
+
+@inlined
+def locate(runs: RunsView, key: int) -> tuple[int, int, int]:
+    """The key's slot in the directory, and where its run begins and ends (0, 0 if it has none)."""
+    slot = _home(runs, key)
+    extent = acquire(_extent_address(runs, slot))
+    while extent and runs.directory[slot, ENTRY_KEY] != key:
+        slot = (slot + 1) & (len(runs.directory) - 1)
+        extent = acquire(_extent_address(runs, slot))
+    begin, end = bounds(extent)
+    return slot, begin, end
+
+
+@inlined
+def bounds(extent: int) -> tuple[int, int]:
+    return extent >> _COUNT_BITS, (extent >> _COUNT_BITS) + (extent & _COUNT_MASK)
+
+
+@inlined
+def publish(runs: RunsView, slot: int, begin: int, end: int) -> None:
+    release(_extent_address(runs, slot), begin << _COUNT_BITS | (end - begin))
+
+
+@inlined
+def look_ahead(runs: RunsView, rows: Rows, at: int, index: Words) -> None:
+    """Starts to fetch what rows soon after `at` will need: first their entry, then their run."""
+    if at + 2 * LOOKAHEAD < len(rows):
+        prefetch(_extent_address(runs, _home(runs, run_key(rows, at + 2 * LOOKAHEAD, index))))
+        slot = _home(runs, run_key(rows, at + LOOKAHEAD, index))
+        _, end = bounds(runs.directory[slot, ENTRY_EXTENT])
+        prefetch(runs.rows.ctypes.data + (end * runs.rows.shape[1] - 1) * WORD_BYTES)
+
+
+@inlined
+def has_room(runs: RunsView, new_keys: int, new_rows: int) -> bool:
+    return bool(
+        runs.counters[TOP] + new_rows <= len(runs.rows)
+        and 2 * (runs.counters[KEYS] + new_keys) <= len(runs.directory)
+    )
+
+
+@inlined
+def allot(runs: RunsView, source: Rows, begin: int, end: int, spare: int) -> int:
+    """Copies a run to the top, with spare rows after it, and returns where it now begins."""
+    top, count = runs.counters[TOP], end - begin
+    for row in range(count):
+        copy_row(runs.rows, top + row, source, begin + row)
+    for row in range(top + count, top + count + spare):
+        runs.rows[row, TIME] = VACANT
+    runs.counters[TOP] = top + count + spare
+    return int(top)
+
+
+@inlined
+def push(runs: RunsView, key: int, rows: Rows, at: int) -> int:
+    """Puts a row in its place in the key's run. Returns that place, or FULL having done nothing."""
+    slot, begin, end = locate(runs, key)
+    if end == runs.counters[TOP] and end < len(runs.rows):
+        runs.counters[TOP] += 1
+    elif end == 0 or end == runs.counters[TOP] or runs.rows[end, TIME] != VACANT:
+        count, is_new = end - begin, int(end == 0)
+        if not has_room(runs, is_new, 2 * count + 2):
+            return FULL
+        runs.directory[slot, ENTRY_KEY] = key
+        runs.counters[KEYS] += is_new
+        begin = allot(runs, runs.rows, begin, end, count + 2)
+        end = begin + count
+    place = end
+    while place > begin and precedes(
+        rows[at, TIME], rows[at, SEQ], runs.rows[place - 1, TIME], runs.rows[place - 1, SEQ]
+    ):
+        copy_row(runs.rows, place, runs.rows, place - 1)
+        place -= 1
+    copy_row(runs.rows, place, rows, at)
+    for word in range(rows.shape[1], runs.rows.shape[1]):
+        runs.rows[place, word] = NULL
+    runs.counters[SIZE] += 1
+    publish(runs, slot, begin, end + 1)
+    return place
+
+
+@inlined
+def drop_front(runs: RunsView, slot: int, begin: int, new_begin: int, end: int) -> None:
+    runs.counters[SIZE] -= new_begin - begin
+    publish(runs, slot, new_begin, end)
+
+
+@inlined
+def close_gaps(runs: RunsView, slot: int, begin: int, end: int, first: int, last: int) -> None:
+    """Removes the GONE rows between `first` and `last`, moving the shorter side of the run."""
+    rows = runs.rows
+    # A run's first row must never become VACANT, or the run before it would grow into it.
+    if first == begin or last - begin <= end - first:
+        target = last
+        for row in range(last - 1, begin - 1, -1):
+            if rows[row, SEQ] != GONE:
+                copy_row(rows, target, rows, row)
+                target -= 1
+        drop_front(runs, slot, begin, target + 1, end)
+        return
+    target = first
+    for row in range(first + 1, end):
+        if rows[row, SEQ] != GONE:
+            copy_row(rows, target, rows, row)
+            target += 1
+    for row in range(target, end):
+        rows[row, TIME] = VACANT
+    runs.counters[SIZE] -= end - target
+    publish(runs, slot, begin, target)

@@ -1,0 +1,213 @@
+"""State as one sorted run of rows for each key. `directory` has the kernels' side of it.
+
+Nothing is freed in place. When the arrays are full, or all that the last sweep kept has expired,
+what is still needed is copied to new ones, which also frees the keys that have gone quiet.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from eca_detectors.native.jit import inlined, kernel
+from eca_detectors.plan import Pick
+from eca_detectors.reach import FOREVER
+from eca_detectors.state.directory import (
+    ENTRY_EXTENT,
+    ENTRY_KEY,
+    FULL,
+    KEYS,
+    SIZE,
+    RunsView,
+    allot,
+    bounds,
+    locate,
+    look_ahead,
+    publish,
+    push,
+    run_key,
+)
+from eca_detectors.values.layout import Layout
+from eca_detectors.values.rows import KEY, NULL, TIME, Rows, Words, blank, copy_row, search
+
+_KEEP_RECENT, _KEEP_OLDEST, _KEEP_NEWEST = range(3)
+_KEEPING = {None: _KEEP_RECENT, Pick.FIRST: _KEEP_OLDEST, Pick.LAST: _KEEP_NEWEST}
+_KEY, _BEGIN, _END = range(3)
+
+
+@dataclass(frozen=True)
+class Retention:
+    """Rows are needed for `duration`. With `keep`, a key's first or last row is needed for good."""
+
+    duration: int = FOREVER
+    keep: Pick | None = None
+
+
+class Runs:
+    def __init__(
+        self,
+        layout: Layout,
+        retention: Retention,
+        index: Sequence[int] | Words = (),
+        scratch_words: int = 0,
+    ) -> None:
+        """Rows have `scratch_words` more than `layout`, for what can be computed again."""
+        self.layout = layout
+        self.retention = retention
+        self.generation = 0  # counts the times that every row has moved
+        self._index = np.array(index, np.int64)
+        self._width = layout.width + scratch_words
+        self._cutoff = -FOREVER
+        self.clear()
+
+    def __len__(self) -> int:
+        return int(self.view.counters[SIZE])
+
+    def clear(self) -> None:
+        self.view = self._new_view(keys=0, rows=0)
+        self.generation += 1
+        self.newest = -FOREVER
+        self._last_added = 0
+        self.due = FOREVER
+
+    def add(self, rows: Rows) -> None:
+        if not len(rows):
+            return
+        done = _add(self.view, rows, 0)
+        while done < len(rows):
+            self.make_room(len(rows) - done)
+            done = _add(self.view, rows, done)
+        self.note(int(rows[:, TIME].max()), len(rows))
+
+    def replace(self, rows: Rows) -> None:
+        self.clear()
+        self.add(rows)
+
+    def note(self, latest: int, count: int) -> None:
+        """Is told that a kernel has added up to `count` rows, none of them after `latest`."""
+        self.newest, self._last_added = max(self.newest, latest), count
+        if self.due == FOREVER:
+            self._schedule_sweep()
+
+    def expire(self, floor: int) -> None:
+        if self.retention.duration < FOREVER:
+            self._cutoff = floor - self.retention.duration
+        if floor >= self.due:
+            self.sweep()
+
+    def sweep(self) -> None:
+        if self.newest < self._cutoff and self.retention.keep is None:
+            self.clear()
+        else:
+            self.make_room(self._last_added)
+
+    def make_room(self, incoming: int, new_keys: int = 1) -> None:
+        """Sweeps, and leaves room for at least one of `incoming` more rows, mostly for all."""
+        old, kept = self.view, self._kept()
+        size, keys = int((kept[:, _END] - kept[:, _BEGIN]).sum()), len(kept)
+        # As many keys again as came since the last sweep is the best guess at what will come.
+        expected_keys = max(keys + keys // 2, min(int(old.counters[KEYS]), keys + incoming))
+        self.view = self._new_view(expected_keys + new_keys, 5 * size + keys + 3 * incoming)
+        _copy_runs(old.rows, kept, self.view)
+        self.generation += 1
+        self._schedule_sweep()
+
+    def rows(self) -> Rows:
+        return self._collect(self._kept())
+
+    def rows_since(self, firsts: Rows) -> Rows:
+        """For each of `firsts`, whose keys differ, the rows of its key from its time on."""
+        extents = blank(len(firsts), 3)
+        _extents_since(self.view, firsts, extents)
+        return self._collect(extents)
+
+    def _schedule_sweep(self) -> None:
+        if self.retention.keep is None and len(self):
+            self.due = min(self.newest + self.retention.duration + 1, FOREVER)
+        else:
+            self.due = FOREVER
+
+    def _kept(self) -> Words:
+        extents = blank(int(self.view.counters[KEYS]), 3)
+        count = _kept(self.view, self._cutoff, _KEEPING[self.retention.keep], extents)
+        return extents[:count]
+
+    def _collect(self, extents: Words) -> Rows:
+        out = blank(int((extents[:, _END] - extents[:, _BEGIN]).sum()), self._width)
+        _collect(self.view.rows, extents, out)
+        return np.ascontiguousarray(out[:, : self.layout.width])
+
+    def _new_view(self, keys: int, rows: int) -> RunsView:
+        slots = 1 << (2 * keys + 7).bit_length()
+        return RunsView(
+            np.zeros((slots, 2), np.int64),
+            blank(rows + 32, self._width),
+            np.array([1, 0, 0], np.int64),
+            self._index,
+        )
+
+
+@kernel
+def _add(runs: RunsView, rows: Rows, start: int) -> int:
+    for at in range(start, len(rows)):
+        look_ahead(runs, rows, at, runs.indexed)
+        if push(runs, run_key(rows, at, runs.indexed), rows, at) == FULL:
+            return at
+    return len(rows)
+
+
+@inlined
+def _needed(rows: Rows, begin: int, end: int, cutoff: int, keeping: int) -> tuple[int, int]:
+    if keeping == _KEEP_OLDEST:
+        return begin, min(begin + 1, end)
+    recent = search(rows, begin, end, cutoff, NULL)
+    return (max(begin, recent - 1) if keeping == _KEEP_NEWEST else recent), end
+
+
+@kernel
+def _kept(runs: RunsView, cutoff: int, keeping: int, extents: Words) -> int:
+    count = 0
+    # Without a branch, since about every other entry is unused.
+    for slot in range(len(runs.directory)):
+        if count < len(extents):
+            extents[count, _KEY] = runs.directory[slot, ENTRY_KEY]
+            extents[count, _BEGIN], extents[count, _END] = bounds(
+                runs.directory[slot, ENTRY_EXTENT]
+            )
+            count += extents[count, _BEGIN] < extents[count, _END]
+    kept = 0
+    for at in range(count):
+        begin, end = _needed(runs.rows, extents[at, _BEGIN], extents[at, _END], cutoff, keeping)
+        extents[kept, _KEY] = extents[at, _KEY]
+        extents[kept, _BEGIN], extents[kept, _END] = begin, end
+        kept += begin < end
+    return kept
+
+
+@kernel
+def _copy_runs(rows: Rows, extents: Words, runs: RunsView) -> None:
+    for at in range(len(extents)):
+        key, count = extents[at, _KEY], extents[at, _END] - extents[at, _BEGIN]
+        slot, _, _ = locate(runs, key)
+        begin = allot(runs, rows, extents[at, _BEGIN], extents[at, _END], count // 2 + 1)
+        runs.directory[slot, ENTRY_KEY] = key
+        publish(runs, slot, begin, begin + count)
+        runs.counters[SIZE] += count
+    runs.counters[KEYS] = len(extents)
+
+
+@kernel
+def _extents_since(runs: RunsView, firsts: Rows, extents: Words) -> None:
+    for at in range(len(firsts)):
+        _, begin, end = locate(runs, firsts[at, KEY])
+        extents[at, _BEGIN] = search(runs.rows, begin, end, firsts[at, TIME], NULL)
+        extents[at, _END] = end
+
+
+@kernel
+def _collect(rows: Rows, extents: Words, out: Rows) -> None:
+    count = 0
+    for at in range(len(extents)):
+        for row in range(extents[at, _BEGIN], extents[at, _END]):
+            copy_row(out, count, rows, row)
+            count += 1

@@ -1,0 +1,1 @@
+"""Ways to drive the operators. They know nothing of what is inside one."""

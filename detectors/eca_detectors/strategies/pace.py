@@ -1,0 +1,24 @@
+"""The heartbeat's rate: how many events a section holds.
+
+Too few, and Python's cost of a step outweighs the kernel's. Too many, and the rows between
+operators overflow the caches, and threads wait for the first and the last section. What an event
+costs cannot be known beforehand, so the rate follows the time that steps have taken.
+"""
+
+_STEP_SECONDS = 0.0005
+_MOST_ROWS = 1 << 18
+_SMALLEST, _FIRST, _LARGEST = 16, 1024, 1 << 20
+_LARGEST_CHANGE = 4.0
+
+
+class Pace:
+    def __init__(self) -> None:
+        self.size = _FIRST
+
+    def observe(self, events: int, seconds: float, steps: int, rows: int) -> None:
+        """Of one section: its steps' time together, and the most rows that one of them gave."""
+        if 2 * events < self.size and rows < _MOST_ROWS:
+            return  # the end of the input, which says little about a whole section
+        factor = min(max(steps, 1) * _STEP_SECONDS / max(seconds, 1e-9), _MOST_ROWS / max(rows, 1))
+        factor = min(max(factor, 1 / _LARGEST_CHANGE), _LARGEST_CHANGE)
+        self.size = min(max(int(events * factor), _SMALLEST), _LARGEST)

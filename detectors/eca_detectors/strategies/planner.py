@@ -1,0 +1,39 @@
+"""Chooses a strategy for each operator.
+
+The hybrid follows table 6 of Jaeger and Obermaier: UPS where nothing is consumed and no consumer
+needs order, and PPS for the rest.
+"""
+
+from enum import StrEnum
+
+from eca_detectors.errors import EcaError
+from eca_detectors.graph.graph import Graph
+from eca_detectors.reach import consumes
+
+
+class Strategy(StrEnum):
+    AUTO = "auto"
+    SEQUENTIAL = "sequential"
+    PPS = "pps"
+    UPS = "ups"
+
+
+def strategy_named(name: str) -> Strategy:
+    if name not in tuple(Strategy):
+        raise EcaError(f"there is no strategy {name!r}: use one of {', '.join(Strategy)}")
+    return Strategy(name)
+
+
+def assign(graph: Graph, wanted: Strategy) -> list[Strategy]:
+    if wanted in (Strategy.SEQUENTIAL, Strategy.PPS):
+        return [wanted] * len(graph.operators)
+    feeds_consumption = [False] * len(graph.operators)
+    if wanted is Strategy.AUTO:
+        for number in reversed(range(len(graph.operators))):
+            feeds_consumption[number] = consumes(graph.labels[number].part.node) or any(
+                feeds_consumption[consumer] for consumer in graph.consumers[number]
+            )
+    return [
+        Strategy.UPS if operator.defers and not feeds else Strategy.PPS
+        for operator, feeds in zip(graph.operators, feeds_consumption, strict=True)
+    ]

@@ -1,0 +1,1 @@
+"""How values, keys and occurrences are held in 64-bit words."""

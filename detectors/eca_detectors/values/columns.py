@@ -1,0 +1,92 @@
+"""Between the columns of an event table and the words that kernels read."""
+
+from decimal import Context, Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eca_detectors.errors import LimitError
+from eca_detectors.plan import DECIMAL_DIGITS, Constant, Kind
+from eca_detectors.values.layout import POOLED_KINDS, words_of
+from eca_detectors.values.pool import Pool
+from eca_detectors.values.rows import NULL, Words
+
+_DECIMAL = pa.decimal256(2 * DECIMAL_DIGITS, DECIMAL_DIGITS)
+_UNSCALED = pa.decimal256(2 * DECIMAL_DIGITS, 0)
+
+
+def column_type(kind: Kind) -> pa.DataType:
+    if kind in POOLED_KINDS or kind is Kind.DECIMAL:
+        return pa.large_string()
+    return {Kind.BOOL: pa.bool_(), Kind.FLOAT: pa.float64()}.get(kind, pa.int64())
+
+
+def contiguous(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(column, pa.Array):
+        return column
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    if pa.types.is_string(column.type):
+        column = column.cast(pa.large_string())  # together, the chunks may pass 2 GB
+    return column.combine_chunks()
+
+
+def to_words(column: pa.Array, kind: Kind, pool: Pool) -> Words:
+    """One row of `words_of(kind)` words for each value."""
+    if kind in POOLED_KINDS:
+        return pool.intern_text(column)[:, np.newaxis]
+    if kind is Kind.DECIMAL:
+        decimals = column.cast(pa.large_string()).fill_null("0").cast(_DECIMAL)
+        words = np.frombuffer(decimals.buffers()[1], np.int64, 4 * len(column)).reshape(-1, 4)
+        words = words.copy()
+    elif kind is Kind.FLOAT:
+        # Adding zero turns -0.0, whose bits are those of NULL, into 0.0.
+        numbers = column.cast(pa.float64()).fill_null(0.0).to_numpy() + 0.0
+        words = np.where(np.isnan(numbers), np.nan, numbers).view(np.int64)[:, np.newaxis]
+    else:
+        integers = column.cast(pa.int64()).fill_null(0).to_numpy()
+        words = np.column_stack([integers, integers >> 63][: words_of(kind)])
+    if column.null_count:
+        words[column.is_null().to_numpy(zero_copy_only=False)] = NULL
+    return words
+
+
+def from_words(words: Words, kind: Kind, pool: Pool) -> pa.Array:
+    """The reverse of `to_words`, in `column_type(kind)`."""
+    if kind in POOLED_KINDS:
+        return pool.text(words[:, 0])
+    null = words[:, -1] == NULL
+    if kind is Kind.DECIMAL:
+        return _decimal_text(words, null)
+    values = np.ascontiguousarray(words[:, 0])
+    if kind is Kind.INT and not np.all(null | (words[:, 1] == values >> 63)):
+        raise LimitError("a selected integer needs more than 64 bits; declare its field Decimal")
+    if kind is Kind.BOOL:
+        return pa.array(values == 1, mask=null)
+    return pa.array(values.view(np.float64) if kind is Kind.FLOAT else values, mask=null)
+
+
+def constant_words(constant: Constant, pool: Pool) -> list[int]:
+    count, value = words_of(constant.kind), constant.value
+    if value is None:
+        return [NULL] * count
+    if constant.kind in POOLED_KINDS:
+        return [pool.constant(str(value))]
+    if constant.kind is Kind.FLOAT:
+        return [int(np.float64(float(value) + 0.0).view(np.int64))]
+    if constant.kind is Kind.DECIMAL:
+        value = int(Decimal(value).scaleb(DECIMAL_DIGITS, Context(prec=3 * DECIMAL_DIGITS)))
+    data = int(value).to_bytes(8 * count, "little", signed=True)
+    return [int(word) for word in np.frombuffer(data, "<i8")]
+
+
+def _decimal_text(words: Words, null: Words) -> pa.Array:
+    """Arrow would write small decimals with an exponent, so the point is put in here."""
+    unscaled = np.where(null[:, np.newaxis], 0, words)
+    signed = pa.Array.from_buffers(_UNSCALED, len(words), [None, pa.py_buffer(unscaled)])
+    digits = pc.ascii_lpad(pc.ascii_ltrim(signed.cast(pa.string()), "-"), DECIMAL_DIGITS + 1, "0")
+    pointed = pc.binary_replace_slice(digits, -DECIMAL_DIGITS, -DECIMAL_DIGITS, ".")
+    text = pc.ascii_rtrim(pc.ascii_rtrim(pointed, "0"), ".")
+    sign = pc.if_else(pa.array(words[:, -1] < 0, mask=null), "-", "")
+    return pc.binary_join_element_wise(sign, text, "").cast(pa.large_string())

@@ -1,0 +1,98 @@
+"""Tuples of events. Each lies in the pool as the rows of its members, in position order."""
+
+import numpy as np
+
+from eca_detectors.native.jit import inlined
+from eca_detectors.native.memory import WORD_BYTES
+from eca_detectors.values.layout import Bound, Field, Group, Layout, Slot
+from eca_detectors.values.pool import BYTES, FIRST_WORD, Pool, PoolView
+from eca_detectors.values.rows import KEY, NULL, SEQ, TIME, Rows, Words, projected
+
+_OFFSET, _MEMBER_WORDS = 0, 1
+
+
+def members_of(handles: Words, group: Group, pool: Pool) -> tuple[Words, Rows]:
+    """The members of all the tuples, and the offsets that say which belong to each."""
+    width = group.members.width
+    offsets, data = pool.extract(handles)
+    return offsets // (width * WORD_BYTES), data.view(np.int64).reshape(-1, width)
+
+
+def owners_of(offsets: Words) -> Words:
+    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+
+
+def intern_groups(offsets: Words, members: Rows, pool: Pool) -> Words:
+    """The reverse of `members_of`. A tuple without members is NULL."""
+    data = np.ascontiguousarray(members).reshape(-1).view(np.uint8)
+    handles = pool.intern(offsets * (members.shape[1] * WORD_BYTES), data)
+    handles[offsets[1:] == offsets[:-1]] = NULL
+    return handles
+
+
+def gather(
+    rows: Rows, layout: Layout, owners: Words, count: int, group: Group, pool: Pool
+) -> Words:
+    """`count` tuples, each of the events that the rows which it owns bind to the group's name."""
+    source = layout.bindings[group.name]
+    if isinstance(source, Group):
+        offsets, members = members_of(rows[:, layout[source]], source, pool)
+        members = projected(members, group.members.sources(source.members))
+        owners = owners[owners_of(offsets)]
+    else:
+        members = projected(rows, _member_sources(layout, group))
+        members[:, KEY] = 0
+    order = np.lexsort((members[:, SEQ], members[:, TIME], owners))
+    members, owners = members[order], owners[order]
+    kept = members[:, SEQ] != NULL
+    kept[1:] &= (members[1:, SEQ] != members[:-1, SEQ]) | (owners[1:] != owners[:-1])
+    return intern_groups(np.searchsorted(owners[kept], np.arange(count + 1)), members[kept], pool)
+
+
+def _member_sources(layout: Layout, group: Group) -> Words:
+    members = group.members
+    renamed: dict[Slot, int] = {
+        slot: layout[Field(group.name, slot.feature)]
+        for slot in members.offsets
+        if isinstance(slot, Field)
+    }
+    sources = members.sources(layout, renamed=renamed)
+    sources[TIME] = next(at for slot, at in renamed.items() if members[slot] == TIME)
+    sources[SEQ] = layout[Bound(group.name)]
+    return sources
+
+
+def binding_table(layout: Layout) -> Words:
+    """Where a row's names lie, for `event_count` and `event_seq`."""
+    entries = [
+        (layout[slot], slot.members.width if isinstance(slot, Group) else 0)
+        for slot in layout.bindings.values()
+    ]
+    return np.array(entries, np.int64).reshape(-1, 2)
+
+
+@inlined
+def event_count(rows: Rows, at: int, bindings: Words, name: int, pool: PoolView) -> int:
+    word = rows[at, bindings[name, _OFFSET]]
+    if word == NULL:
+        return 0
+    if bindings[name, _MEMBER_WORDS] == 0:
+        return 1
+    return int(pool.spans[word, BYTES] // (bindings[name, _MEMBER_WORDS] * WORD_BYTES))
+
+
+@inlined
+def event_seq(rows: Rows, at: int, bindings: Words, name: int, member: int, pool: PoolView) -> int:
+    word, width = rows[at, bindings[name, _OFFSET]], bindings[name, _MEMBER_WORDS]
+    if width == 0:
+        return int(word)
+    return int(pool.words[pool.spans[word, FIRST_WORD] + member * width + SEQ])
+
+
+@inlined
+def holds_event(rows: Rows, at: int, bindings: Words, seq: int, pool: PoolView) -> bool:
+    for name in range(len(bindings)):
+        for member in range(event_count(rows, at, bindings, name, pool)):
+            if event_seq(rows, at, bindings, name, member, pool) == seq:
+                return True
+    return False
