@@ -13,9 +13,20 @@ from eca.language.scans import AllOf, Events, Repeat, Scan
 from eca.rules import Rules
 from eca_detectors.errors import EcaError, EventError, LimitError, RuleError, SnapshotError
 
+if TYPE_CHECKING:
+    from eca.detection import Detector, detect
+    from eca.events import Event
+    from eca.matches import Match, Matches
+
 # Names that load Arrow, Numba, SQLAlchemy or Spark, and so their modules only when first used.
 # Each is also imported under TYPE_CHECKING, and listed in __all__.
-_LAZY: dict[str, str] = {}
+_LAZY: dict[str, str] = {
+    "Detector": "eca.detection",
+    "Event": "eca.events",
+    "Match": "eca.matches",
+    "Matches": "eca.matches",
+    "detect": "eca.detection",
+}
 
 if not TYPE_CHECKING:
 
@@ -42,9 +53,11 @@ __all__ = [
     "Before",
     "Count",
     "Delete",
+    "Detector",
     "Each",
     "EcaError",
     "Enters",
+    "Event",
     "EventError",
     "EventType",
     "Events",
@@ -55,6 +68,8 @@ __all__ = [
     "Last",
     "Leaves",
     "LimitError",
+    "Match",
+    "Matches",
     "Max",
     "Min",
     "Not",
@@ -70,4 +85,5 @@ __all__ = [
     "Sum",
     "Truncate",
     "Update",
+    "detect",
 ]

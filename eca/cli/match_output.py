@@ -1,0 +1,40 @@
+"""Matches on standard output."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from eca.cli.tables import print_rows
+from eca_detectors.plan import Plan
+from eca_spark.match_files import json_lines, match_rows
+
+
+def print_matches(tables: Iterable[pa.Table], plan: Plan, *, as_json: bool, most: int) -> None:
+    """JSON lines have all the matches, and the table the first `most`."""
+    if as_json:
+        sys.stdout.writelines(json_lines(tables, plan))
+        return
+    rows = [
+        {
+            "time": row["time"],
+            "rule": row["rule"],
+            "key": ", ".join(map(str, row["key"])),
+            "events (seq)": _pairs({n: ",".join(map(str, s)) for n, s in row["bindings"].items()}),
+            "values": _pairs(row["values"]),
+        }
+        for row in islice(match_rows(tables, plan), most)
+    ]
+    if rows:
+        print_rows(rows, columns=[name for name in rows[0] if any(row[name] for row in rows)])
+
+
+def print_counts(counts: Mapping[str, int], plan: Plan, *, as_json: bool = False) -> None:
+    rows = ({"rule": rule.name, "matches": counts.get(rule.name, 0)} for rule in plan.rules)
+    print_rows(rows, as_json=as_json)
+
+
+def _pairs(named: Mapping[str, Any]) -> str:
+    return "  ".join(f"{name}={value}" for name, value in named.items())

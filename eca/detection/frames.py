@@ -1,0 +1,63 @@
+"""Arrow, pandas and Polars tables as Arrow tables, without importing pandas or Polars."""
+
+import math
+import sys
+from typing import Any
+
+import pyarrow as pa
+
+from eca_detectors.errors import EventError
+from eca_detectors.intake.columns import json_column
+from eca_detectors.intake.misfit import Misfit
+
+
+def as_table(source: Any) -> pa.Table | None:
+    """None if it is no table."""
+    pandas = sys.modules.get("pandas")
+    if isinstance(source, pa.Table):
+        table = source
+    elif pandas is not None and isinstance(source, pandas.DataFrame):
+        table = _from_pandas(source, pandas)
+    elif type(source).__module__.startswith("polars.") and hasattr(source, "lazy"):
+        table = source.lazy().collect().to_arrow()
+    elif hasattr(source, "__arrow_c_stream__"):
+        table = pa.table(source)
+    else:
+        return None
+    # Arrow cannot take rows from views.
+    for index, field in enumerate(table.schema):
+        if pa.types.is_string_view(field.type) or pa.types.is_binary_view(field.type):
+            plain = pa.large_string() if pa.types.is_string_view(field.type) else pa.large_binary()
+            table = table.set_column(index, field.name, table.column(index).cast(plain))
+    return table
+
+
+def _from_pandas(frame: Any, pandas: Any) -> pa.Table:
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    named = [(name, frame.index.get_level_values(name)) for name in levels] + list(frame.items())
+    columns = [_column(str(name), series, pandas) for name, series in named]
+    return pa.Table.from_arrays(columns, [str(name) for name, _ in named])
+
+
+def _column(name: str, series: Any, pandas: Any) -> pa.Array:
+    """Arrow would give mixed objects one type: ints would become floats, and dicts gain keys."""
+    held = pandas.api.types.infer_dtype(series) if series.dtype == object else ""
+    if not held.startswith(("mixed", "integer-na")) and not _mixes_zones(held, series):
+        try:
+            # Events are looked up later, and must not show what is written to the frame by then.
+            return pa.array(series if held else series.copy(), from_pandas=True)
+        except (pa.ArrowException, OverflowError, UnicodeError):
+            pass
+    gaps = (None, pandas.NA, pandas.NaT)
+    values = [
+        None if any(v is gap for gap in gaps) or (isinstance(v, float) and math.isnan(v)) else v
+        for v in series.tolist()
+    ]
+    try:
+        return json_column(values)
+    except Misfit as misfit:
+        raise EventError(f"column {name!r}: {misfit}") from None
+
+
+def _mixes_zones(held: str, series: Any) -> bool:
+    return held == "datetime" and len({v.tzinfo is None for v in series.dropna()}) > 1

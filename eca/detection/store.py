@@ -1,0 +1,134 @@
+"""Whole events by seq. The engine holds only seqs, and matches ask here for the rest."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from eca.events import Event
+from eca_detectors.intake import Reading
+from eca_detectors.intake.fields import shapes_of
+from eca_detectors.intake.rows import Row
+from eca_detectors.intake.whole_events import whole_events
+from eca_detectors.plan import Plan
+
+Seqs = NDArray[np.int64]
+
+_SMALL_SEGMENT = 4096
+_SPARE_SEGMENTS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """Rows of a table as they were given, beside their type, time and seq as they were read."""
+
+    index: pa.Table
+    raw: pa.Table
+    reading: Reading
+
+    def rows_of(self, seqs: Seqs) -> Seqs:
+        """The rows of those of the sorted seqs that are here, in the order of the rows."""
+        own, order = self._sorted
+        seqs = seqs[np.searchsorted(seqs, own[0]) : np.searchsorted(seqs, own[-1], "right")]
+        places = np.searchsorted(own, seqs)
+        rows = places[own[places] == seqs]
+        return rows if order is None else np.sort(order[rows])
+
+    def take(self, rows: Seqs) -> "Segment":
+        return Segment(_take(self.index, rows), _take(self.raw, rows), self.reading)
+
+    def events(self, plan: Plan) -> Iterator[Event]:
+        types, times, seqs = (column.to_pylist() for column in self.index.columns)
+        wholes = whole_events(self.raw, types, plan, self.reading)
+        for type_, time, seq, (data, old) in zip(types, times, seqs, wholes, strict=True):
+            yield Event._of(type_, time, seq, data, old)
+
+    @cached_property
+    def _sorted(self) -> tuple[Seqs, Seqs | None]:
+        seqs = self.index["seq"].to_numpy()
+        if (seqs[1:] > seqs[:-1]).all():
+            return seqs, None
+        order = np.argsort(seqs)
+        return seqs[order], order
+
+
+class EventStore:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.rows: dict[int, Row] = {}
+        self.segments: list[Segment] = []
+        self._table_rows = 0
+        self._merge_at = _SPARE_SEGMENTS
+
+    def __len__(self) -> int:
+        return len(self.rows) + self._table_rows
+
+    def add(self, rows: Iterable[Row], segments: Iterable[Segment]) -> None:
+        for row in rows:
+            self.rows[row[2]] = row
+        for segment in segments:
+            self.segments.append(segment)
+            self._table_rows += len(segment.index)
+
+    def merge_small_segments(self) -> None:
+        """So that many small pushes do not make every lookup slow."""
+        if len(self.segments) <= self._merge_at:
+            return
+        large = []
+        small: dict[object, list[Segment]] = {}
+        for segment in self.segments:
+            if len(segment.index) < _SMALL_SEGMENT:
+                alike = (segment.raw.schema, segment.index.schema, segment.reading)
+                small.setdefault(alike, []).append(segment)
+            else:
+                large.append(segment)
+        self.segments = large + [_merged(alike) for alike in small.values()]
+        self._merge_at = len(self.segments) + _SPARE_SEGMENTS
+
+    def only(self, seqs: Seqs) -> "EventStore":
+        """A copy of the events with these sorted seqs, which keeps none of the others alive."""
+        rows = map(self.rows.get, seqs.tolist()) if self.rows else ()
+        found = ((segment, segment.rows_of(seqs)) for segment in self.segments)
+        kept = EventStore(self.plan)
+        kept.add(filter(None, rows), (segment.take(at) for segment, at in found if len(at)))
+        return kept
+
+    def lookup(self, seqs: Iterable[int]) -> dict[int, Event]:
+        chosen = self.only(np.unique(np.fromiter(seqs, np.int64)))
+        events = {seq: self._event(row) for seq, row in chosen.rows.items()}
+        for segment in chosen.segments:
+            events.update((event._seq or 0, event) for event in segment.events(self.plan))
+        return events
+
+    def _event(self, row: Row) -> Event:
+        type_, time, seq, data, old = row
+        shape = shapes_of(self.plan).get(type_)
+        decoded = dict if shape is None else shape.decoded
+        return Event._of(type_, time, seq, decoded(data), None if old is None else decoded(old))
+
+
+def _take(table: pa.Table, rows: Seqs) -> pa.Table:
+    """Chunk by chunk, since Arrow would first join each column's chunks."""
+    batches = table.to_batches()
+    starts = np.cumsum([0, *map(len, batches)])
+    cuts = np.searchsorted(rows, starts)
+    taken = pa.Table.from_batches(
+        batches[i].take(rows[cuts[i] : cuts[i + 1]] - starts[i])
+        for i in np.flatnonzero(np.diff(cuts))
+    )
+    for index, field in enumerate(taken.schema):
+        if pa.types.is_dictionary(field.type):  # or it would keep the values of all rows
+            plain = [chunk.dictionary_decode() for chunk in taken.column(index).chunks]
+            taken = taken.set_column(index, field.name, pa.chunked_array(plain))
+    return taken
+
+
+def _merged(segments: list[Segment]) -> Segment:
+    index = pa.concat_tables(segment.index for segment in segments)
+    raw = pa.concat_tables(segment.raw for segment in segments)
+    if any(pa.types.is_dictionary(type_) for type_ in (*index.schema.types, *raw.schema.types)):
+        index, raw = _take(index, np.arange(len(index))), _take(raw, np.arange(len(raw)))
+    return Segment(index.combine_chunks(), raw.combine_chunks(), segments[0].reading)

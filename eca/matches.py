@@ -1,0 +1,255 @@
+"""A match, and the sequence of matches that detection returns."""
+
+import html
+import operator
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from itertools import accumulate, chain
+from typing import TYPE_CHECKING, Any, Protocol, overload
+
+import pyarrow as pa
+
+from eca.events import Event, micros_to_time
+from eca_detectors.plan import Plan
+from eca_detectors.records import MatchRecord, tick_time
+
+if TYPE_CHECKING:
+    from eca_detectors.output import Output
+
+Bound = Event | tuple[Event, ...]
+
+_TICK = "every"
+_PAGE = 512
+_SHOWN = 10
+
+
+class EventsBySeq(Protocol):
+    def __getitem__(self, seq: int, /) -> Event: ...
+
+
+class Match:
+    """One occurrence of a rule's pattern. `match[name]` is a bound event or a selected value."""
+
+    def __init__(self, record: MatchRecord, events: EventsBySeq) -> None:
+        self._record = record
+        self._events = events
+
+    @classmethod
+    def from_record(cls, record: MatchRecord, events: EventsBySeq) -> "Match":
+        """`events` is asked for the bound events only when they are first read."""
+        return cls(record, events)
+
+    @property
+    def rule(self) -> str:
+        return self._record.rule
+
+    @property
+    def id(self) -> str:
+        """32 hex digits, the same wherever and however the match is found."""
+        return self._record.id
+
+    @property
+    def time(self) -> datetime:
+        return micros_to_time(self._record.time)
+
+    @cached_property
+    def key(self) -> tuple[Any, ...]:
+        return self._record.key
+
+    @cached_property
+    def values(self) -> Mapping[str, Any]:
+        return self._record.values
+
+    @cached_property
+    def bindings(self) -> Mapping[str, Bound]:
+        return {
+            name: tuple(map(self._event, seqs)) if isinstance(seqs, tuple) else self._event(seqs)
+            for name, seqs in self._record.bindings.items()
+        }
+
+    @cached_property
+    def events(self) -> tuple[Event, ...]:
+        """Each once, in position order."""
+        by_position = {(event.time, event.seq): event for event in _flat(self.bindings.values())}
+        return tuple(by_position[position] for position in sorted(by_position))
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self.values:
+            return self.values[name]
+        if name in self._record.names:
+            return self.bindings.get(name)
+        known = ", ".join(map(repr, (*self._record.names, *self.values)))
+        raise KeyError(f"rule {self.rule!r} has no name or value {name!r}; it has {known}")
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.values or name in self._record.bindings
+
+    def __eq__(self, other: object) -> bool:
+        return self.id == other.id if isinstance(other, Match) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy takes its own events along, not the input that they are looked up in."""
+        return Match, (self._record, {event.seq: event for event in self.events})
+
+    def __repr__(self) -> str:
+        key = f", key={self.key!r}" if self.key else ""
+        values = f", values={dict(self.values)!r}" if self.values else ""
+        seqs = dict(self._record.bindings)
+        return f"<Match {self.rule!r} at {self.time.isoformat()}{key}, seqs={seqs!r}{values}>"
+
+    def _event(self, seq: int) -> Event:
+        return self._events[seq] if seq > 0 else Event._of(_TICK, tick_time(seq), 0, {}, None)
+
+
+class EventSource(Protocol):
+    def lookup(self, seqs: Iterable[int]) -> Mapping[int, Event]: ...
+
+
+class Pages:
+    """What one call of the engine found, made into Python objects a page at a time."""
+
+    def __init__(self, output: "Output", events: EventSource) -> None:
+        self._output = output
+        self._events = events
+        self._page: tuple[int, list[Match]] = (-1, [])
+
+    @cached_property
+    def table(self) -> pa.Table:
+        return self._output.to_arrow()
+
+    def match(self, row: int) -> Match:
+        start, matches = self._page
+        if not start <= row < start + len(matches):
+            start = row - row % _PAGE
+            records = self._output.records(start, min(start + _PAGE, len(self._output)))
+            events = _PageEvents(records, self._events)
+            matches = [Match(record, events) for record in records]
+            self._page = start, matches
+        return matches[row - start]
+
+
+class _PageEvents:
+    def __init__(self, records: list[MatchRecord], source: EventSource) -> None:
+        self._records = records
+        self._source = source
+
+    @cached_property
+    def _events(self) -> Mapping[int, Event]:
+        bound = chain.from_iterable(record.bindings.values() for record in self._records)
+        return self._source.lookup({seq for seq in _flat(bound) if seq > 0})
+
+    def __getitem__(self, seq: int) -> Event:
+        return self._events[seq]
+
+
+class Matches(Sequence[Match]):
+    """Matches held as columns: `len()` and `.to_arrow()` build no Python objects."""
+
+    def __init__(self, runs: Iterable[tuple[Pages, range]], plan: Plan) -> None:
+        self._runs = [run for run in runs if run[1]]
+        self._plan = plan
+        self._starts = [0, *accumulate(len(rows) for _, rows in self._runs)]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __iter__(self) -> Iterator[Match]:
+        return chain.from_iterable(map(pages.match, rows) for pages, rows in self._runs)
+
+    @overload
+    def __getitem__(self, index: int) -> Match: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Matches": ...
+    def __getitem__(self, index: int | slice) -> "Match | Matches":
+        if isinstance(index, slice):
+            return self._slice(range(len(self))[index])
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"there is no match {index}: there are {len(self)}")
+        at = int(index) % len(self)
+        run = bisect_right(self._starts, at) - 1
+        pages, rows = self._runs[run]
+        return pages.match(rows[at - self._starts[run]])
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Matches | list | tuple):
+            return NotImplemented
+        return len(self) == len(other) and all(map(operator.eq, self, other))
+
+    @overload
+    def __add__(self, other: "Matches") -> "Matches": ...
+    @overload
+    def __add__(self, other: list[Match]) -> list[Match]: ...
+    def __add__(self, other: "Matches | list[Match]") -> "Matches | list[Match]":
+        if isinstance(other, Matches):
+            return Matches(self._runs + other._runs, self._plan)
+        return [*self, *other] if isinstance(other, list) else NotImplemented
+
+    def __radd__(self, other: list[Match]) -> list[Match]:
+        return [*other, *self] if isinstance(other, list) else NotImplemented
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+    def to_arrow(self) -> pa.Table:
+        """The columns `rule`, `id`, `time`, `key`, `bindings` (seqs by name) and `values`."""
+        from eca_detectors.output import arrow_schema
+
+        tables = [] if self._runs else [arrow_schema(self._plan).empty_table()]
+        for pages, rows in self._runs:
+            table = pages.table
+            whole_run = rows.step == 1
+            tables.append(table.slice(rows.start, len(rows)) if whole_run else table.take([*rows]))
+        return pa.concat_tables(tables, promote_options="permissive")
+
+    def __repr__(self) -> str:
+        shown = [f"\n  {match!r}" for match in self[:_SHOWN]]
+        more = f"\n  ... and {len(self) - _SHOWN:,} more" if len(self) > _SHOWN else ""
+        return f"<{self._count()}{':' if shown else ''}{''.join(shown)}{more}>"
+
+    def _repr_html_(self) -> str:
+        def row(tag: str, *cells: object) -> str:
+            return f"<tr>{''.join(f'<{tag}>{html.escape(str(c))}</{tag}>' for c in cells)}</tr>"
+
+        def pairs(named: Mapping[str, Any]) -> str:
+            return ", ".join(f"{name}={value}" for name, value in named.items())
+
+        body = "".join(
+            row(
+                "td",
+                match.rule,
+                match.time,
+                ", ".join(map(str, match.key)),
+                pairs(match._record.bindings),
+                pairs(match.values),
+            )
+            for match in self[:_SHOWN]
+        )
+        first = f", the first {_SHOWN}" if len(self) > _SHOWN else ""
+        return (
+            f"<table><caption>{self._count()}{first}</caption>"
+            f"<thead>{row('th', 'rule', 'time', 'key', 'seqs', 'values')}</thead>"
+            f"<tbody>{body}</tbody></table>"
+        )
+
+    def _count(self) -> str:
+        return f"{len(self):,} match{'' if len(self) == 1 else 'es'}"
+
+    def _slice(self, chosen: range) -> "Matches":
+        order = 1 if chosen.step > 0 else -1
+        rising = chosen[::order]
+        runs = []
+        for (pages, rows), start in zip(self._runs, self._starts, strict=False):
+            own = rising[bisect_left(rising, start) : bisect_left(rising, start + len(rows))]
+            if own:
+                runs.append((pages, rows[own[0] - start : own[-1] - start + 1 : own.step][::order]))
+        return Matches(runs[::order], self._plan)
+
+
+def _flat(bound: Iterable[Any]) -> Iterator[Any]:
+    for each in bound:
+        yield from each if isinstance(each, tuple) else (each,)
