@@ -155,7 +155,7 @@ firings = Table(
     *_required(Integer, "attempts", "interruptions", "depth"),
     *_optional(Text, "error"),
     *_optional(Uuid, "cause"),
-    *_optional(_TIME, "finished_at"),
+    *_optional(_TIME, "ran_at"),
     Index("firings_time", "rule", "time"),
     Index(
         "firings_pending", "rule", "pattern", "lane", "number", postgresql_where="state = 'pending'"

@@ -4,9 +4,10 @@ Connections are in autocommit mode, prepare no statements and keep no session st
 """
 
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import psycopg
 from psycopg import sql
@@ -14,9 +15,15 @@ from psycopg import sql
 from eca_storage import urls
 from eca_storage.errors import DatabaseError
 
+if TYPE_CHECKING:
+    import sqlalchemy
+
+_Result = TypeVar("_Result")
+
 Connection = psycopg.Connection[tuple[Any, ...]]
 
 URL_VARIABLE = "ECA_DATABASE_URL"
+BRIEF_WAIT = 0.1  # seconds
 
 # A peer that vanishes is noticed within about half a minute, instead of TCP's two hours.
 _DEFAULTS = {
@@ -47,11 +54,19 @@ def resolve_url(url: str | None) -> str:
 
 
 def connect(url: str, *, autocommit: bool = True) -> Connection:
-    options: dict[str, Any] = _DEFAULTS | urls.parse(url) | {"client_encoding": "UTF8"}
     try:
-        return psycopg.connect(autocommit=autocommit, prepare_threshold=None, **options)
+        return psycopg.connect(autocommit=autocommit, **_options(url))
     except psycopg.Error as error:
         raise DatabaseError(f"cannot connect to {urls.redact(url)}: {describe(error)}") from None
+
+
+def engine(url: str) -> "sqlalchemy.Engine":
+    """A SQLAlchemy engine with no pool, whose own URL holds no password."""
+    import sqlalchemy
+
+    return sqlalchemy.create_engine(
+        "postgresql+psycopg://", connect_args=_options(url), poolclass=sqlalchemy.NullPool
+    )
 
 
 @contextmanager
@@ -84,7 +99,33 @@ def transaction(
         raise
 
 
+def without_queuing(
+    connection: Connection, work: Callable[[], _Result], patience: float
+) -> _Result:
+    """Runs `work` in a transaction, again and again until it gets its locks at once.
+
+    Whoever waits for a strong lock makes everybody else wait behind it. So each try gives up after
+    `BRIEF_WAIT`, and leaves the table alone for longer than that.
+    """
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            with transaction(connection, lock_timeout=BRIEF_WAIT):
+                return work()
+        except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected) as error:
+            if time.monotonic() > deadline:
+                raise DatabaseError(
+                    f"could not get a lock within {patience:g} s, because another transaction "
+                    "is using the table (see pg_stat_activity): try again when it has ended"
+                ) from error
+        time.sleep(4 * BRIEF_WAIT)
+
+
 def describe(error: BaseException) -> str:
     """One line, without the statement or its parameters."""
     primary = error.diag.message_primary if isinstance(error, psycopg.Error) else None
     return " ".join((primary or str(error)).split())
+
+
+def _options(url: str) -> dict[str, Any]:
+    return {**_DEFAULTS, **urls.parse(url), "client_encoding": "UTF8", "prepare_threshold": None}

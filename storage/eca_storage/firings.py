@@ -1,7 +1,8 @@
-"""Queuing firings."""
+"""Firings: queuing them, looking them up, and queuing them again."""
 
 from collections import Counter
 from collections.abc import Iterable
+from datetime import datetime
 from itertools import islice
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ from eca_storage import queries
 from eca_storage.database import Connection
 
 _SQL = queries.load("firings")
+
+STATES = ("pending", "done", "skipped", "dead")
 
 _CHUNK = 5000
 
@@ -24,6 +27,22 @@ class NewFiring(NamedTuple):
     record: str
 
 
+class StoredFiring(NamedTuple):
+    id: str
+    rule: str
+    state: str
+    time: datetime
+    attempts: int
+    error: str | None  # That of the last attempt that failed.
+    due_at: datetime | None  # When a pending firing may run.
+    ran_at: datetime | None
+    cause: str | None  # The firing whose action led to this one.
+    depth: int
+    backfilled: bool
+    pattern: str
+    record: str
+
+
 def enqueue(
     connection: Connection, firings: Iterable[NewFiring], *, backfilled: bool = False
 ) -> Counter[str]:
@@ -36,3 +55,35 @@ def enqueue(
         ):
             queued[rule] += count
     return queued
+
+
+def search(
+    connection: Connection,
+    *,
+    rule: str | None = None,
+    state: str | None = None,
+    key: str | None = None,
+    id: str | None = None,
+    limit: int | None = None,
+) -> list[StoredFiring]:
+    """The latest matches first. `key` is a match's `key_text`."""
+    arguments = {"rule": rule, "state": state, "key": key, "id": id, "limit": limit}
+    return [StoredFiring(*row) for row in connection.execute(_SQL["search"], arguments)]
+
+
+def revive(connection: Connection, rule: str | None, ids: list[str] | None) -> int:
+    """Gives dead firings a new set of attempts, and pending ones their next attempt now."""
+    [(count,)] = connection.execute(_SQL["revive"], {"rule": rule, "ids": ids})
+    return int(count)
+
+
+def hand_over(connection: Connection, rule: str | None, ids: list[str] | None) -> int:
+    """Moves the pending firings that no worker can run to their rule's current pattern."""
+    [(count,)] = connection.execute(_SQL["hand_over"], {"rule": rule, "ids": ids})
+    connection.execute(_SQL["close_emptied_lanes"])
+    return int(count)
+
+
+def chain(connection: Connection, id: str) -> list[str]:
+    """The rules of a firing and of those that led to it, the earliest first."""
+    return [rule for (rule,) in connection.execute(_SQL["chain"], [id])]

@@ -55,18 +55,20 @@ def catch_up(connection: Connection) -> Head:
             return head
 
 
+def drain_all(connection: Connection) -> Head:
+    """As `catch_up`, but within the open transaction."""
+    while True:
+        head, emptied_at = drain(connection)
+        if emptied_at:
+            return head
+
+
 def fence(connection: Connection, known: Head) -> None:
     """Locks the head for this transaction, provided that all is as the leader last knew it."""
     if not connection.execute(_SQL["fence"], vars(known)).fetchone():
         raise FencedError("another worker leads, or the rules have changed")
 
 
-def lock(connection: Connection) -> Head:
-    """Holds off drains and checkpoints until the transaction ends."""
-    connection.execute(_SQL["lock"])
-    return read(connection)
-
-
 def announce_change(connection: Connection) -> None:
-    """Makes the leader load the rules again."""
+    """Makes the leader load the rules again, and holds it off until the transaction ends."""
     connection.execute(_SQL["announce_change"])

@@ -44,6 +44,10 @@ class StoredRule(Definition):
     failure: str | None
 
     @property
+    def definition(self) -> Definition:
+        return Definition(self.name, self.pattern, self.plan, self.slack)
+
+    @property
     def state_id(self) -> str:
         """Equal for rules whose detectors hold the same after the same history."""
         identity = json.dumps([self.name, self.version, self.start.seq])
@@ -76,6 +80,10 @@ def load(connection: Connection) -> dict[str, StoredRule]:
         name: StoredRule(name, pattern, plan, slack, Place(*start), Place(*place), *rest)
         for name, pattern, plan, slack, start, place, *rest in connection.execute(_SQL["load"])
     }
+
+
+def active(connection: Connection) -> dict[str, StoredRule]:
+    return {name: rule for name, rule in load(connection).items() if not rule.removed}
 
 
 def add(connection: Connection, rule: Definition, start: Place) -> None:

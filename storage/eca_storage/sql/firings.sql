@@ -1,2 +1,70 @@
 -- name: enqueue
 SELECT rule_name, queued FROM eca.enqueue(%s::json, %s);
+
+-- name: search
+SELECT replace(id::text, '-', ''), rule, state, time, attempts, error,
+       CASE state WHEN 'pending' THEN due_at END, ran_at, replace(cause::text, '-', ''), depth,
+       backfilled, latest.pattern, record
+FROM eca.rules, LATERAL (
+    SELECT * FROM eca.firings
+    WHERE rule = name
+        AND (%(state)s::text IS NULL OR state = %(state)s)
+        AND (%(key)s::text IS NULL OR key = %(key)s)
+        AND (%(id)s::uuid IS NULL OR id = %(id)s::uuid)
+    ORDER BY time DESC, number DESC LIMIT %(limit)s
+) AS latest
+WHERE %(rule)s::text IS NULL OR name = %(rule)s
+ORDER BY time DESC, number DESC LIMIT %(limit)s;
+
+-- name: revive
+-- A pending firing that is locked is being attempted at this moment.
+WITH revived AS (
+    UPDATE eca.firings
+    SET state = 'pending', due_at = now(), interruptions = 0,
+        attempts = CASE state WHEN 'dead' THEN 0 ELSE attempts END
+    WHERE id IN (
+        SELECT id FROM eca.firings
+        WHERE (state = 'dead' OR state = 'pending' AND due_at > now())
+            AND (%(rule)s::text IS NULL OR rule = %(rule)s)
+            AND (%(ids)s::uuid[] IS NULL OR id = ANY (%(ids)s::uuid[]))
+        FOR UPDATE SKIP LOCKED)
+    RETURNING rule, pattern, lane
+), opened AS (
+    INSERT INTO eca.lanes (rule, pattern, lane, due_at)
+    SELECT DISTINCT rule, pattern, lane, now() FROM revived ORDER BY rule, pattern, lane
+    ON CONFLICT (rule, pattern, lane) DO UPDATE SET due_at = now()
+)
+SELECT count(*) FROM revived;
+
+-- name: hand_over
+WITH moved AS (
+    UPDATE eca.firings AS f SET pattern = rules.pattern
+    FROM eca.rules
+    WHERE name = rule AND state = 'pending' AND f.pattern <> rules.pattern
+        AND (%(rule)s::text IS NULL OR rule = %(rule)s)
+        AND (%(ids)s::uuid[] IS NULL OR id = ANY (%(ids)s::uuid[]))
+        AND NOT EXISTS (
+            SELECT FROM eca.workers WHERE expires_at > now() AND patterns ->> rule = f.pattern)
+    RETURNING rule, f.pattern, lane
+), opened AS (
+    INSERT INTO eca.lanes (rule, pattern, lane, due_at)
+    SELECT DISTINCT rule, pattern, lane, now() FROM moved ORDER BY rule, pattern, lane
+    ON CONFLICT (rule, pattern, lane) DO UPDATE SET due_at = now()
+)
+SELECT count(*) FROM moved;
+
+-- name: chain
+WITH RECURSIVE chain AS (
+    SELECT rule, cause, depth FROM eca.firings WHERE id = %s::uuid
+    UNION ALL
+    SELECT f.rule, f.cause, f.depth
+    FROM eca.firings AS f JOIN chain ON f.id = chain.cause AND f.depth < chain.depth
+)
+SELECT rule FROM chain ORDER BY depth;
+
+-- name: close_emptied_lanes
+-- No worker would come by to release a lane of a pattern that none of them has.
+DELETE FROM eca.lanes AS l USING eca.rules
+WHERE name = rule AND l.pattern <> rules.pattern AND NOT EXISTS (
+    SELECT FROM eca.firings AS f
+    WHERE (f.rule, f.pattern, f.lane) = (l.rule, l.pattern, l.lane) AND state = 'pending');

@@ -15,8 +15,5 @@ SELECT true FROM eca.head
 WHERE epoch = %(epoch)s AND revision = %(revision)s AND seq >= %(seq)s
 FOR UPDATE;
 
--- name: lock
-SELECT FROM eca.head FOR UPDATE;
-
 -- name: announce_change
 UPDATE eca.head SET revision = revision + 1;

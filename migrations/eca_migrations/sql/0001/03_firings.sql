@@ -20,7 +20,7 @@ CREATE TABLE eca.firings (
     depth integer NOT NULL DEFAULT 0, -- How many firings led to this one.
     queued_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     due_at timestamptz NOT NULL DEFAULT clock_timestamp(),
-    finished_at timestamptz
+    ran_at timestamptz                -- When it was last attempted.
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX firings_time ON eca.firings (rule, time);
 CREATE INDEX firings_pending ON eca.firings (rule, pattern, lane, number) WHERE state = 'pending';

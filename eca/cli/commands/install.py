@@ -1,0 +1,48 @@
+"""`eca install` and `eca uninstall`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from eca.cli.loading import load_rules
+from eca.cli.options import Db, Json, RulesSource
+from eca.cli.tables import print_rows
+from eca.language.durations import to_micros
+
+Wait = Annotated[
+    str, typer.Option(metavar="DURATION", help="How long to keep trying for the tables' locks.")
+]
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(install)
+    app.command()(uninstall)
+
+
+def install(rules: RulesSource, db: Db = None, wait: Wait = "30s", as_json: Json = False) -> None:
+    """Make the database's rules and triggers exactly these. Rules not among them are removed."""
+    from eca.live import installing
+    from eca_storage.database import resolve_url
+
+    loaded, patience = load_rules(rules), to_micros(wait) / 1e6
+    outcomes = installing.install(loaded, resolve_url(db), patience=patience).outcomes
+    rows = [{"rule": name, "outcome": str(outcome)} for name, outcome in outcomes.items()]
+    print_rows(rows, as_json=as_json, empty="Installed, with no rules for a worker.")
+
+
+def uninstall(
+    db: Db = None,
+    wait: Wait = "30s",
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask, even on a terminal.")] = False,
+) -> None:
+    """Remove all of eca from the database: triggers, rules, history and firings."""
+    from eca.live import installing
+    from eca_storage import urls
+    from eca_storage.database import resolve_url
+
+    url, patience = resolve_url(db), to_micros(wait) / 1e6
+    if sys.stdin.isatty() and not yes:
+        typer.confirm(f"Drop eca's history and firings from {urls.redact(url)}?", abort=True)
+    removed = installing.uninstall(url, patience=patience)
+    print("Uninstalled." if removed else "eca is not installed in this database.")

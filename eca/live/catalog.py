@@ -1,0 +1,53 @@
+"""The columns of tables that rules give by name, read from the database."""
+
+import difflib
+import warnings
+from collections.abc import Collection, Mapping
+from functools import cache
+
+from eca.compiler.sources import Catalog
+from eca_detectors.errors import RuleError
+from eca_detectors.plan import Kind
+from eca_storage import database, tables
+from eca_storage.database import Connection
+from eca_storage.tables import TableName
+
+
+def catalog_for(url: str | None) -> Catalog:
+    """The `catalog` of `compile_plan`. It resolves `url`, and connects, only when first asked."""
+
+    @cache
+    def describe(schema: str | None, table: str) -> tuple[str, str, Mapping[str, Kind]]:
+        resolved = database.resolve_url(url)
+        with database.session(resolved) as connection:
+            name = find_table(connection, schema, table)
+        return name.schema, name.table, _reflect(resolved, name)
+
+    return describe
+
+
+def find_table(connection: Connection, schema: str | None, table: str) -> TableName:
+    """Without a schema, the one that the search path finds."""
+    known = tables.all_tables(connection)
+    for name, visible in known.items():
+        if name.table == table and (visible if schema is None else name.schema == schema):
+            return name
+    spelt = {name.table if visible else str(name) for name, visible in known.items()}
+    wanted = table if schema is None else f"{schema}.{table}"
+    raise RuleError(f"the database has no table {wanted!r}{suggestion(wanted, spelt)}")
+
+
+def suggestion(wanted: str, known: Collection[str]) -> str:
+    near = difflib.get_close_matches(wanted, known)
+    return f" (did you mean {' or '.join(map(repr, near))}?)" if near else ""
+
+
+def _reflect(url: str, name: TableName) -> dict[str, Kind]:
+    import sqlalchemy
+
+    from eca.language.column_kinds import kind_of
+
+    with database.engine(url).connect() as connection, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Did not recognize type")
+        columns = sqlalchemy.inspect(connection).get_columns(name.table, name.schema)
+    return {column["name"]: kind_of(column["type"]) for column in columns}

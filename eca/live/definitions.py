@@ -1,0 +1,65 @@
+"""From rules in Python to the definitions that are stored, and from those back to plans."""
+
+from collections.abc import Iterable
+
+from eca.compiler.rules import compile_rule
+from eca.compiler.sources import Catalog, Sources
+from eca.rules import Rule
+from eca_detectors import plan_format, plan_walk
+from eca_detectors.errors import RuleError
+from eca_detectors.plan import Choose, EventSchema, Pick, Plan, RulePlan
+from eca_storage.stored_rules import Definition
+
+EMITTED_SLACK = 5_000_000
+
+
+def define(
+    rules: Iterable[Rule], catalog: Catalog
+) -> tuple[list[Definition], dict[str, RuleError]]:
+    """The definitions of the rules that compile, and the errors of the others, by name."""
+    sources = Sources(catalog)
+    compiled: list[tuple[Rule, RulePlan]] = []
+    errors = {}
+    for rule in rules:
+        try:
+            compiled.append((rule, _fit_to_run(compile_rule(rule.name, rule.pattern, sources))))
+        except RuleError as error:
+            errors[rule.name] = error
+    whole = Plan((), sources.schemas())
+    return [_definition(rule, plan_walk.subplan(whole, [own])) for rule, own in compiled], errors
+
+
+def live_slack(rule: Rule, plan: Plan) -> int:
+    """Row changes always arrive in order. Emitted events may bring a time of their own."""
+    if rule.slack is not None:
+        return rule.slack
+    own = plan_walk.subplan(plan, [each for each in plan.rules if each.name == rule.name])
+    return 0 if all(schema.change for schema in own.schemas) else EMITTED_SLACK
+
+
+def merge(plans: Iterable[Plan]) -> Plan:
+    """One plan for them all. They may have been stored at different times, with other fields."""
+    rules: list[RulePlan] = []
+    schemas: dict[str, EventSchema] = {}
+    for plan in plans:
+        rules += plan.rules
+        for schema in plan.schemas:
+            fields = dict(schemas.get(schema.type, schema).fields) | dict(schema.fields)
+            schemas[schema.type] = EventSchema(schema.type, tuple(fields.items()), schema.change)
+    return Plan(tuple(rules), tuple(schemas.values()))
+
+
+def _definition(rule: Rule, plan: Plan) -> Definition:
+    pattern = plan_format.pattern_hash(plan.rules[0])
+    return Definition(rule.name, pattern, plan_format.dumps(plan), live_slack(rule, plan))
+
+
+def _fit_to_run(rule: RulePlan) -> RulePlan:
+    for node in plan_walk.descendants(rule.root):
+        if isinstance(node, Choose) and node.pick is Pick.LAST and node.period is None:
+            raise RuleError(
+                f"rule {rule.name!r}: Last without per= waits for the end of the history, which "
+                'never comes live: give it a period, as in Last(x, per="1h"), or use At to act '
+                "once a key has been quiet for a while"
+            )
+    return rule

@@ -1,0 +1,44 @@
+"""Emits an application's event in the caller's own transaction."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from eca.events import Time, micros_to_time, time_to_micros
+from eca.language.code import brief, checked_name
+from eca.language.leaves import EventType
+from eca_detectors.errors import EventError
+from eca_detectors.intake import encode_json
+
+
+def emit(
+    connection: Any,
+    type: EventType | str,
+    data: Mapping[str, Any] | None = None,
+    time: Time | None = None,
+) -> Any:
+    """Emits an event, which exists only if the connection's transaction commits.
+
+    `connection` is a SQLAlchemy Connection or Session, or a psycopg connection or cursor; with an
+    async one, await the result. Without `time`, the event has the time of its arrival. With a
+    `time` in the future, it waits until then.
+    """
+    if isinstance(type, EventType):
+        name, schema = type.name, type.schema
+    else:
+        name, schema = checked_name(type, "an event's type"), None
+    text = encode_json({} if data is None else data, schema)
+    instant = None if time is None else micros_to_time(time_to_micros(time))
+    if hasattr(connection, "scalar"):
+        from sqlalchemy import DateTime, Text, cast, func, select
+
+        arguments = cast(name, Text), cast(text, Text), cast(instant, DateTime(timezone=True))
+        result = connection.execute(select(func.eca.emit(*arguments)))
+    elif hasattr(connection, "execute"):
+        query = "SELECT eca.emit(%s::text, %s::text, %s::timestamptz)"
+        result = connection.execute(query, (name, text, instant))
+    else:
+        raise EventError(
+            "emit takes a SQLAlchemy Connection or Session, or a psycopg connection, "
+            f"not {brief(connection.__class__)}"
+        )
+    return result if hasattr(result, "__await__") else None

@@ -1,0 +1,159 @@
+"""Installs rules in a database, and removes all of eca from one."""
+
+import logging
+from dataclasses import dataclass
+from enum import StrEnum
+
+from eca.live import watching
+from eca.live.calling import callers
+from eca.live.catalog import catalog_for
+from eca.live.definitions import define
+from eca.live.needs import Plans
+from eca.rules import Rules
+from eca_detectors.errors import RuleError
+from eca_storage import capture, database, head, schema, stored_rules
+from eca_storage.database import Connection
+from eca_storage.stored_rules import Definition, Place, StoredRule
+
+logger = logging.getLogger(__name__)
+
+LOCK_PATIENCE = 30.0  # seconds
+
+
+class Outcome(StrEnum):
+    ADDED = "added"
+    CHANGED = "changed"
+    UNCHANGED = "unchanged"
+    RESTORED = "restored"
+    REMOVED = "removed"
+    SUPERSEDED = "superseded"  # This version has been replaced or removed, and stays so.
+
+
+@dataclass(frozen=True)
+class Installation:
+    outcomes: dict[str, Outcome]
+    definitions: dict[str, Definition]  # Of the given rules, whichever version is installed.
+
+
+def install(
+    rules: Rules, url: str, *, exact: bool = True, patience: float = LOCK_PATIENCE
+) -> Installation:
+    """Migrates, registers the rules and makes the triggers match, all of it or none.
+
+    Unless `exact`, it only adds: no rule is removed, and no superseded version brought back.
+    It tries for `patience` seconds to get its locks.
+    """
+    for rule in rules:
+        callers(rule)  # Refuses a function that cannot take a match.
+    live = [rule for rule in rules if rule.coupling is None]
+    definitions, errors = define(live, catalog_for(url))
+    with database.session(url) as connection:
+        if errors:
+            definitions += _as_installed(connection, errors)
+        schema.migrate(url)
+        if {each.name for each in definitions} - stored_rules.active(connection).keys():
+            head.catch_up(connection)  # Leaves little to drain while tables are locked.
+        outcomes = database.without_queuing(
+            connection, lambda: _apply(connection, rules, definitions, exact), patience
+        )
+    return Installation(outcomes, {each.name: each for each in definitions})
+
+
+def uninstall(url: str, *, patience: float = LOCK_PATIENCE) -> bool:
+    """Drops the triggers, the history and all else. Says whether there was anything."""
+    with database.session(url) as connection:
+        if schema.revision(connection) is None:
+            return False
+        database.without_queuing(connection, lambda: schema.drop(connection), patience)
+        capture.drop_role(connection)
+    return True
+
+
+def _apply(
+    connection: Connection, rules: Rules, definitions: list[Definition], exact: bool
+) -> dict[str, Outcome]:
+    schema.lock(connection)
+    stored = stored_rules.load(connection)
+    outcomes = {each.name: _outcome(each, stored.get(each.name), exact) for each in definitions}
+    if exact:
+        gone = [name for name, rule in stored.items() if name not in outcomes and not rule.removed]
+        outcomes |= dict.fromkeys(gone, Outcome.REMOVED)
+    _refuse_unmet(connection, definitions, outcomes)
+
+    accepted = [each for each in definitions if outcomes[each.name] is not Outcome.SUPERSEDED]
+    edited = [each for each in accepted if _differs(each, stored.get(each.name))]
+    removed = [stored[name] for name, outcome in outcomes.items() if outcome is Outcome.REMOVED]
+    remaining = [rule for rule in stored.values() if not rule.removed and rule not in removed]
+    _sync_tables(connection, rules, Plans([*remaining, *edited]), exact)
+    if edited or removed:
+        _register(connection, edited, removed, stored)
+    return outcomes
+
+
+def _sync_tables(connection: Connection, rules: Rules, plans: Plans, exact: bool) -> None:
+    """All that installing does to the application's own tables. It may be rolled back and rerun."""
+    if not capture.confine(connection):
+        logger.debug("the capture function stays with its installer, who cannot create roles")
+    watching.sync_exclusions(connection, rules.exclusions, exact=exact)
+    watching.sync_triggers(connection, plans)
+
+
+def _register(
+    connection: Connection,
+    edited: list[Definition],
+    removed: list[StoredRule],
+    stored: dict[str, StoredRule],
+) -> None:
+    head.announce_change(connection)
+    starting = any(each.name not in stored or stored[each.name].removed for each in edited)
+    # With the triggers made and their tables locked, what is drained now is the rule's past.
+    now = head.drain_all(connection) if starting else head.read(connection)
+    start = Place(now.seq, now.clock)
+    for definition in edited:
+        if (old := stored.get(definition.name)) is None:
+            stored_rules.add(connection, definition, start)
+            continue
+        superseded = {*old.superseded, old.version} - {definition.version}
+        stored_rules.replace(connection, definition, superseded)
+        if old.removed:
+            stored_rules.skip_to(connection, old.name, start)
+    for rule in removed:
+        stored_rules.remove(connection, rule)
+
+
+def _outcome(definition: Definition, old: StoredRule | None, exact: bool) -> Outcome:
+    if old is None:
+        return Outcome.ADDED
+    if definition.version in old.superseded and not exact:
+        return Outcome.SUPERSEDED
+    if old.removed:
+        return Outcome.RESTORED
+    return Outcome.UNCHANGED if definition.version == old.version else Outcome.CHANGED
+
+
+def _differs(new: Definition, old: StoredRule | None) -> bool:
+    """An unchanged rule is stored again if its table has other columns, or to give it a new try."""
+    if old is None or old.removed or old.failure:
+        return True
+    return (new.version, new.plan) != (old.version, old.plan)
+
+
+def _refuse_unmet(
+    connection: Connection, definitions: list[Definition], outcomes: dict[str, Outcome]
+) -> None:
+    """A rule that was sound when it was installed is only flagged, so that the others can run."""
+    fresh = (Outcome.ADDED, Outcome.CHANGED, Outcome.RESTORED)
+    plans = Plans(each for each in definitions if outcomes[each.name] in fresh)
+    for rule, problem in plans.unmet(connection).items():
+        raise RuleError(f"rule {rule!r} cannot be installed: {problem}")
+
+
+def _as_installed(connection: Connection, errors: dict[str, RuleError]) -> list[Definition]:
+    """The same for a rule that no longer compiles because its table, given by name, has changed."""
+    active = stored_rules.active(connection) if schema.revision(connection) else {}
+    flagged = Plans(active.values()).unmet(connection)
+    for name, error in errors.items():
+        if name not in flagged:
+            raise error
+        logger.error("%s", error)
+    return [active[name].definition for name in errors]

@@ -1,0 +1,53 @@
+"""The tables and columns that rules read, and whether the database still has them."""
+
+from collections.abc import Iterable
+
+from eca_detectors import plan_format, plan_walk
+from eca_detectors.errors import RuleError
+from eca_detectors.plan import Plan
+from eca_storage import tables
+from eca_storage.database import Connection
+from eca_storage.stored_rules import Definition
+from eca_storage.tables import TableName
+
+Needs = dict[TableName, set[str]]
+
+
+def needs_of(plan: Plan) -> Needs:
+    inputs = plan_walk.inputs(plan)
+    needs: Needs = {}
+    for schema in plan.schemas:
+        if change := schema.change:
+            columns = needs.setdefault(TableName(change.schema, change.table), set())
+            columns.update(input_.field for input_ in inputs[schema.type] if input_.field)
+    return needs
+
+
+class Plans:
+    """Stored definitions, read: each rule's plan and needs, by its name."""
+
+    def __init__(self, definitions: Iterable[Definition]) -> None:
+        self.by_rule: dict[str, Plan] = {}
+        self.unreadable: dict[str, str] = {}
+        for name, text in {each.name: each.plan for each in definitions}.items():
+            try:
+                self.by_rule[name] = plan_format.loads(text)
+            except RuleError as error:
+                self.unreadable[name] = str(error)
+        self.needs = {name: needs_of(plan) for name, plan in self.by_rule.items()}
+
+    def unmet(self, connection: Connection) -> dict[str, str]:
+        """For each rule that cannot be run on the tables as they are now, what it lacks."""
+        present = tables.columns(connection, {t for needs in self.needs.values() for t in needs})
+        lacking = {}
+        for rule, needs in self.needs.items():
+            for table, columns in needs.items():
+                if table not in present:
+                    lacking[rule] = f"it watches the table {table}, which does not exist"
+                elif missing := sorted(columns.difference(present[table])):
+                    lacking[rule] = f"it reads the column {missing[0]!r}, which {table} lacks"
+        return lacking
+
+    def problems(self, connection: Connection) -> dict[str, str]:
+        """The rules that must wait at their place until the cause has gone."""
+        return self.unmet(connection) | self.unreadable

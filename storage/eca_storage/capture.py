@@ -1,0 +1,133 @@
+"""The triggers that capture row changes, and the columns that they leave out."""
+
+import hashlib
+import json
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import psycopg
+from psycopg import sql
+
+from eca_storage import database, queries
+from eca_storage.database import Connection
+from eca_storage.tables import TableName
+
+_SQL = queries.load("capture")
+
+_OPERATIONS = {name: sql.SQL(name) for name in ("insert", "update", "delete", "truncate")}
+_CREATE = sql.SQL(
+    "CREATE TRIGGER {name} AFTER {operation} ON {table} FOR EACH {level}"
+    " EXECUTE FUNCTION eca.capture({arguments})"
+)
+
+
+class Installed(NamedTuple):
+    table: TableName
+    name: str
+    enabled: bool
+
+
+@dataclass(frozen=True)
+class Trigger:
+    table: TableName
+    operation: str
+    type: str
+    kept: tuple[str, ...] | None = None  # The columns to capture, if not all.
+
+    @property
+    def name(self) -> str:
+        """Triggers fire in the order of their names, and ours should see a change first.
+
+        The hashes make a trigger with other arguments another trigger.
+        """
+        return f"{self.family}{_digest(self.kept)}"
+
+    @property
+    def family(self) -> str:
+        """How the names of all the triggers for this event type begin."""
+        return f"0_eca_{self.operation}_{_digest(self.type)}_"
+
+
+def installed(connection: Connection) -> list[Installed]:
+    rows = connection.execute(_SQL["installed"])
+    return [Installed(TableName(schema, table), *rest) for schema, table, *rest in rows]
+
+
+def change_triggers(
+    connection: Connection, create: Collection[Trigger], drop: Collection[Installed]
+) -> None:
+    """Call it through `database.without_queuing`: it locks the tables against writers."""
+    for table in sorted({each.table for each in create} | {each.table for each in drop}):
+        _prepare(connection, table)
+    for old in drop:
+        names = sql.Identifier(old.name), sql.Identifier(*old.table)
+        connection.execute(sql.SQL("DROP TRIGGER {} ON {}").format(*names))
+    for new in create:
+        arguments = [new.type] if new.kept is None else [new.type, _array(connection, new.kept)]
+        statement = _CREATE.format(
+            name=sql.Identifier(new.name),
+            operation=_OPERATIONS[new.operation],
+            table=sql.Identifier(*new.table),
+            level=sql.SQL("STATEMENT" if new.operation == "truncate" else "ROW"),
+            arguments=sql.SQL(", ").join(arguments),
+        )
+        connection.execute(statement)
+
+
+def exclusions(connection: Connection) -> dict[TableName, set[str]]:
+    rows = connection.execute(_SQL["exclusions"])
+    return {TableName(schema, table): set(columns) for schema, table, columns in rows}
+
+
+def set_exclusions(connection: Connection, excluded: dict[TableName, set[str]]) -> None:
+    connection.execute(_SQL["clear_exclusions"])
+    for table, columns in excluded.items():
+        connection.execute(_SQL["exclude"], [*table, sorted(columns)])
+
+
+def confine(connection: Connection) -> bool:
+    """Gives the trigger function to a role that can only insert into the inbox, if we may.
+
+    `to_json` runs a type's own cast to json, which is its author's code, as the function's owner.
+    """
+    [(confined,)] = connection.execute(_SQL["is_confined"])
+    if not confined:
+        try:
+            with connection.transaction():
+                connection.execute(_SQL["confine"])
+        except psycopg.errors.InsufficientPrivilege:
+            return False
+    return True
+
+
+def drop_role(connection: Connection) -> None:
+    """Roles belong to the whole cluster, so it stays while another database uses it."""
+    try:
+        connection.execute(_SQL["drop_role"])
+    except (psycopg.errors.DependentObjectsStillExist, psycopg.errors.InsufficientPrivilege):
+        return
+
+
+def _prepare(connection: Connection, table: TableName) -> None:
+    [(owner, is_ours, partitioned)] = connection.execute(_SQL["describe"], table)
+    if partitioned:
+        # A new partition gets copies of the triggers, as if its creator had made them.
+        grant = sql.SQL("GRANT EXECUTE ON FUNCTION eca.capture() TO {}")
+        connection.execute(grant.format(sql.Identifier(owner)))
+    if is_ours:
+        # Autovacuum gives way only to one who has waited for a second. Waiting for this weaker
+        # lock holds up no reader or writer.
+        connection.execute(_SQL["set_lock_timeout"], ["3s"])
+        lock = sql.SQL("LOCK TABLE {} IN SHARE UPDATE EXCLUSIVE MODE")
+        connection.execute(lock.format(sql.Identifier(*table)))
+        connection.execute(_SQL["set_lock_timeout"], [f"{database.BRIEF_WAIT}s"])
+
+
+def _array(connection: Connection, names: tuple[str, ...]) -> str:
+    [(literal,)] = connection.execute(_SQL["as_array"], [list(names)])
+    return str(literal)
+
+
+def _digest(part: object) -> str:
+    return hashlib.blake2b(json.dumps(part).encode(), digest_size=5).hexdigest()

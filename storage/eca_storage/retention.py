@@ -1,0 +1,49 @@
+"""Dropping old events and firings."""
+
+from collections.abc import Iterable
+
+from psycopg import sql
+
+from eca_storage import database, queries
+from eca_storage.database import Connection
+from eca_storage.stored_rules import Place
+
+_SQL = queries.load("retention")
+
+_PARTITION_SIZE = 1_000_000  # As in eca.extend_history.
+_BATCH = 20_000
+
+
+def drop_firings(connection: Connection, before: int) -> int:
+    """Drops the done and skipped firings of matches before that time, a batch at a time."""
+    with database.transaction(connection):
+        connection.execute(_SQL["note_firings_pruned"], [before])
+    total = 0
+    while True:
+        with database.transaction(connection):
+            dropped = connection.execute(_SQL["drop_firings"], [before, _BATCH]).rowcount
+        total += dropped
+        if dropped < _BATCH:
+            return total
+
+
+def cut_history(connection: Connection, cut: Place, needed: Iterable[int]) -> int:
+    """Declares the history up to `cut` gone. Copies out the `needed` events and those of firings,
+    and says how many are kept in all.
+    """
+    seqs = "{" + ",".join(map(str, needed)) + "}"
+    [(kept,)] = connection.execute(_SQL["keep"], {"seqs": seqs, "cut": cut.seq})
+    connection.execute(_SQL["drop_set_aside"], [cut.seq])
+    connection.execute(_SQL["note_cut"], cut._asdict())
+    return int(kept)
+
+
+def drop_events(connection: Connection, upto: int, patience: float) -> None:
+    """Frees the space of the events that a committed `cut_history` has given up."""
+    names = [name for (name,) in connection.execute(_SQL["partitions"])]
+    ends = {name: (int(name.removeprefix("history_")) + 1) * _PARTITION_SIZE for name in names}
+    if whole := [sql.Identifier("eca", name) for name, end in ends.items() if end <= upto]:
+        drop = sql.SQL("DROP TABLE IF EXISTS {}").format(sql.SQL(", ").join(whole))
+        database.without_queuing(connection, lambda: connection.execute(drop), patience)
+    with database.transaction(connection):
+        connection.execute(_SQL["drop_events"], [upto])

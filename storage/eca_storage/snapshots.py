@@ -1,0 +1,54 @@
+"""Detector snapshots, as opaque bytes, with the place at which each was taken."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from eca_storage import queries
+from eca_storage.database import Connection
+from eca_storage.stored_rules import Place
+
+_SQL = queries.load("snapshots")
+
+_PART_BYTES = 32 * 2**20  # One value holds at most 1 GB.
+
+
+class Snapshot(NamedTuple):
+    id: int
+    states: list[str]  # The `state_id` of each rule in it.
+    place: Place
+    base: bool
+
+
+def newest_first(connection: Connection) -> list[Snapshot]:
+    rows = connection.execute(_SQL["list"])
+    return [Snapshot(id, states, Place(seq, clock), base) for id, states, seq, clock, base in rows]
+
+
+def read(connection: Connection, snapshot: Snapshot) -> bytes:
+    return b"".join(
+        part for (part,) in connection.execute(_SQL["read"], [snapshot.id], binary=True)
+    )
+
+
+def save(
+    connection: Connection, states: list[str], place: Place, state: bytes, *, base: bool = False
+) -> None:
+    [(id,)] = connection.execute(_SQL["add"], [states, *place, base])
+    for number, start in enumerate(range(0, len(state), _PART_BYTES)):
+        connection.execute(_SQL["add_part"], [id, number, state[start : start + _PART_BYTES]])
+
+
+def discard(connection: Connection, snapshots: Collection[Snapshot]) -> None:
+    connection.execute(_SQL["discard"], [[snapshot.id for snapshot in snapshots]])
+
+
+def discard_outdated(connection: Connection, states: Collection[str]) -> None:
+    """Keeps the base snapshots, and the newest other one of each of these states."""
+    wanted = set(states)
+    outdated = []
+    for snapshot in newest_first(connection):
+        if not snapshot.base:
+            if wanted.isdisjoint(snapshot.states):
+                outdated.append(snapshot)
+            wanted.difference_update(snapshot.states)
+    discard(connection, outdated)

@@ -1,0 +1,55 @@
+-- name: installed
+-- Not the copies on partitions, which come and go with their parent's.
+SELECT nspname, relname, tgname, tgenabled IN ('O', 'A')
+FROM pg_trigger
+JOIN pg_class AS c ON c.oid = tgrelid
+JOIN pg_namespace AS n ON n.oid = relnamespace
+WHERE tgfoid = 'eca.capture'::regproc AND tgparentid = 0;
+
+-- name: describe
+SELECT pg_get_userbyid(relowner), pg_has_role(relowner, 'USAGE'), relkind = 'p'
+FROM pg_class JOIN pg_namespace AS n ON n.oid = relnamespace
+WHERE nspname = %s AND relname = %s;
+
+-- name: set_lock_timeout
+SELECT set_config('lock_timeout', %s, true);
+
+-- name: as_array
+SELECT %s::text[]::text;
+
+-- name: exclusions
+SELECT schema_name, table_name, array_agg(column_name) FROM eca.exclusions GROUP BY 1, 2;
+
+-- name: clear_exclusions
+DELETE FROM eca.exclusions;
+
+-- name: exclude
+INSERT INTO eca.exclusions (schema_name, table_name, column_name)
+SELECT %s, %s, unnest(%s::text[]);
+
+-- name: is_confined
+SELECT pg_get_userbyid(proowner) = 'eca_capture' FROM pg_proc WHERE oid = 'eca.capture'::regproc;
+
+-- name: confine
+DO $$
+BEGIN
+    IF to_regrole('eca_capture') IS NULL THEN
+        BEGIN
+            CREATE ROLE eca_capture NOLOGIN;
+        EXCEPTION WHEN duplicate_object OR unique_violation THEN
+            -- The installer of another database in the cluster was quicker.
+        END;
+    END IF;
+    IF NOT pg_has_role('eca_capture', 'USAGE') THEN
+        EXECUTE format('GRANT eca_capture TO %I', current_user);
+    END IF;
+    GRANT USAGE, CREATE ON SCHEMA eca TO eca_capture;
+    GRANT INSERT ON eca.inbox TO eca_capture;
+    GRANT EXECUTE ON FUNCTION eca.only_columns TO eca_capture;
+    ALTER FUNCTION eca.capture() OWNER TO eca_capture;
+    REVOKE CREATE ON SCHEMA eca FROM eca_capture;
+END
+$$;
+
+-- name: drop_role
+DROP ROLE IF EXISTS eca_capture;

@@ -1,0 +1,42 @@
+-- name: note_firings_pruned
+UPDATE eca.head SET firings_pruned_before = greatest(firings_pruned_before, eca.instant(%s));
+
+-- name: drop_firings
+DELETE FROM eca.firings WHERE ctid = ANY (ARRAY(
+    SELECT old.ctid FROM eca.rules, LATERAL (
+        SELECT ctid FROM eca.firings
+        WHERE rule = name AND time < eca.instant(%s) AND state IN ('done', 'skipped')
+        OFFSET 0
+    ) AS old
+    LIMIT %s));
+
+-- name: keep
+WITH needed AS MATERIALIZED (
+    SELECT * FROM (
+        SELECT unnest(%(seqs)s::bigint[]) AS seq
+        UNION
+        SELECT unnest(seqs) FROM eca.firings WHERE %(cut)s >= ANY (seqs)
+    ) AS named
+    WHERE seq <= %(cut)s
+), forgotten AS (
+    DELETE FROM eca.kept WHERE NOT EXISTS (SELECT FROM needed WHERE needed.seq = kept.seq)
+), copied AS (
+    INSERT INTO eca.kept
+    SELECT history.* FROM eca.history JOIN needed USING (seq) WHERE history.seq <= %(cut)s
+    ON CONFLICT DO NOTHING
+)
+SELECT count(*) FROM needed;
+
+-- name: drop_set_aside
+DELETE FROM eca.set_aside WHERE seq <= %s;
+
+-- name: note_cut
+UPDATE eca.head
+SET pruned_seq = %(seq)s, pruned_clock = eca.instant(%(clock)s), revision = revision + 1;
+
+-- name: partitions
+SELECT relname FROM pg_inherits JOIN pg_class ON oid = inhrelid
+WHERE inhparent = 'eca.history'::regclass;
+
+-- name: drop_events
+DELETE FROM eca.history WHERE seq <= %s;

@@ -1,0 +1,42 @@
+-- name: renew
+INSERT INTO eca.workers (id, host, pid, patterns, expires_at)
+VALUES (%s, %s, %s, %s::jsonb, clock_timestamp() + make_interval(secs => %s))
+ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at;
+
+-- name: leave
+DELETE FROM eca.workers WHERE id = %s;
+
+-- name: live
+SELECT id, host, pid, started_at, id IS NOT DISTINCT FROM leader
+FROM eca.workers, eca.head
+WHERE expires_at > now()
+ORDER BY started_at;
+
+-- name: lead
+UPDATE eca.head SET leader = %(worker)s, epoch = epoch + 1
+WHERE EXISTS (SELECT FROM eca.workers WHERE id = %(worker)s AND expires_at > now())
+    AND NOT EXISTS (
+        SELECT FROM eca.workers WHERE id = leader AND id <> %(worker)s AND expires_at > now())
+    -- If this waits for a rival's update, the workers are not read again, but the epoch is.
+    AND epoch = (SELECT epoch FROM eca.head)
+RETURNING epoch;
+
+-- name: end_transactions
+SELECT pg_terminate_backend(pid, 1000) FROM pg_stat_activity
+WHERE datname = current_database() AND starts_with(application_name, %s)
+    AND pid <> pg_backend_pid();
+
+-- name: end_abandoned
+-- A frozen worker may hold locks. Its label lasts only as long as a transaction does, so behind a
+-- pooler this cannot hit a backend that has since been lent to somebody else.
+SELECT pg_terminate_backend(pid, 1000) FROM pg_stat_activity
+WHERE datname = current_database() AND application_name ~ '^eca worker [0-9a-f]{16}( |$)'
+    AND pg_has_role(usesysid, 'USAGE')
+    AND xact_start < now()
+    AND split_part(application_name, ' ', 3) NOT IN (
+        SELECT id FROM eca.workers WHERE expires_at > now());
+
+-- name: forget_expired
+DELETE FROM eca.workers WHERE id IN (
+    SELECT id FROM eca.workers WHERE expires_at <= now() FOR UPDATE SKIP LOCKED)
+RETURNING id;

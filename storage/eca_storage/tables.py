@@ -1,0 +1,32 @@
+"""The application's tables, as the catalog describes them."""
+
+import json
+from collections.abc import Collection
+from typing import NamedTuple
+
+from eca_storage import queries
+from eca_storage.database import Connection
+
+_SQL = queries.load("tables")
+
+
+class TableName(NamedTuple):
+    schema: str
+    table: str
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.table}"
+
+
+def columns(connection: Connection, names: Collection[TableName]) -> dict[TableName, list[str]]:
+    """The columns of those that exist and can have row triggers."""
+    if not names:
+        return {}
+    rows = connection.execute(_SQL["columns"], [json.dumps(list(names))])
+    return {TableName(schema, table): found for schema, table, found in rows}
+
+
+def all_tables(connection: Connection) -> dict[TableName, bool]:
+    """For each table, whether the search path finds it by its bare name."""
+    rows = connection.execute(_SQL["all"])
+    return {TableName(schema, table): visible for schema, table, visible in rows}
