@@ -131,6 +131,6 @@ def _fields(data: Mapping[str, Any], role: str) -> dict[str, Any]:
 
 
 def _seq(seq: Any) -> int:
-    if isinstance(seq, bool) or not hasattr(seq, "__index__") or not 0 <= seq < 2**63:
-        raise EventError(f"an event's seq is a whole number above 0, not {shown(seq)}")
+    if isinstance(seq, bool) or not hasattr(seq, "__index__") or not 0 <= seq <= values.MAX_SEQ:
+        raise EventError(f"an event's seq is a whole number from 1 to 9e18, not {shown(seq)}")
     return int(seq)

@@ -1,5 +1,6 @@
 """Whatever users pass as `events`, as an event table and the whole events behind it."""
 
+import io
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -69,7 +70,7 @@ def read(events: Any, plan: Plan, options: FileOptions, last_seq: int) -> Arriva
             reading = options.reading(of_file=False)
             read = intake.from_table(table, plan, reading, first_seq=last_seq + 1)
             return _from_segments([(read, table, reading)], plan, last_seq)
-        if isinstance(events, Mapping | bytes) or not isinstance(events, Iterable):
+        if isinstance(events, Mapping | bytes | io.IOBase) or not isinstance(events, Iterable):
             raise EventError(
                 "events are an iterable of Event, a file's path, or an Arrow, pandas or Polars "
                 f"table, not a {type(events).__name__}"

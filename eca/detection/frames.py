@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from eca_detectors.errors import EventError
 from eca_detectors.intake.columns import json_column
@@ -24,11 +25,13 @@ def as_table(source: Any) -> pa.Table | None:
         table = pa.table(source)
     else:
         return None
-    # Arrow cannot take rows from views.
+    # Arrow cannot take rows from views or runs.
     for index, field in enumerate(table.schema):
         if pa.types.is_string_view(field.type) or pa.types.is_binary_view(field.type):
             plain = pa.large_string() if pa.types.is_string_view(field.type) else pa.large_binary()
             table = table.set_column(index, field.name, table.column(index).cast(plain))
+        elif pa.types.is_run_end_encoded(field.type):
+            table = table.set_column(index, field.name, pc.run_end_decode(table.column(index)))
     return table
 
 

@@ -1,3 +1,4 @@
+import io
 import pickle
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from uuid import UUID
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from sqlalchemy import Column, Integer, MetaData, Table, Text
@@ -47,6 +49,13 @@ SOURCES = {
     "events": as_events,
     "arrow": lambda _: pa.table(COLUMNS),
     "chunks": lambda _: pa.Table.from_batches(pa.table(COLUMNS).to_batches(1)),
+    "views": lambda _: pa.table(
+        COLUMNS
+        | {
+            "note": pa.array(COLUMNS["note"], pa.string_view()),
+            "k": pc.run_end_encode(pa.array(COLUMNS["k"])),
+        }
+    ),
     "stream": lambda _: pa.table(COLUMNS).to_reader(),
     "pandas": lambda _: pa.table(COLUMNS).to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get),
     "objects": lambda _: pd.DataFrame(COLUMNS, dtype=object).set_index("time"),
@@ -125,6 +134,9 @@ def test_given_seqs_are_kept_and_must_differ():
     assert [m["A"].seq for m in eca.detect(PAIR, table, seq_column="n")] == [90, 40]
     with pytest.raises(EventError, match="rows 1 and 2 have the same seq, 5"):
         eca.detect(PAIR, [Event("A", 1, seq=5), Event("B", 2, seq=5)])
+    for seq in (0, None, 2**63 - 1):
+        with pytest.raises(EventError, match=r"row 4, field 'n'.*not a seq"):
+            eca.detect(PAIR, pa.table(COLUMNS | {"n": [1, 2, 3, seq]}), seq_column="n")
 
 
 @pytest.mark.parametrize(
@@ -133,6 +145,7 @@ def test_given_seqs_are_kept_and_must_differ():
         ([Event("A", 1), Event("B", 2, {"x": "many"})], r"row 2 \(B\), field 'x': 'many'"),
         ([{"type": "A"}], "row 1: .* is not an Event"),
         ({"type": ["A"]}, "not a dict"),
+        (io.StringIO("type,time"), "not a StringIO"),
         ("no/such.csv", "no such file"),
     ],
 )

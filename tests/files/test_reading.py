@@ -195,6 +195,11 @@ def test_json_numbers_keep_every_digit(tmp_path):
     assert read(path) == [(1, 1700000000.000001, "1.50", "0.10000000000000000001", 1)]
 
 
+def test_a_large_int_among_floats_is_not_rounded(tmp_path):
+    lines = [f'{{"time": 1, "code": "a", "amount": {n}, "n": 1}}\n' for n in (0.5, 2**53 + 1)]
+    assert read(save(tmp_path, "a.jsonl", "".join(lines)))[1][3] == str(2**53 + 1)
+
+
 def test_an_inch_mark_and_a_long_cell_are_plain_text(tmp_path):
     path = save(tmp_path, "a.csv", f'time,code,amount,n\n1,5" nail,,\n \n2,{"x" * 200_000},,\n')
     assert [row[2] for row in read(path)] == ['5" nail', "x" * 200_000]

@@ -121,6 +121,7 @@ texts = st.one_of(
     st.from_regex(r"20[0-3]4-[01][0-3]-[0-3][01]( [0-2][04]:[06]0)?", fullmatch=True),
     st.decimals(places=3, min_value=-(10**10), max_value=10**10).map(str),
     st.uuids().map(str),
+    st.uuids().map(str).map(str.upper),
 )
 typed_columns = st.one_of(
     *(
@@ -137,6 +138,8 @@ typed_columns = st.one_of(
             (moments, pa.timestamp("ns")),
             (moments, pa.timestamp("ms", "Asia/Tokyo")),
             (st.dates(), pa.date32()),
+            (st.uuids(), pa.uuid()),
+            (st.binary(min_size=15, max_size=16), pa.binary()),
         ]
     )
 )
@@ -159,8 +162,9 @@ def outcome(read):
 
 @pytest.mark.filterwarnings("ignore:times on")
 @settings(max_examples=300, deadline=None, derandomize=True)
-@given(typed_columns)
-def test_column_shortcuts_agree_with_single_values(column):
+@given(typed_columns, st.integers(0, 1))
+def test_column_shortcuts_agree_with_single_values(column, offset):
+    column = column.slice(offset)
     held = columns.python_values(column)
     for kind in set(Kind) - {Kind.JSON}:
         for spelling in SPELLINGS:

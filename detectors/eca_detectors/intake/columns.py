@@ -5,16 +5,18 @@ A shortcut converts the usual forms at once and leaves the rest null. What it le
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eca_detectors.intake import time_columns, times, values
+from eca_detectors.intake import time_columns, times, uuid_columns, values
 from eca_detectors.intake.json_text import parse_json, write_json
-from eca_detectors.intake.misfit import Misfit
+from eca_detectors.intake.misfit import EMPTY, Misfit
 from eca_detectors.intake.reading import Spelling
 from eca_detectors.intake.time_columns import bounds, matching, only
 from eca_detectors.plan import DECIMAL_DIGITS, Kind
@@ -27,8 +29,8 @@ CELL_TYPES = {
 }
 
 _DECIMAL = rf"^-?(0|[1-9]\d{{0,{DECIMAL_DIGITS - 1}}})(\.\d{{1,{DECIMAL_DIGITS}}})?$"
+_UUID_BYTES = (pa.uuid(), pa.binary(16), pa.binary(), pa.large_binary())
 _FLOAT = r"^-?\d{1,99}(\.\d+)?([eE][+-]?\d\d?)?$"
-_UUID = r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
 
 
 def is_text(type_: pa.DataType) -> bool:
@@ -61,12 +63,19 @@ def each_chunk(column: pa.ChunkedArray, convert: Callable[[pa.Array], pa.Array])
 
 def as_kind(column: pa.Array, kind: Kind, spelling: Spelling) -> pa.Array:
     """Any kind but JSON. Raises Misfit for the first row that does not fit."""
-    if kind is Kind.TEXT and is_text(getattr(column.type, "value_type", column.type)):
-        if is_text(column.type):
-            return column
-        if pa.types.is_dictionary(column.type) and not column.dictionary.null_count:
-            return column
-    return _convert(column, kind, spelling, lambda value: values.to_cell(value, kind, spelling))
+    convert = partial(values.to_cell, kind=kind, spelling=spelling)
+    if kind is Kind.TEXT and is_text(column.type):
+        return column
+    if kind is Kind.UUID and (is_text(column.type) or column.type in _UUID_BYTES):
+        # UUIDs are mostly keys, which repeat; the engine then looks each up only once too.
+        column = getattr(column, "storage", column).dictionary_encode()
+    if pa.types.is_dictionary(column.type) and len(column.dictionary) <= len(column):
+        with suppress(Misfit):  # in a value that no row may use
+            cells = _convert(column.dictionary, kind, spelling, convert)
+            if is_text(cells.type) and not cells.null_count:
+                return pa.DictionaryArray.from_arrays(column.indices, cells, safe=False)
+            return cells.take(column.indices)
+    return _convert(column, kind, spelling, convert)
 
 
 def as_event_time(column: pa.Array, spelling: Spelling) -> pa.Array:
@@ -75,7 +84,7 @@ def as_event_time(column: pa.Array, spelling: Spelling) -> pa.Array:
     micros = _convert(column, Kind.TIME, spelling, lambda v: values.event_time(v, spelling))
     if micros.null_count:
         row = pc.index(micros.is_null(), True).as_py()
-        raise Misfit("", "is not a time, and every event needs one", row)
+        raise Misfit(EMPTY, "is not a time, and every event needs one", row)
     return micros
 
 
@@ -174,6 +183,8 @@ def _shortcut(column: pa.Array, kind: Kind, spelling: Spelling) -> pa.Array | No
             return time_columns.from_temporal(column, spelling)
         if kind is Kind.DATE:
             return _whole_days(time_columns.from_temporal(column, Spelling()))
+    if kind is Kind.UUID and type_ in _UUID_BYTES:
+        return uuid_columns.from_bytes(column)
     if pa.types.is_duration(type_) and kind is Kind.DURATION:
         return time_columns.from_temporal(column, spelling)
     return column if pa.types.is_boolean(type_) and kind is Kind.BOOL else None
@@ -206,7 +217,7 @@ def _from_text(text: pa.Array, kind: Kind, spelling: Spelling) -> pa.Array | Non
     if kind is Kind.DATE:
         return _whole_days(time_columns.from_text(text, replace(spelling, timezone=None)))
     if kind is Kind.UUID:
-        return matching(pc.ascii_lower(text), _UUID)
+        return uuid_columns.from_text(text)
     if kind is Kind.INT:
         digits = pc.ascii_is_decimal(text)
         if digits.false_count:

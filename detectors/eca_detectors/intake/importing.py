@@ -67,6 +67,8 @@ def _json_cells(column: pa.Array) -> pa.Array:
         return column.storage.cast(pa.string())
     if pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
         return column.cast(pa.string())
+    if pa.types.is_float64(column.type) and not pc.is_finite(column).false_count:
+        return column.cast(pa.string())
     if not columns.is_text(column.type):
         return _one_by_one(column)
     text = column.cast(pa.string())

@@ -7,6 +7,9 @@ from eca_detectors.errors import EventError
 Place = Callable[[int], str]
 """Names a row of a table, counted from 0, for a message."""
 
+EMPTY = object()
+"""The value of a cell that has none."""
+
 _SHOWN = 80
 
 
@@ -35,6 +38,8 @@ class Misfit(Exception):
 
 
 def shown(value: object) -> str:
+    if value is EMPTY:
+        return "an empty cell"
     try:
         text = repr(value)
     except (RecursionError, ValueError):  # nested too deeply, or an int of thousands of digits

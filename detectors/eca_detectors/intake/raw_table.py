@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 from eca_detectors.errors import EventError
 from eca_detectors.intake import columns
 from eca_detectors.intake.json_text import parse_json
-from eca_detectors.intake.misfit import Misfit
+from eca_detectors.intake.misfit import EMPTY, Misfit
 from eca_detectors.intake.reading import Names, Reading, Spelling
 from eca_detectors.intake.time_columns import only
+from eca_detectors.intake.values import MAX_SEQ
 from eca_detectors.plan import Kind
 
 OLD = "old."
@@ -83,9 +84,10 @@ class RawTable:
         if not self.header.seq:
             return pa.chunked_array([np.arange(first, first + len(self.table), dtype=np.int64)])
         seqs = self._read(self.header.seq, columns.as_kind, Kind.INT, self.reading.spelling)
-        row = pc.index(pc.greater(seqs.fill_null(0), 0), False).as_py()
+        fits = pc.and_(pc.greater(seqs, 0), pc.less_equal(seqs, MAX_SEQ))
+        row = pc.index(fits.fill_null(False), False).as_py()
         if row >= 0:
-            problem = "is not a seq: each event needs a whole number above 0"
+            problem = "is not a seq: each event needs a whole number from 1 to 9e18"
             raise Misfit(seqs[row].as_py(), problem, row).of_field(self.header.seq)
         return seqs
 
@@ -171,7 +173,7 @@ def _as_types(column: pa.Array, loose: bool) -> pa.Array:
             column = names.take(column.indices).dictionary_encode()
     if column.null_count:
         row = pc.index(column.is_null(), True).as_py()
-        raise Misfit("", "is not an event type, and every event needs one", row)
+        raise Misfit(EMPTY, "is not an event type, and every event needs one", row)
     return column
 
 

@@ -24,6 +24,8 @@ from eca_detectors.plan import DECIMAL_DIGITS, INFINITE_TIME, Input, Kind
 
 LARGEST_DECIMAL = f"{'9' * DECIMAL_DIGITS}.{'9' * DECIMAL_DIGITS}"
 EXACT_FLOAT = 2**53
+MAX_SEQ = 9 * 10**18
+"""Leaves room within 64 bits to go on counting, and for the engine to place deadlines."""
 TRUTHS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0"), False),

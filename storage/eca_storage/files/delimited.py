@@ -123,8 +123,9 @@ class DelimitedReader:
             n for i, n in enumerate(columns) if i >= len(row) and n != f"column {i + 1}"
         ]
         if missing_names or any(map(str.strip, row[self._width :])):
+            cells = f"{len(row)} cell{'s' * (len(row) > 1)}"
             raise FileError(
-                f"{self._name}, line {line}: the row has {len(row)} cells, but the header "
+                f"{self._name}, line {line}: the row has {cells}, but the header "
                 f"(line {self._dialect.header_end}) has {self._width}; it begins {row[0][:40]!r}"
             )
         return row + [""] * (self._width - len(row))

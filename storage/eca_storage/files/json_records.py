@@ -27,7 +27,7 @@ _GAP = re.compile(r"\s*")
 _PLAIN_TYPES = {str: pa.string(), bool: pa.bool_(), int: pa.int64()}
 _MAX_DEPTH = 200
 # With up to 15 digits, a float's shortest text is the number that was written.
-_BEYOND_FLOAT = r":\s*-?(\d[\d.]{16}|[\d.]+[eE]|[NI])"
+_BEYOND_FLOAT = r":\s*-?(\d{16}|\d[\d.]{16}|[\d.]+[eE]|[NI])"
 
 
 class JsonReader:

@@ -131,6 +131,8 @@ def _survey_text(
         piece = Piece(source, "delimited", dialect.columns, encoding=encoding, dialect=dialect)
         if not any(map(is_key, (*dialect.columns, *dict(source.partition)))):
             return [piece]  # the caller will say which column is missing
+    elif len(head) == _HEAD:
+        raise FileError(f"{source.name}: has no header row near its start")
     else:
         warnings.warn(f"{source.name} is empty", stacklevel=2)
         return []

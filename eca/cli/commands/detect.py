@@ -1,0 +1,59 @@
+"""`eca detect`: try rules on files, in this process."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from eca.cli.file_options import with_file_options
+from eca.cli.options import Db, Json, RulesSource
+
+if TYPE_CHECKING:
+    from eca_spark.event_files import FileOptions
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(detect)
+
+
+@with_file_options
+def detect(
+    rules: RulesSource,
+    files: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="FILE...",
+            show_default=False,
+            help="CSV, TSV, JSON or Parquet; gzipped or zipped; folders or globs.",
+        ),
+    ],
+    output: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the matches to a .parquet, .jsonl or .csv file."),
+    ] = None,
+    as_json: Json = False,
+    show: Annotated[int, typer.Option(min=0, help="How many matches the table shows.")] = 50,
+    until: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Ignore later events, and stop the clock at this time."),
+    ] = None,
+    strategy: Annotated[
+        str, typer.Option(help="auto, sequential, pps, ups, speculative or gpu.")
+    ] = "auto",
+    threads: Annotated[int | None, typer.Option(min=1, help="Default: one for each core.")] = None,
+    max_state: Annotated[
+        int | None, typer.Option(min=1, help="Stop a rule if one of its operators holds more.")
+    ] = None,
+    max_matches: Annotated[
+        int | None, typer.Option(min=1, help="Stop a rule if it has more matches.")
+    ] = None,
+    db: Db = None,
+    *,
+    file_options: "FileOptions",
+) -> None:
+    """Find the matches of rules in files. No condition or action is run."""
+    from eca.cli import file_detection
+
+    limits = {"max_state": max_state, "max_matches": max_matches}
+    job = file_detection.Job(rules, files, file_options, until, strategy, threads, limits, db)
+    file_detection.run(job, output, as_json=as_json, show=show)

@@ -1,0 +1,108 @@
+"""The work of `eca detect`, apart from its flags so that `--help` need not load it."""
+
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+from rich.console import Console
+from rich.progress import Progress, TaskID
+
+from eca.cli.file_options import parse_time_flag
+from eca.cli.loading import load_rules
+from eca.cli.match_output import print_counts, print_matches
+from eca.cli.tables import printable
+from eca.compiler import compile_plan
+from eca.detection.arrivals import require_distinct
+from eca.detection.whole import replay
+from eca_detectors import intake
+from eca_detectors.engine import Engine, Limits
+from eca_detectors.errors import LimitError
+from eca_detectors.plan import Kind, Plan
+from eca_spark import event_files, match_files
+from eca_spark.event_files import FileOptions
+from eca_storage.errors import FileError
+
+
+@dataclass(frozen=True)
+class Job:
+    rules: str
+    files: list[str]
+    options: FileOptions
+    until: str | None
+    strategy: str
+    threads: int | None
+    limits: Mapping[str, int | None]
+    db: str | None
+
+
+def run(job: Job, output: Path | None, *, as_json: bool, show: int) -> None:
+    if output is not None:
+        match_files.check_output(output)
+    until = parse_time_flag("--until", job.until, job.options.timezone)
+    rules = load_rules(job.rules)
+    plan = compile_plan(rules, partial(_describe_table, job.db))
+    limits = replace(Limits(), **{name: n for name, n in job.limits.items() if n is not None})
+    engine = Engine(plan, strategy=job.strategy, threads=job.threads, limits=limits)
+    console = Console(stderr=True)
+    with (
+        plain_warnings(),
+        Progress(console=console, transient=True, disable=not console.is_terminal) as progress,
+    ):
+        task = progress.add_task("Surveying", total=None)
+        events = _read(job, plan, output, progress, task)
+        progress.update(task, description="Detecting", completed=0)
+        found = replay(engine, events, until)
+    if conditional := [rule.name for rule in rules if rule.when is not None]:
+        _note(f"note: the conditions (when=) of {', '.join(conditional)} were not applied")
+    if output is not None:
+        match_files.write_matches([found.to_arrow()], plan, output)
+        print_counts(found.counts(), plan, as_json=as_json)
+    else:
+        print_matches([found.to_arrow()], plan, as_json=as_json, most=show)
+    if output is None and not as_json:
+        if 0 < show < len(found):
+            print(f"  ... and {len(found) - show:,} more: see --show, --json and --output")
+        print_counts(found.counts(), plan)
+    if engine.failures:
+        raise LimitError("; ".join(map(str, engine.failures.values())))
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Each as one line on standard error, without the source line that raised it."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _note(f"warning: {message}")
+        yield
+
+
+def _describe_table(
+    db: str | None, schema: str | None, table: str
+) -> tuple[str, str, Mapping[str, Kind]]:
+    """Most rules name no table, and then no database library is loaded."""
+    from eca.live.catalog import catalog_for
+
+    return catalog_for(db)(schema, table)
+
+
+def _note(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def _read(job: Job, plan: Plan, output: Path | None, progress: Progress, task: TaskID) -> pa.Table:
+    parts = event_files.survey(job.files, job.options, plan)
+    if output and output.exists() and any(output.samefile(p.piece.source.path) for p in parts):
+        raise FileError(f"{output}: is one of the input files, which the output would replace")
+    progress.update(task, description="Reading", total=sum(part.piece.rows for part in parts))
+    tables = []
+    for part in parts:
+        for table in event_files.read_events(part, plan):
+            tables.append(table)
+            progress.advance(task, len(table))
+    events = intake.unify(tables)
+    require_distinct(events["seq"])
+    return events
