@@ -14,7 +14,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.ccallback import CFunc
-from numba.core.compiler import Compiler
+
+from eca_detectors.native.lowering import KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,24 +26,32 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy"}
 
 def kernel(function: Function) -> Function:
     """Compiles a function that Python calls. It runs without the GIL."""
-    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    compiled = _compiled(function, nogil=True)
     _cache(compiled, function)
     return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:
     """Compiles a helper that only kernels call."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(**options, **_OPTIONS)(function))
+    return cast(Function, _compiled(function, forceinline=True, no_cpython_wrapper=True))
 
 
 def entry_point(function: Callable[..., int], arguments: int) -> CFunc:
     """Compiles a function of words for `memory.call`, so that its callers need not contain it."""
     signature = ((numba.int64,) * arguments, numba.int64)
-    compiled = CFunc(function, signature, locals={}, options=_OPTIONS, pipeline_class=Compiler)
+    compiled = CFunc(
+        function, signature, locals={}, options=_OPTIONS, pipeline_class=KernelCompiler
+    )
     _cache(compiled, function)
     compiled.compile()
     return compiled
+
+
+def _compiled(function: Callable[..., Any], **options: bool) -> Any:
+    decorate = numba.njit(
+        pipeline_class=KernelCompiler, no_cfunc_wrapper=True, **_OPTIONS, **options
+    )
+    return decorate(function)
 
 
 def _cache(compiled: Any, function: Callable[..., Any]) -> None:
