@@ -1,5 +1,6 @@
 """Matches on standard output."""
 
+import io
 import sys
 from collections.abc import Iterable, Mapping
 from itertools import islice
@@ -17,12 +18,14 @@ def print_matches(tables: Iterable[pa.Table], plan: Plan, *, as_json: bool, most
     if as_json:
         sys.stdout.writelines(json_lines(tables, plan))
         return
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the locale may lack some of the characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     rows = [
         {
             "time": row["time"],
             "rule": row["rule"],
             "key": ", ".join(map(str, row["key"])),
-            "events (seq)": _pairs({n: ",".join(map(str, s)) for n, s in row["bindings"].items()}),
+            "events (seq)": _pairs(_in_arrival_order(row["bindings"])),
             "values": _pairs(row["values"]),
         }
         for row in islice(match_rows(tables, plan), most)
@@ -34,6 +37,11 @@ def print_matches(tables: Iterable[pa.Table], plan: Plan, *, as_json: bool, most
 def print_counts(counts: Mapping[str, int], plan: Plan, *, as_json: bool = False) -> None:
     rows = ({"rule": rule.name, "matches": counts.get(rule.name, 0)} for rule in plan.rules)
     print_rows(rows, as_json=as_json)
+
+
+def _in_arrival_order(bindings: Mapping[str, list[int]]) -> dict[str, str]:
+    names = sorted(bindings, key=bindings.__getitem__)
+    return {name: ",".join(map(str, bindings[name])) for name in names}
 
 
 def _pairs(named: Mapping[str, Any]) -> str:

@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 
 import pyarrow.parquet as pq
@@ -53,6 +54,14 @@ def test_the_table_shows_matches_and_counts_without_control_characters(detect):
     assert r"\x1b[2Jbob" in out
     assert "\x1b" not in out
     assert "and 1 more" in detect("--show", "1")[1]
+
+
+def test_the_table_survives_an_ascii_terminal(detect, tmp_path, monkeypatch):
+    (tmp_path / "events.csv").write_bytes(EVENTS.replace("bob", "zoë").encode())
+    terminal = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+    monkeypatch.setattr("sys.stdout", terminal)
+    assert detect()[0] == 0
+    assert rb"zo\xeb" in terminal.buffer.getvalue()
 
 
 def test_csv_output_is_safe_in_a_spreadsheet(detect, tmp_path):
