@@ -65,18 +65,13 @@ def _positions(events: pa.Table) -> tuple[Words, Words]:
     return times, seqs
 
 
-@kernel
 def _follows(times: Words, seqs: Words, time: int, seq: int) -> bool:
     """Whether the events are in order, and after a position."""
-    if len(times) and precedes(times[0], seqs[0], time, seq):
+    if len(times) and (int(times[0]), int(seqs[0])) < (time, seq):
         return False
-    ties = descents = 0
-    for at in range(1, len(times)):
-        ties += times[at] == times[at - 1]
-        descents += times[at] < times[at - 1]
-    for at in range(1, len(times) if ties else 0):
-        descents += (times[at] == times[at - 1]) & (seqs[at] < seqs[at - 1])
-    return descents == 0
+    if len(times) < 2 or (rises := times[1:] > times[:-1]).all():
+        return True
+    return bool((rises | ((times[1:] == times[:-1]) & (seqs[1:] >= seqs[:-1]))).all())
 
 
 @kernel

@@ -15,6 +15,9 @@ from eca_detectors.values.rows import Words, read_only
 _FEW = 32
 """Up to this many names, a dict is quicker than a call to Arrow."""
 
+_FEW_PASSES = 4
+"""Up to this many types, a vectorized pass for each is quicker than a counting sort."""
+
 
 class Router:
     """Gives each event type that a rule names a code. All others have the code after those."""
@@ -33,14 +36,13 @@ class Router:
             return {code: np.array(rows) for code, rows in lists.items() if code != unnamed}
         if pa.types.is_dictionary(types.type) and len(types.dictionary) <= len(types):
             codes = np.append(self._look_up(types.dictionary), unnamed)
-            indices = types.indices.cast(pa.int32()).fill_null(len(codes) - 1).to_numpy()
-        else:
-            codes, indices = np.arange(unnamed + 1), self._look_up(types).astype(np.int32)
-        rows, ends = np.empty(len(types), np.int64), np.zeros(unnamed + 1, np.int64)
-        _sort_by_code(read_only(indices), codes, rows, ends)
-        begins = np.concatenate([[0], ends[:-1]])
-        present = np.flatnonzero((ends > begins)[:unnamed]).tolist()
-        return {code: rows[begins[code] : ends[code]] for code in present}
+            indices = (
+                types.indices.cast(pa.int32()).fill_null(len(codes) - 1)
+                if types.null_count
+                else types.indices
+            )
+            return _rows_by_code(indices.to_numpy(), codes, unnamed)
+        return _rows_by_code(self._look_up(types), np.arange(unnamed + 1), unnamed)
 
     def _look_up(self, types: pa.Array) -> Words:
         if len(types) <= _FEW:
@@ -90,18 +92,28 @@ class Section:
         return self._words[name]
 
 
+def _rows_by_code(indices: NDArray[np.integer], codes: Words, unnamed: int) -> dict[int, Words]:
+    """Row `i` has the code `codes[indices[i]]`."""
+    named = np.flatnonzero(codes != unnamed).tolist()
+    if len(named) <= _FEW_PASSES and len(set(codes[named].tolist())) == len(named):
+        found = {int(codes[index]): np.flatnonzero(indices == index) for index in named}
+        return {code: rows for code, rows in found.items() if len(rows)}
+    rows, ends = np.empty(len(indices), np.int64), np.zeros(unnamed + 1, np.int64)
+    _sort_by_code(read_only(indices.astype(np.int32, copy=False)), codes, rows, ends)
+    begins = np.concatenate([[0], ends[:-1]])
+    present = np.flatnonzero((ends > begins)[:unnamed]).tolist()
+    return {code: rows[begins[code] : ends[code]] for code in present}
+
+
 @kernel
 def _sort_by_code(indices: NDArray[np.int32], codes: Words, rows: Words, ends: Words) -> None:
-    """A counting sort, which leaves in `ends` where each code's rows end.
-
-    Unsigned indexes spare the test for negative ones, which count from the end.
-    """
-    for at in range(len(indices)):
-        ends[codes[np.uint32(indices[at])]] += 1
+    """A counting sort, which leaves in `ends` where each code's rows end."""
+    for index in indices:
+        ends[codes[index]] += 1
     begin = 0
     for code in range(len(ends)):
         begin, ends[code] = begin + ends[code], begin
     for at in range(len(indices)):
-        own = np.uint64(codes[np.uint32(indices[at])])
-        rows[np.uint64(ends[own])] = at
-        ends[own] += 1
+        code = codes[indices[at]]
+        rows[ends[code]] = at
+        ends[code] += 1

@@ -13,7 +13,8 @@ from eca_detectors.values.keys import is_pooled, key_words
 from eca_detectors.values.pool import HASH, Pool
 from eca_detectors.values.rows import Words
 
-_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+_FACTOR = np.uint64(0xD1342543DE82EF95)
+"""Not that of `memory.spread`, or a shard's keys would crowd into one part of a directory."""
 
 
 Shard = tuple[int, int]
@@ -22,7 +23,7 @@ Shard = tuple[int, int]
 
 def shard_of(keys: Words, kinds: Sequence[Kind], pool: Pool, count: int) -> Words:
     stable = pool.view.spans[keys, HASH] if is_pooled(kinds) else keys
-    spread = (stable.astype(np.uint64) * _GOLDEN_RATIO) >> np.uint64(32)
+    spread = (stable.astype(np.uint64) * _FACTOR) >> np.uint64(32)
     return (spread * np.uint64(count) >> np.uint64(32)).astype(np.int64)
 
 

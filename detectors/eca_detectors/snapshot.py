@@ -25,7 +25,7 @@ from eca_detectors.values.groups import intern_groups, members_of
 from eca_detectors.values.keys import attached, detached
 from eca_detectors.values.layout import Bound, Computed, Field, Group, Layout, Mark, Search, Slot
 from eca_detectors.values.pool import Pool
-from eca_detectors.values.rows import KEY, NULL, SEQ, TIME, Rows, Words, blank
+from eca_detectors.values.rows import KEY, NULL, SEQ, TIME, Rows, Words, blank, in_order
 
 VERSION = 1
 
@@ -96,7 +96,7 @@ class Reader:
                         rows = _rows(contiguous(table["entry"]), store.layout, graph.pool)
                     except KeyError:
                         raise _other_rules(graph, number) from None
-                    operator.restore(name, rows)
+                    operator.restore(name, in_order(rows))
             graph.due[number] = operator.due
         graph.renew_holds()
 

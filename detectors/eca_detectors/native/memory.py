@@ -132,6 +132,18 @@ def scramble(builder: Any, word: Any) -> Any:
 
 
 @primitive(types.int64, types.int64, types.int64)
+def spread(builder: Any, word: Any, slots: Any) -> Any:
+    """A slot for the word, of a power of two of them.
+
+    Multiplying by the golden ratio spaces neighbouring ids evenly, so that they hardly ever
+    collide. The high bits are mixed in first, or keys with a large stride could cluster.
+    """
+    high = builder.mul(builder.lshr(word, _WORD(20)), _WORD(0xBF58476D1CE4E5B9))
+    turned = builder.mul(builder.xor(word, high), _WORD(0x9E3779B97F4A7C15))
+    return builder.lshr(turned, builder.add(builder.ctlz(slots, _TRUE), _WORD(1)))
+
+
+@primitive(types.int64, types.int64, types.int64)
 def wrapping_add(builder: Any, left: Any, right: Any) -> Any:
     """Numba's `+` lets the compiler assume that it does not overflow."""
     return builder.add(left, right)

@@ -110,13 +110,13 @@ def _input(field: Field) -> Input:
 @kernel
 def _gather_header(times: Words, seqs: Words, keys: Words, picks: Words, rows: Rows) -> None:
     for at in range(len(picks)):
-        pick = np.uint64(picks[at])
+        pick = picks[at]
         rows[at, TIME], rows[at, SEQ], rows[at, KEY] = times[pick], seqs[pick], keys[pick]
 
 
 @kernel
 def _gather(values: Words, picks: Words, rows: Rows, offset: int, is_wide: bool) -> None:
     for at in range(len(picks)):
-        rows[at, offset] = value = values[np.uint64(picks[at])]
+        rows[at, offset] = value = values[picks[at]]
         if is_wide:
             rows[at, offset + 1] = value >> 63

@@ -106,7 +106,7 @@ class WindowAggregate(Operator):
             if done == len(values):
                 break
             self._values.make_room(len(values) - done)
-        self._values.note(int(values[:, TIME].max()), len(values))
+        self._values.note(int(values[-1, TIME]), len(values))
 
     def _measure(self, query: Query) -> bool:
         return _measure(self._fold, self._values.view, query, self._pool.view)

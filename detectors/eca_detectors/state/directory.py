@@ -11,7 +11,7 @@ is, and a run that moves leaves its old rows as they were.
 from typing import NamedTuple
 
 from eca_detectors.native.jit import inlined
-from eca_detectors.native.memory import WORD_BYTES, acquire, prefetch, release, scramble
+from eca_detectors.native.memory import WORD_BYTES, acquire, prefetch, release, scramble, spread
 from eca_detectors.values.rows import KEY, NULL, SEQ, TIME, Rows, Words, copy_row, precedes
 
 TOP, KEYS, SIZE = range(3)
@@ -50,7 +50,7 @@ def _extent_address(runs: RunsView, slot: int) -> int:
 
 @inlined
 def _home(runs: RunsView, key: int) -> int:
-    return int(scramble(key) & (len(runs.directory) - 1))
+    return int(spread(key, len(runs.directory)))
 
 
 @inlined
@@ -82,7 +82,13 @@ def look_ahead(runs: RunsView, rows: Rows, at: int, index: Words) -> None:
         prefetch(_extent_address(runs, _home(runs, run_key(rows, at + 2 * LOOKAHEAD, index))))
         slot = _home(runs, run_key(rows, at + LOOKAHEAD, index))
         _, end = bounds(runs.directory[slot, ENTRY_EXTENT])
-        prefetch(runs.rows.ctypes.data + (end * runs.rows.shape[1] - 1) * WORD_BYTES)
+        prefetch_row(runs.rows, end - 1)
+        prefetch_row(runs.rows, end)
+
+
+@inlined
+def prefetch_row(rows: Rows, at: int) -> None:
+    prefetch(rows.ctypes.data + at * rows.shape[1] * WORD_BYTES)
 
 
 @inlined

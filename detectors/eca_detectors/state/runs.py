@@ -17,22 +17,37 @@ from eca_detectors.state.directory import (
     ENTRY_KEY,
     FULL,
     KEYS,
+    LOOKAHEAD,
     SIZE,
     RunsView,
     allot,
     bounds,
     locate,
     look_ahead,
+    prefetch_row,
     publish,
     push,
     run_key,
 )
 from eca_detectors.values.layout import Layout
-from eca_detectors.values.rows import KEY, NULL, TIME, Rows, Words, blank, copy_row, search
+from eca_detectors.values.rows import (
+    KEY,
+    NULL,
+    TIME,
+    Rows,
+    Words,
+    blank,
+    copy_row,
+    in_order,
+    search,
+)
 
 _KEEP_RECENT, _KEEP_OLDEST, _KEEP_NEWEST = range(3)
 _KEEPING = {None: _KEEP_RECENT, Pick.FIRST: _KEEP_OLDEST, Pick.LAST: _KEEP_NEWEST}
 _KEY, _BEGIN, _END = range(3)
+
+_FEW = 1024
+"""More rows than this, while more keep coming, are swept only every other time that it is due."""
 
 
 @dataclass(frozen=True)
@@ -68,20 +83,22 @@ class Runs:
         self.generation += 1
         self.newest = -FOREVER
         self._last_added = 0
+        self._may_put_off = False
         self.due = FOREVER
 
     def add(self, rows: Rows) -> None:
+        """Takes rows that are sorted by position."""
         if not len(rows):
             return
         done = _add(self.view, rows, 0)
         while done < len(rows):
             self.make_room(len(rows) - done)
             done = _add(self.view, rows, done)
-        self.note(int(rows[:, TIME].max()), len(rows))
+        self.note(int(rows[-1, TIME]), len(rows))
 
     def replace(self, rows: Rows) -> None:
         self.clear()
-        self.add(rows)
+        self.add(in_order(rows))
 
     def note(self, latest: int, count: int) -> None:
         """Is told that a kernel has added up to `count` rows, none of them after `latest`."""
@@ -92,7 +109,12 @@ class Runs:
     def expire(self, floor: int) -> None:
         if self.retention.duration < FOREVER:
             self._cutoff = floor - self.retention.duration
-        if floor >= self.due:
+        if floor < self.due:
+            return
+        if self._may_put_off and self.newest >= self._cutoff and len(self) > _FEW:
+            self._schedule_sweep()
+            self._may_put_off = False
+        else:
             self.sweep()
 
     def sweep(self) -> None:
@@ -122,6 +144,7 @@ class Runs:
         return self._collect(extents)
 
     def _schedule_sweep(self) -> None:
+        self._may_put_off = True
         if self.retention.keep is None and len(self):
             self.due = min(self.newest + self.retention.duration + 1, FOREVER)
         else:
@@ -138,7 +161,7 @@ class Runs:
         return np.ascontiguousarray(out[:, : self.layout.width])
 
     def _new_view(self, keys: int, rows: int) -> RunsView:
-        slots = 1 << (2 * keys + 7).bit_length()
+        slots = 1 << int(2 * keys + 7).bit_length()
         return RunsView(
             np.zeros((slots, 2), np.int64),
             blank(rows + 32, self._width),
@@ -177,6 +200,7 @@ def _kept(runs: RunsView, cutoff: int, keeping: int, extents: Words) -> int:
             count += extents[count, _BEGIN] < extents[count, _END]
     kept = 0
     for at in range(count):
+        prefetch_row(runs.rows, extents[min(at + 2 * LOOKAHEAD, count - 1), _BEGIN])
         begin, end = _needed(runs.rows, extents[at, _BEGIN], extents[at, _END], cutoff, keeping)
         extents[kept, _KEY] = extents[at, _KEY]
         extents[kept, _BEGIN], extents[kept, _END] = begin, end
@@ -188,6 +212,7 @@ def _kept(runs: RunsView, cutoff: int, keeping: int, extents: Words) -> int:
 def _copy_runs(rows: Rows, extents: Words, runs: RunsView) -> None:
     for at in range(len(extents)):
         key, count = extents[at, _KEY], extents[at, _END] - extents[at, _BEGIN]
+        prefetch_row(rows, extents[min(at + 2 * LOOKAHEAD, len(extents) - 1), _BEGIN])
         slot, _, _ = locate(runs, key)
         begin = allot(runs, rows, extents[at, _BEGIN], extents[at, _END], count // 2 + 1)
         runs.directory[slot, ENTRY_KEY] = key

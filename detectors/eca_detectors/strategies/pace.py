@@ -5,7 +5,7 @@ operators overflow the caches, and threads wait for the first and the last secti
 costs cannot be known beforehand, so the rate follows the time that steps have taken.
 """
 
-_STEP_SECONDS = 0.0005
+_STEP_SECONDS = 0.001
 _MOST_ROWS = 1 << 18
 _SMALLEST, _FIRST, _LARGEST = 16, 1024, 1 << 20
 _LARGEST_CHANGE = 4.0

@@ -37,15 +37,15 @@ def to_words(column: pa.Array, kind: Kind, pool: Pool) -> Words:
     if kind in POOLED_KINDS:
         return pool.intern_text(column)[:, np.newaxis]
     if kind is Kind.DECIMAL:
-        decimals = column.cast(pa.large_string()).fill_null("0").cast(_DECIMAL)
+        decimals = _filled(column, pa.large_string(), "0").cast(_DECIMAL)
         words = np.frombuffer(decimals.buffers()[1], np.int64, 4 * len(column)).reshape(-1, 4)
         words = words.copy()
     elif kind is Kind.FLOAT:
         # Adding zero turns -0.0, whose bits are those of NULL, into 0.0.
-        numbers = column.cast(pa.float64()).fill_null(0.0).to_numpy() + 0.0
+        numbers = _filled(column, pa.float64(), 0.0).to_numpy() + 0.0
         words = np.where(np.isnan(numbers), np.nan, numbers).view(np.int64)[:, np.newaxis]
     else:
-        integers = column.cast(pa.int64()).fill_null(0).to_numpy()
+        integers = _filled(column, pa.int64(), 0).to_numpy()
         words = np.column_stack([integers, integers >> 63][: words_of(kind)])
     if column.null_count:
         words[column.is_null().to_numpy(zero_copy_only=False)] = NULL
@@ -57,14 +57,15 @@ def from_words(words: Words, kind: Kind, pool: Pool) -> pa.Array:
     if kind in POOLED_KINDS:
         return pool.text(words[:, 0])
     null = words[:, -1] == NULL
+    mask = null if null.any() else None
     if kind is Kind.DECIMAL:
         return _decimal_text(words, null)
     values = np.ascontiguousarray(words[:, 0])
     if kind is Kind.INT and not np.all(null | (words[:, 1] == values >> 63)):
         raise LimitError("a selected integer needs more than 64 bits; declare its field Decimal")
     if kind is Kind.BOOL:
-        return pa.array(values == 1, mask=null)
-    return pa.array(values.view(np.float64) if kind is Kind.FLOAT else values, mask=null)
+        return pa.array(values == 1, mask=mask)
+    return pa.array(values.view(np.float64) if kind is Kind.FLOAT else values, mask=mask)
 
 
 def constant_words(constant: Constant, pool: Pool) -> list[int]:
@@ -79,6 +80,11 @@ def constant_words(constant: Constant, pool: Pool) -> list[int]:
         value = int(Decimal(value).scaleb(DECIMAL_DIGITS, Context(prec=3 * DECIMAL_DIGITS)))
     data = int(value).to_bytes(8 * count, "little", signed=True)
     return [int(word) for word in np.frombuffer(data, "<i8")]
+
+
+def _filled(column: pa.Array, type_: pa.DataType, filler: object) -> pa.Array:
+    column = column if column.type == type_ else column.cast(type_)
+    return column.fill_null(filler) if column.null_count else column
 
 
 def _decimal_text(words: Words, null: Words) -> pa.Array:

@@ -64,7 +64,8 @@ class Pool:
         if pa.types.is_dictionary(text.type):
             if len(text.dictionary) > len(text) or not len(text.dictionary):
                 return self.intern_text(text.dictionary_decode())
-            handles: Words = self.intern_text(text.dictionary)[text.indices.fill_null(0).to_numpy()]
+            indices = text.indices.fill_null(0) if text.null_count else text.indices
+            handles: Words = self.intern_text(text.dictionary)[indices.to_numpy()]
         else:
             handles = self.intern(*text_buffers(text))
         if text.null_count:
