@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 
+from eca.compiler.arithmetic import divide
 from eca.compiler.calendar import optional_micros, period
-from eca.compiler.coercion import as_duration, comparable, describe
-from eca.compiler.constants import constant
+from eca.compiler.coercion import comparable, describe
 from eca.compiler.kinds import NUMBERS, common_kind
 from eca.compiler.scope import Scope, input_of
 from eca.compiler.sources import Source
 from eca.language.aggregates import Aggregate
-from eca.language.durations import SECOND
 from eca_detectors import plan
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import Call, Expression, Function, Kind, Op, Window
@@ -62,10 +61,10 @@ def _of_values(written: Aggregate, over: str | Window, input_: plan.Input) -> Ex
         )
     if function is Function.SUM or input_.kind is Kind.DECIMAL:
         return plan.Aggregate(function, input_.kind, over, input_, written.distinct)
-    mean = plan.Aggregate(function, Kind.FLOAT, over, input_, written.distinct)
-    if input_.kind is Kind.DURATION:
-        return as_duration(Call(Op.DIVIDE, Kind.FLOAT, (mean, constant(float(SECOND)))))
-    return mean
+    if input_.kind is not Kind.DURATION:
+        return plan.Aggregate(function, Kind.FLOAT, over, input_, written.distinct)
+    total = plan.Aggregate(Function.SUM, input_.kind, over, input_, written.distinct)
+    return divide(total, replace(total, function=Function.COUNT, kind=Kind.INT))
 
 
 def _window(written: Aggregate, leaf: plan.Leaf, scope: Scope) -> Window:

@@ -35,9 +35,11 @@ class Part(Code):
 
     depth = 1
     leaf_count = 1
+    parts: tuple[Part, ...] = ()
 
     def _hold(self, *parts: Part, levels: int = 1) -> None:
         self._set(
+            parts=parts,
             depth=levels + max(part.depth for part in parts),
             leaf_count=sum(part.leaf_count for part in parts),
         )
@@ -103,6 +105,12 @@ class Pattern(Part):
         if modifiers.select:
             text += call(".select", full, **dict(modifiers.select))
         return text
+
+    def _repr_html_(self) -> str:
+        # Only a notebook calls this, and drawing needs the compiler, which needs this module.
+        from eca.explain.notebook import pattern_html
+
+        return pattern_html(self)
 
     def _bare_code(self, full: bool) -> str:
         """Its code without the modifiers."""

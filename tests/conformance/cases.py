@@ -5,12 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import eca
-from eca.events import Event
 from tests.conformance.comparison import identity
 
-NAMES = {name: getattr(eca, name) for name in vars(eca) if name[0].isupper()} | {
-    letter: eca.EventType(letter, k=int, x=int, y=int) for letter in "ABCDFQST"
-}
+NAMES = vars(eca) | {letter: eca.EventType(letter, k=int, x=int, y=int) for letter in "ABCDFQST"}
 
 
 @dataclass(frozen=True)
@@ -27,7 +24,10 @@ class Case:
 
 CASES = [
     Case(
-        case["name"], case["pattern"], [Event(*event) for event in case["events"]], case["matches"]
+        case["name"],
+        case["pattern"],
+        [eca.Event(*event) for event in case["events"]],
+        case["matches"],
     )
     for case in json.loads((Path(__file__).parent / "cases.json").read_text())["cases"]
 ]

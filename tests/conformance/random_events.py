@@ -10,8 +10,7 @@ from uuid import UUID
 
 import sqlalchemy as sa
 
-from eca import EventType
-from eca.events import Event
+from eca import Event, EventType
 
 START = datetime(2024, 3, 30, 23, 59, 45, tzinfo=UTC)
 """A quarter of a minute before a midnight, so that calendar days turn within a history."""

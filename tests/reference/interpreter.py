@@ -37,7 +37,7 @@ class Found:
     bindings: dict
     values: dict
     at_deadline: bool
-    held_until: datetime
+    held_until: datetime | None
     """No `Last` period or consuming window of its key that could delay it ends later than this."""
 
 
@@ -121,9 +121,10 @@ class History:
         return bindings, None, events_for
 
     def held_until(self, occurrence):
-        until = occurrence.time
+        until = None
         for start, end in sorted(hold[1:] for hold in self.holds if hold[0] == occurrence.key):
-            until = max(until, end) if start <= until else until
+            if start <= (until or occurrence.time) <= end:
+                until = end
         return until
 
     def _in_order(self, occurrences):

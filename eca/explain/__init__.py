@@ -1,0 +1,1 @@
+"""Tells people about their rules: what is doubtful in them, and how they will run."""

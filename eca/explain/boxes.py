@@ -1,0 +1,20 @@
+"""The box that stands for a node in a drawing."""
+
+from collections.abc import Mapping
+
+from eca.explain.labels import details, title
+from eca.explain.svg import Box
+from eca_detectors import plan_walk
+from eca_detectors.plan import Leaf, Node, Ticks
+
+
+def node_box(index: int, node: Node, inputs: Mapping[Node, int]) -> Box:
+    bound = plan_walk.operands(node)
+    return Box(
+        index,
+        "leaf" if isinstance(node, Leaf | Ticks) else "operator",
+        title(node),
+        details(node),
+        inputs=list(inputs.values()),
+        watched=[at for source, at in inputs.items() if source not in bound],
+    )

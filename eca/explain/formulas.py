@@ -1,0 +1,109 @@
+"""A plan's expressions as short text for people."""
+
+from datetime import timedelta
+from typing import assert_never
+
+from eca.compiler.constants import EPOCH, TRUE
+from eca.language.durations import from_micros
+from eca_detectors.plan import Aggregate, Call, Constant, Expression, Input, Kind, Op, Period, Read
+
+_MEMBERS_SHOWN = 6
+
+# Each symbol, and how tightly it binds.
+_INFIX = {
+    Op.OR: ("or", 1),
+    Op.AND: ("and", 2),
+    Op.EQUAL: ("==", 3),
+    Op.NOT_EQUAL: ("!=", 3),
+    Op.LESS: ("<", 3),
+    Op.LESS_EQUAL: ("<=", 3),
+    Op.DISTINCT: ("differs from", 3),
+    Op.STARTS_WITH: ("starts with", 3),
+    Op.ENDS_WITH: ("ends with", 3),
+    Op.CONTAINS: ("contains", 3),
+    Op.MATCHES: ("matches", 3),
+    Op.ADD: ("+", 4),
+    Op.SUBTRACT: ("-", 4),
+    Op.MULTIPLY: ("*", 5),
+    Op.DIVIDE: ("/", 5),
+}
+_MIRRORED = {Op.LESS: ">", Op.LESS_EQUAL: ">="}
+
+
+def formula(expression: Expression) -> str:
+    match expression:
+        case Constant():
+            return _constant(expression)
+        case Read(name, input_, previous):
+            return field("previous" if previous else name, input_)
+        case Aggregate():
+            return _aggregate(expression)
+        case Call():
+            return _call(expression)
+        case _:
+            assert_never(expression)
+
+
+def field(name: str, input_: Input) -> str:
+    steps = [name, "old" * input_.old, "time" if input_.field is None else input_.field]
+    return ".".join(filter(None, steps)) + "".join(f"[{step!r}]" for step in input_.path)
+
+
+def period(per: Period) -> str:
+    return f"{per.unit} in {per.zone}" if per.length is None else from_micros(per.length)
+
+
+def _constant(constant: Constant) -> str:
+    match constant.kind, constant.value:
+        case _, None:
+            return "null"
+        case Kind.BOOL, value:
+            return "true" if value else "false"
+        case Kind.DURATION, int(micros):
+            return from_micros(micros)
+        case Kind.TIME | Kind.DATE, int(micros):
+            try:
+                return (EPOCH + timedelta(microseconds=micros)).isoformat().removesuffix("+00:00")
+            except OverflowError:
+                return f"{from_micros(micros)} from the epoch"
+        case Kind.TEXT | Kind.UUID, value:
+            return repr(value)
+    return str(constant.value)
+
+
+def _aggregate(aggregate: Aggregate) -> str:
+    over, range_ = aggregate.over, ""
+    if not isinstance(over, str):
+        length = from_micros(over.within or 0)
+        range_ = f" per {period(over.period)}" if over.period else f" within {length}"
+        range_ += f" up to {over.upto}" if over.upto else ""
+        over = over.leaf.name
+    of = field(over, aggregate.input) if aggregate.input else over
+    return f"{aggregate.function}({'distinct ' * aggregate.distinct}{of}{range_})"
+
+
+def _call(call: Call) -> str:
+    first, *others = call.operands
+    if call.op is Op.DISTINCT and others == [TRUE]:
+        return f"not ({formula(first)})"
+    if call.op in _INFIX:
+        symbol, binds = _INFIX[call.op]
+        left, right = call.operands
+        if call.op in _MIRRORED and isinstance(left, Constant):
+            left, right, symbol = right, left, _MIRRORED[call.op]
+        loose = call.op in (Op.AND, Op.OR)
+        return (
+            f"{_operand(left, binds + (binds == 3))} {symbol} {_operand(right, binds + 1 - loose)}"
+        )
+    if call.op is Op.IS_NULL:
+        return f"{_operand(first, 4)} is null"
+    if call.op is Op.IN:
+        more = f", and {len(others) - _MEMBERS_SHOWN:,} more" * (len(others) > _MEMBERS_SHOWN)
+        return f"{_operand(first, 4)} in ({', '.join(map(formula, others[:_MEMBERS_SHOWN]))}{more})"
+    function = {Op.NOT: "not ", Op.NEGATE: "-"}.get(call.op, call.op)
+    return f"{function}({', '.join(map(formula, call.operands))})"
+
+
+def _operand(operand: Expression, at_least: int) -> str:
+    binds = _INFIX[operand.op][1] if isinstance(operand, Call) and operand.op in _INFIX else 9
+    return formula(operand) if binds >= at_least else f"({formula(operand)})"

@@ -1,0 +1,108 @@
+"""The operator graph of a plan, as the engine and Spark will run it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from eca.explain.boxes import node_box
+from eca.explain.formulas import formula
+from eca.explain.svg import Box, draw
+from eca.language.durations import from_micros
+from eca_detectors import plan_walk
+from eca_detectors.explain import Part, describe
+from eca_detectors.plan import Plan, RulePlan
+from eca_detectors.reach import reach
+
+
+@dataclass(frozen=True)
+class Outlet:
+    """Where a rule's matches leave the graph. `windows` are the leaves that its `select` reads."""
+
+    rule: RulePlan
+    slack: int
+    root: int
+    windows: tuple[int, ...]
+
+    @property
+    def selected(self) -> list[str]:
+        return [f"{name} = {formula(value)}" for name, value in self.rule.values]
+
+    @property
+    def spark(self) -> str:
+        if plan_walk.key_kinds(self.rule):
+            return "by key"
+        return "in order" if reach(self.rule) is None else "in time slices"
+
+    @property
+    def spark_reason(self) -> str:
+        if plan_walk.key_kinds(self.rule):
+            return "each key's events go to one task"
+        if found := reach(self.rule):
+            return f"it has no key; slices overlap by {from_micros(found.before + found.after)}"
+        return "one task reads everything: it has no key, and any past event can affect a match"
+
+
+@dataclass(frozen=True)
+class Graph:
+    """`parts` lists operands first, each at its `index`."""
+
+    parts: list[Part]
+    outlets: list[Outlet]
+
+
+def graph_of(plan: Plan, slacks: Mapping[str, int] | None = None, strategy: str = "auto") -> Graph:
+    """`slacks` gives a rule's slack in microseconds. Only rules with equal slack share parts."""
+    groups: dict[int, list[RulePlan]] = {}
+    for rule in plan.rules:
+        groups.setdefault((slacks or {}).get(rule.name, 0), []).append(rule)
+    parts: list[Part] = []
+    outlets: dict[str, Outlet] = {}
+    for slack, rules in groups.items():
+        described = describe(plan_walk.subplan(plan, rules), slack, strategy)
+        group = [_renumbered(part, described, len(parts)) for part in described]
+        index_of = {(name, part.node): part.index for part in group for name in part.rules}
+        for rule in rules:
+            windows = plan_walk.windows(plan_walk.selected(rule))
+            leaves = tuple(dict.fromkeys(index_of[rule.name, window.leaf] for window in windows))
+            outlets[rule.name] = Outlet(rule, slack, index_of[rule.name, rule.root], leaves)
+        parts += group
+    return Graph(parts, [outlets[rule.name] for rule in plan.rules])
+
+
+def _renumbered(part: Part, described: list[Part], first: int) -> Part:
+    """Also drops the inputs that only a `select` reads: those are shown at the rule's outlet."""
+    own = {*plan_walk.operands(part.node), *plan_walk.watched(part.node)}
+    inputs = tuple(first + at for at in dict.fromkeys(part.inputs) if described[at].node in own)
+    return replace(part, index=first + part.index, inputs=inputs)
+
+
+def to_svg(graph: Graph, rule: str | None = None) -> str:
+    """The whole graph, or the parts of one rule, as an `<svg>` element."""
+    parts = [part for part in graph.parts if rule is None or rule in part.rules]
+    boxes = [_part_box(part, graph) for part in parts]
+    boxes += [
+        _outlet_box(len(graph.parts) + number, outlet)
+        for number, outlet in enumerate(graph.outlets)
+        if rule in (None, outlet.rule.name)
+    ]
+    return draw(boxes)
+
+
+def _part_box(part: Part, graph: Graph) -> Box:
+    box = node_box(part.index, part.node, {graph.parts[at].node: at for at in part.inputs})
+    notes = [] if box.role == "leaf" else [f"{part.strategy}; state: {part.state}"]
+    shared = len(part.rules) > 1
+    return replace(
+        box, notes=notes + [f"shared by {len(part.rules)} rules"] * shared, shared=shared
+    )
+
+
+def _outlet_box(index: int, outlet: Outlet) -> Box:
+    return Box(
+        index,
+        "rule",
+        outlet.rule.name,
+        outlet.selected,
+        [f"slack {from_micros(outlet.slack)}; Spark {outlet.spark}"],
+        inputs=[outlet.root, *outlet.windows],
+        watched=[at for at in outlet.windows if at != outlet.root],
+    )

@@ -1,0 +1,116 @@
+"""A plan's nodes in the language's words: a title, and lines of detail."""
+
+from collections.abc import Iterator
+from typing import assert_never
+
+from eca.explain.formulas import field, formula, period
+from eca.language.durations import from_micros
+from eca_detectors import plan, plan_walk
+from eca_detectors.plan import Context, Node, Pick, Terms
+
+
+def title(node: Node) -> str:
+    match node:
+        case plan.Leaf() | plan.Ticks():
+            return node.name
+        case plan.Join():
+            return "Before" if node.ordered else "And"
+        case plan.Choose():
+            return node.pick.title()
+    names = {plan.Union: "Or", plan.Sequence: "Seq", plan.Timer: "At", plan.Having: "having"}
+    return names.get(type(node), type(node).__name__)
+
+
+def details(node: Node) -> list[str]:
+    return [line for line in _details(node) if line]
+
+
+def _details(node: Node) -> list[str]:
+    match node:
+        case plan.Leaf():
+            key = ", ".join(field("", part) for part in node.key)
+            return [*_accepted(node), key and f"by {key}"]
+        case plan.Ticks():
+            return [
+                f"every {node.cron!r} in {node.zone}"
+                if node.cron
+                else _span("every", node.interval)
+            ]
+        case plan.Union():
+            return []
+        case plan.Join():
+            context = "" if node.context is Context.ALL else node.context.name
+            steps = f"{_step(node.left, node.pick, node.gap)}, {_names(node.right)}"
+            return [steps, context, _span("within", node.within), _where(node.where)]
+        case plan.Sequence():
+            terms = tuple(term for step in node.steps for term in step.where)
+            steps = ", ".join(map(_sequence_step, node.steps))
+            return [steps, _span("within", node.within), _where(terms)]
+        case plan.Choose():
+            return [f"per {period(node.period)}" if node.period else "in the whole history"]
+        case plan.Scan():
+            return _scan(node)
+        case plan.Once():
+            return [
+                _span("cooldown", node.cooldown),
+                f"until {node.until.name}" if node.until else "",
+            ]
+        case plan.Timer():
+            return [formula(node.when), f"unless {node.unless.name}" if node.unless else ""]
+        case plan.Having():
+            return [formula(term) for term in node.terms]
+        case _:
+            assert_never(node)
+
+
+def _accepted(leaf: plan.Leaf) -> Iterator[str]:
+    for accept in leaf.accepts:
+        type_ = "" if accept.type == leaf.name else accept.type
+        yield f"{type_} {_where(accept.where)}".strip()
+
+
+def _scan(scan: plan.Scan) -> list[str]:
+    steps = [text for step in scan.steps for text in _scan_step(step)]
+    window = f"within {scan.count:,} events" if scan.count else _span("within", scan.within)
+    return [
+        ", ".join(steps),
+        window + (f", every {scan.every:,}" if scan.every else ""),
+        "contiguous" * scan.contiguous,
+        f"consumes {', '.join(scan.consume)}" if scan.consume else "",
+        _where(scan.where),
+    ]
+
+
+def _scan_step(step: plan.ScanStep) -> list[str]:
+    text = ", ".join(leaf.name for leaf in step.leaves)
+    if step.repeated:
+        most = "" if step.most == step.least else f" to {step.most}" if step.most else " or more"
+        text = f"Repeat({text}, {step.least}{most})"
+    elif step.each or len(step.leaves) > 1:
+        text = f"{'Each' if step.each else 'AllOf'}({text})"
+    return [text, *(f"Not({leaf.name})" for leaf in step.forbidden)]
+
+
+def _sequence_step(step: plan.Step | plan.Absence) -> str:
+    if isinstance(step, plan.Step):
+        return _step(step.node, step.pick, step.gap)
+    return f"Not({step.leaf.name}{_span(' within', step.within)})"
+
+
+def _step(node: Node, pick: Pick, gap: int | None) -> str:
+    if pick is Pick.EACH and gap is None:
+        return _names(node)
+    return f"{pick.title()}({_names(node)}{_span(' within', gap)})"
+
+
+def _names(node: Node) -> str:
+    names = list(plan_walk.names(node))
+    return names[0] if len(names) == 1 else f"({', '.join(names)})"
+
+
+def _span(word: str, micros: int | None) -> str:
+    return "" if micros is None else f"{word} {from_micros(micros)}"
+
+
+def _where(terms: Terms) -> str:
+    return f"where {', '.join(map(formula, terms))}" if terms else ""

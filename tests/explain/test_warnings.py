@@ -1,0 +1,99 @@
+"""Each warning comes for the spelling that it is about, and goes with the fix that it gives."""
+
+import pytest
+
+from eca import (
+    CHRONICLE,
+    And,
+    At,
+    Before,
+    Count,
+    Each,
+    EventType,
+    Every,
+    Last,
+    Not,
+    Once,
+    Or,
+    Repeat,
+    Rules,
+    Scan,
+    Seq,
+)
+from eca.explain.findings import check
+
+A, B, C = (EventType(name, k=int, x=int) for name in "ABC")
+hot, cool = A.where(A["x"] > 5).named("hot"), A.where(A["x"] <= 5).named("cool")
+
+
+def findings(pattern):
+    rules = Rules()
+    rules.add(pattern, name="rule")
+    return check(rules)
+
+
+@pytest.mark.parametrize(
+    ("code", "pattern", "fixed"),
+    [
+        ("no-key", Seq(A, Not(B), within=5), Seq(A, Not(B), within=5).by()),
+        ("no-key", And(A, B, within=5), And(A.by("k"), B.by("x"), within=5)),
+        ("no-key", A.select(n=Count(B, within=5)), A.select(n=Count(B, within=5)).by("k")),
+        ("unbounded", Seq(A, B).by("k"), Seq(A, B, within=5).by("k")),
+        ("unbounded", Before(A, B).context(CHRONICLE).by("k"), Before(A, B, 5, CHRONICLE).by("k")),
+        ("burst", Seq(hot, cool, within=5).by("k"), Seq(Last(hot), cool, within=5).by("k")),
+        ("burst", Seq(hot, cool, within=5).by("k"), Seq(Each(hot), cool, within=5).by("k")),
+        (
+            "burst",
+            Seq(hot, Not(cool), within=5).by("k"),
+            Seq(Once(hot, until=cool), Not(cool), within=5).by("k"),
+        ),
+        (
+            "burst",
+            Scan(Repeat(A, 5), within=5).by("k"),
+            Scan(Repeat(A, 5), within=5, consume=True).by("k"),
+        ),
+        (
+            "burst",
+            Scan(hot, cool, within=5).by("k"),
+            Once(Scan(hot, cool, within=5), cooldown=5).by("k"),
+        ),
+        (
+            "early-deadline",
+            Seq(A, B, Not(C), within=5).by("k"),
+            Seq(A, B, Not(C, within=5), within=5).by("k"),
+        ),
+        ("endless-last", Last(A), Last(A, per="1h")),
+    ],
+    ids=str,
+)
+def test_a_warning_and_its_fix(code, pattern, fixed):
+    (warning,) = findings(pattern)
+    assert (warning.level, warning.code) == ("warning", code)
+    assert warning.fix
+    assert findings(fixed) == []
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        Or(A, B),
+        Once(A, cooldown=5),
+        Every("1h").select(n=Count(A, within="1h")),
+        Seq(A, Not(A.named("next")), within=5).by("k"),
+        Seq(hot, Not(hot.named("again")), within=5).by("k"),
+        Seq(A, B, C, within=5).by("k"),
+        Scan(A, B, within=5).by("k"),
+        At(A, A.time + 5, unless=B).by("k"),
+    ],
+    ids=str,
+)
+def test_everyday_rules_get_no_warning(pattern):
+    assert findings(pattern) == []
+
+
+def test_every_rule_is_checked_though_an_earlier_one_fails():
+    rules = Rules()
+    rules.add(A.by("z"), name="first")
+    rules.add(A, name="sound")
+    rules.add(Once(A), name="last")
+    assert [(f.rule, f.level) for f in check(rules)] == [("first", "error"), ("last", "error")]
