@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from eca import CHRONICLE, Before, EventType, Last, Not, Seq, Sum
 
 EVENTS = 2_000_000
+A, B, C, D = range(4)  # in the column `type`
 
 Answer = tuple[int, int]
 """The number of matches, and a checksum."""

@@ -1,0 +1,94 @@
+"""The gain from a second thread, against the fastest strategy on one."""
+
+import string
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from benchmarks.harness import Ratio, markdown_table, race, rate, ratio_table
+from benchmarks.peers import fused
+from benchmarks.suites import Report, Settings, engine
+from benchmarks.workloads import (
+    CHRONICLE_PAIRS,
+    R5,
+    A,
+    Answer,
+    B,
+    Workload,
+    event_types,
+    sum_of_spans,
+)
+from eca import CHRONICLE, Before
+
+STRATEGIES = ("sequential", "pps", "ups", "auto")
+NEAR = 25
+DEPTH = 8
+
+
+def near_pairs(window: int) -> Any:
+    """No index helps with the term, so each B is tried with every A in its window."""
+    a, b = event_types("AB")
+    return Before(a, b, within=window).where(abs(a["x"] - b["x"]) <= NEAR)
+
+
+def near_pairs_answer(workload: Workload) -> Answer:
+    types, values = workload.columns["type"], workload.columns["x"]
+    is_a, is_b = types == A, types == B
+    spans = np.arange(1, workload.window + 1)
+    counts = np.array(
+        [
+            np.count_nonzero(is_a[:-n] & is_b[n:] & (np.abs(values[:-n] - values[n:]) <= NEAR))
+            for n in spans
+        ]
+    )
+    return int(counts.sum()), int(counts @ spans)
+
+
+def chain(window: int) -> Any:
+    pattern, *later = event_types(string.ascii_uppercase[:DEPTH])
+    for step in later:
+        pattern = Before(pattern, step, within=window)
+    return pattern.context(CHRONICLE)
+
+
+def chain_answer(workload: Workload) -> Answer:
+    starts: list[deque[int]] = [deque() for _ in range(DEPTH)]
+    spans = 0
+    for time, kind in enumerate(workload.columns["type"].tolist()):
+        if kind == A:
+            starts[A].append(time)
+            continue
+        waiting = starts[kind - 1]
+        while waiting and time - waiting[0] > workload.window:
+            waiting.popleft()
+        if waiting:
+            starts[kind].append(waiting.popleft())
+            spans += time - starts[kind][-1] if kind == DEPTH - 1 else 0
+    return len(starts[-1]), spans
+
+
+JOIN_HEAVY = Workload("join-heavy ALL", near_pairs, sum_of_spans, 2, 1, 250, events=200_000)
+DEEP = Workload("deep CHRONICLE", chain, sum_of_spans, DEPTH, 1, 100_000)
+
+# The workload, its answer by other means, the strategy on two threads, and the aim.
+CASES = [
+    (R5, lambda workload: fused.r5(workload)(), "auto", 1.5),
+    (CHRONICLE_PAIRS, lambda workload: fused.chronicle(workload)(), "auto", 1.5),
+    (JOIN_HEAVY, near_pairs_answer, "ups", 1.3),
+    (DEEP, chain_answer, "pps", 1.3),
+]
+
+
+def run(settings: Settings) -> Report:
+    rows, ratios = [], []
+    for full, answer, strategy, aim in CASES:
+        workload = settings.sized(full)
+        contenders = {name: engine(workload, 1, name) for name in STRATEGIES}
+        contenders["two threads"] = engine(workload, 2, strategy)
+        seconds = race(contenders, answer(workload), settings.rounds)
+        rows.append([workload.name, *(rate(workload.events, each) for each in seconds.values())])
+        gain = min(seconds[name] for name in STRATEGIES) / seconds["two threads"]
+        ratios.append(Ratio(f"{workload.name}, `{strategy}` on two threads", gain, aim))
+    header = ["Events a second", *(f"`{name}`, one" for name in STRATEGIES), "Two threads"]
+    return Report([markdown_table(header, rows), ratio_table(ratios)])
