@@ -16,6 +16,8 @@ from eca_detectors.errors import EcaError, EventError, LimitError, RuleError, Sn
 if TYPE_CHECKING:
     from eca.detection import Detector, detect
     from eca.events import Event
+    from eca.live.emitting import emit
+    from eca.live.worker import Worker
     from eca.matches import Match, Matches
 
 # Names that load Arrow, Numba, SQLAlchemy or Spark, and so their modules only when first used.
@@ -25,7 +27,9 @@ _LAZY: dict[str, str] = {
     "Event": "eca.events",
     "Match": "eca.matches",
     "Matches": "eca.matches",
+    "Worker": "eca.live.worker",
     "detect": "eca.detection",
+    "emit": "eca.live.emitting",
 }
 
 if not TYPE_CHECKING:
@@ -85,5 +89,7 @@ __all__ = [
     "Sum",
     "Truncate",
     "Update",
+    "Worker",
     "detect",
+    "emit",
 ]

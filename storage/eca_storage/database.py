@@ -121,6 +121,17 @@ def without_queuing(
         time.sleep(4 * BRIEF_WAIT)
 
 
+def storable(connection: Connection, text: str) -> str:
+    """Text of unknown origin, with escapes for what this database might refuse."""
+    if text.isascii() and "\0" not in text:
+        return text
+    is_utf8 = connection.info.parameter_status("server_encoding") == "UTF8"
+    escaped = text.replace("\0", "\\x00").encode(
+        "utf-8" if is_utf8 else "ascii", "backslashreplace"
+    )
+    return escaped.decode()
+
+
 def describe(error: BaseException) -> str:
     """One line, without the statement or its parameters."""
     primary = error.diag.message_primary if isinstance(error, psycopg.Error) else None

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from eca_storage import queries
-from eca_storage.database import Connection
+from eca_storage.database import Connection, storable
 
 _SQL = queries.load("firings")
 
@@ -48,7 +48,7 @@ def enqueue(
 ) -> Counter[str]:
     """Queues those whose id is new, in the given order, and counts them by rule."""
     queued: Counter[str] = Counter()
-    remaining = iter(firings)
+    remaining = (each._replace(key=storable(connection, each.key)) for each in firings)
     while chunk := list(islice(remaining, _CHUNK)):
         for rule, count in connection.execute(
             _SQL["enqueue"], [queries.records(chunk), backfilled]
@@ -67,6 +67,7 @@ def search(
     limit: int | None = None,
 ) -> list[StoredFiring]:
     """The latest matches first. `key` is a match's `key_text`."""
+    key = key and storable(connection, key)
     arguments = {"rule": rule, "state": state, "key": key, "id": id, "limit": limit}
     return [StoredFiring(*row) for row in connection.execute(_SQL["search"], arguments)]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from eca_storage import queries
-from eca_storage.database import Connection
+from eca_storage.database import Connection, storable
 
 _SQL = queries.load("lanes")
 
@@ -55,7 +55,7 @@ def record_failure(
     connection: Connection, firing: Pending, error: str, cause: str | None, delay: float | None
 ) -> None:
     """The firing is tried again after `delay` seconds; with None, it is dead."""
-    arguments = {"error": queries.storable(error), "cause": cause, "delay": delay}
+    arguments = {"error": storable(connection, error), "cause": cause, "delay": delay}
     connection.execute(_SQL["record_failure"], firing._asdict() | arguments)
 
 

@@ -19,8 +19,3 @@ def load(topic: str) -> dict[str, bytes]:
 def records(rows: Iterable[NamedTuple]) -> str:
     """Rows as one parameter, for `json_to_recordset`."""
     return json.dumps([row._asdict() for row in rows])
-
-
-def storable(text: str) -> str:
-    """Text of unknown origin, without the NULs and lone surrogates that Postgres refuses."""
-    return text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from eca_storage import queries
-from eca_storage.database import Connection
+from eca_storage.database import Connection, storable
 
 _SQL = queries.load("rules")
 
@@ -108,6 +108,7 @@ def set_paused(connection: Connection, name: str, paused: bool) -> None:
 
 
 def set_failure(connection: Connection, name: str, failure: str | None) -> None:
+    failure = failure and storable(connection, failure)
     connection.execute(_SQL["set_failure"], {"name": name, "failure": failure})
 
 
@@ -116,4 +117,5 @@ def save_progress(connection: Connection, progress: Iterable[Progress]) -> None:
 
 
 def set_aside(connection: Connection, events: Iterable[SetAside]) -> None:
-    connection.execute(_SQL["set_aside"], [queries.records(events)])
+    rows = (each._replace(detail=storable(connection, each.detail)) for each in events)
+    connection.execute(_SQL["set_aside"], [queries.records(rows)])

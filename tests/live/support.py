@@ -12,7 +12,9 @@ import sqlalchemy
 import eca
 from eca_storage import database, head
 
-PATIENCE = 240  # seconds, enough to compile every kernel on a loaded machine
+PATIENCE = int(
+    __import__("os").environ.get("P", 240)
+)  # seconds, enough to compile every kernel on a loaded machine
 
 
 def wait_until(condition, what="the condition"):
@@ -26,6 +28,40 @@ def wait_until(condition, what="the condition"):
 def note(db, text):
     """Writes to the table `effects`, from an action."""
     db.execute(sqlalchemy.text("INSERT INTO effects (note) VALUES (:note)"), {"note": str(text)})
+
+
+def each_order(action=None, *, keyed=False, **options):
+    """The rule "new", which by default notes the id of each new order."""
+    order = eca.Insert("orders").named("order")
+    rules = eca.Rules()
+    rules.add(order.by("id") if keyed else order, action or note_order, name="new", **options)
+    return rules
+
+
+def unpaid(within, action=None, **options):
+    """The rule "unpaid", which by default notes the id of each order left unpaid for so long."""
+    order = eca.Insert("orders").named("order").by("id")
+    pattern = eca.Seq(order, eca.Not(eca.Insert("payments").by("order_id")), within=within)
+    rules = eca.Rules()
+    rules.add(pattern, action or note_order, name="unpaid", **options)
+    return rules
+
+
+def paid(*terms, **options):
+    """The rule "paid", which notes an order's id at its payment, however long that takes."""
+    order = eca.Insert("orders").named("order").by("id")
+    pattern = eca.Before(
+        order.where(*(term(order) for term in terms)),
+        eca.Insert("payments").by("order_id"),
+        context=eca.CHRONICLE,
+    )
+    rules = eca.Rules()
+    rules.add(pattern, note_order, name="paid", **options)
+    return rules
+
+
+def note_order(match, db):
+    note(db, match["order"]["id"])
 
 
 class Database:
@@ -143,8 +179,10 @@ class Processes:
         self.rules.write_text(preamble + textwrap.dedent(source))
 
     def start_worker(self, url, *options):
-        command = [sys.executable, "-c", "from eca.cli.app import main; main()", "run", self.rules]
+        eca_run = [sys.executable, "-c", "from eca.cli.app import main; main()", "run"]
+        return self.start([*eca_run, self.rules, "--db", url, *options])
+
+    def start(self, command):
         with self.log.open("a") as log:
-            process = subprocess.Popen([*command, "--db", url, *options], stdout=log, stderr=log)
-        self._started.append(process)
-        return process
+            self._started.append(subprocess.Popen(command, stdout=log, stderr=log))
+        return self._started[-1]

@@ -1,0 +1,94 @@
+"""`eca run`: the worker."""
+
+import logging
+import signal
+import time
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from eca.cli.loading import load_rules
+from eca.cli.options import Db, RulesSource
+
+
+class Level(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+class _Stop(BaseException):
+    """Raised in the main thread by SIGTERM or SIGINT."""
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(run)
+
+
+def _duration(help: str) -> typer.models.OptionInfo:
+    return typer.Option(metavar="DURATION", help=help)  # type: ignore[no-any-return]
+
+
+def run(
+    rules: RulesSource,
+    db: Db = None,
+    once: Annotated[bool, typer.Option("--once", help="Do all that is due, then exit.")] = False,
+    concurrency: Annotated[int, typer.Option(min=1, help="Actions at a time.")] = 4,
+    max_state: Annotated[
+        int | None, typer.Option(min=1, help="Entries in one operator at which its rule stops.")
+    ] = None,
+    max_depth: Annotated[
+        int, typer.Option(min=1, help="Firings in a chain, each caused by the one before.")
+    ] = 16,
+    backoff: Annotated[str, _duration("The wait before a first retry. It doubles.")] = "1s",
+    lease: Annotated[str, _duration("Until a silent worker's work is taken over.")] = "5s",
+    grace: Annotated[str, _duration("For running actions to finish on SIGTERM.")] = "25s",
+    metrics_port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="Serve /metrics and /health here.")
+    ] = None,
+    metrics_host: Annotated[str, typer.Option(help="The address to serve them on.")] = "127.0.0.1",
+    log_level: Annotated[Level, typer.Option(case_sensitive=False)] = Level.INFO,
+) -> None:
+    """Install what is new in the rules, then detect and run actions until stopped."""
+    from eca.live.worker import Worker
+
+    worker = Worker(
+        load_rules(rules),
+        db,
+        concurrency=concurrency,
+        max_state=max_state,
+        max_depth=max_depth,
+        backoff=backoff,
+        lease=lease,
+        grace=grace,
+    )
+    # After the rules are loaded, so that a module which sets up logging has its way.
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logger = logging.getLogger("eca")
+    logger.setLevel(log_level.upper())
+    _on_signals(_raise_stop)
+    try:
+        worker.start()
+        if metrics_port is not None:
+            port = worker.serve_metrics(metrics_port, metrics_host)
+            logger.info("serving /metrics and /health on %s:%d", metrics_host, port)
+        if once:
+            worker.settle()
+        while not once:
+            time.sleep(1)
+    except _Stop:
+        logger.info("stopping; a second signal ends the process at once")
+    finally:
+        _on_signals(signal.SIG_DFL)
+        worker.stop()
+
+
+def _raise_stop(*_: object) -> None:
+    raise _Stop
+
+
+def _on_signals(handler: "signal._HANDLER") -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, handler)

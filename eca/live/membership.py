@@ -1,0 +1,44 @@
+"""Keeps a worker's lease, and clears up after the workers that have lost theirs."""
+
+import logging
+import time
+from collections.abc import Mapping
+
+from eca.live.loops import Loop
+from eca_storage import database, lanes, workers
+from eca_storage.database import Connection
+
+logger = logging.getLogger(__name__)
+
+_BEATS_PER_LEASE = 5
+
+
+class Membership(Loop):
+    def __init__(self, url: str, worker: str, patterns: Mapping[str, str], lease: float) -> None:
+        super().__init__("heartbeat", url)
+        self._worker = worker
+        self._patterns = patterns
+        self._lease = lease
+        self._renewed_at = float("-inf")
+
+    @property
+    def has_lease(self) -> bool:
+        return time.monotonic() - self._renewed_at < self._lease
+
+    def renew(self, connection: Connection) -> None:
+        asked_at = time.monotonic()
+        workers.renew(connection, self._worker, self._patterns, self._lease)
+        self._renewed_at = asked_at
+
+    def step(self, connection: Connection) -> float:
+        self.renew(connection)
+        for worker in workers.dismiss_expired(connection):
+            logger.warning("worker %s has lost its lease, and its work is taken over", worker)
+        with database.transaction(connection, workers.label(self._worker)):
+            lanes.free_orphans(connection)
+        return self._lease / _BEATS_PER_LEASE
+
+    def finish(self, connection: Connection) -> None:
+        """Lets another worker take over at once, even from a thread of ours that is stuck."""
+        workers.end_transactions(connection, workers.label(self._worker))
+        workers.leave(connection, self._worker)

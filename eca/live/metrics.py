@@ -1,0 +1,81 @@
+"""Prometheus metrics: this worker's attempts, and the status of the whole database."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Histogram
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from eca.live.status import Status, status
+from eca_storage import database
+from eca_storage.errors import StorageError
+
+_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300)
+
+# For each field of a rule's status: the kind of metric, its name and its help.
+_PER_RULE = {
+    "lag": (GaugeMetricFamily, "lag_seconds", "Age of the oldest event that it has yet to read"),
+    "state_size": (GaugeMetricFamily, "state_entries", "Entries in its detectors' state"),
+    "pending": (GaugeMetricFamily, "firings_pending", "Firings that have yet to run"),
+    "stranded": (GaugeMetricFamily, "firings_stranded", "Pending firings that no worker can run"),
+    "dead": (GaugeMetricFamily, "firings_dead", "Firings that have used up their retries"),
+    "matches": (CounterMetricFamily, "matches", "Matches found live"),
+    "late": (CounterMetricFamily, "late_events", "Events passed over as late"),
+    "rejected": (CounterMetricFamily, "rejected_events", "Events that did not fit their type"),
+}
+
+
+class ActionMetrics:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        self._seconds = Histogram(
+            "eca_attempt_seconds",
+            "This worker's attempts at firings",
+            ["rule", "result"],
+            buckets=_BUCKETS,
+            registry=self.registry,
+        )
+
+    def observe(self, rule: str, result: str, seconds: float) -> None:
+        self._seconds.labels(rule, result).observe(seconds)
+
+
+class StatusMetrics(Collector):
+    """Read from the database at each scrape, so every worker gives the same."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+
+    def collect(self) -> Iterator[Metric]:
+        try:
+            with database.session(self._url) as connection:
+                found = status(connection)
+        except StorageError:
+            found = None
+        yield GaugeMetricFamily("eca_up", "Whether the database answered", found is not None)
+        if found:
+            yield from _of_database(found)
+            yield from _of_rules(found)
+
+
+def _of_database(found: Status) -> Iterator[Metric]:
+    yield CounterMetricFamily("eca_events", "Events that have come to the history", found.events)
+    yield GaugeMetricFamily("eca_inbox_events", "Events not yet in the history", found.inbox)
+    yield GaugeMetricFamily("eca_future_events", "Events whose time has not come", found.future)
+    yield GaugeMetricFamily("eca_workers", "Workers with a lease", len(found.workers))
+
+
+def _of_rules(found: Status) -> Iterator[Metric]:
+    for field, (kind, name, help) in _PER_RULE.items():
+        family = kind(f"eca_rule_{name}", help, labels=["rule"])
+        for rule in found.rules:
+            family.add_metric([rule.rule], getattr(rule, field))
+        yield family
+    states = GaugeMetricFamily(
+        "eca_rule_state", "1 for the state it is in", labels=["rule", "state"]
+    )
+    problems = GaugeMetricFamily("eca_rule_problem", "Whether it needs attention", labels=["rule"])
+    for rule in found.rules:
+        states.add_metric([rule.rule, rule.state], 1)
+        problems.add_metric([rule.rule], rule.problem is not None)
+    yield from (states, problems)

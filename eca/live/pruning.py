@@ -1,0 +1,80 @@
+"""Drops old history and firings, without changing what any rule will match."""
+
+from dataclasses import dataclass
+
+from eca.live.groups import Findings, Group
+from eca.live.installing import LOCK_PATIENCE
+from eca.live.needs import Plans
+from eca.live.reading import next_batches
+from eca.live.recovery import recover
+from eca_detectors.engine import Limits
+from eca_detectors.errors import EcaError
+from eca_storage import database, head, history, retention, schema, snapshots, stored_rules
+from eca_storage.database import Connection
+from eca_storage.head import Head
+from eca_storage.stored_rules import Place, StoredRule
+
+# The workers have been through these events under whatever limits they were given.
+_NO_LIMITS = Limits(max_state=2**40, max_matches=2**40)
+
+
+@dataclass(frozen=True)
+class Pruned:
+    events: int
+    firings: int
+    kept: int  # Pruned events, of this time or before, that matches or firings still need.
+    held_back_by: list[str]  # Rules that have yet to read events which are old enough to go.
+
+
+def prune(connection: Connection, older_than: int) -> Pruned:
+    """`older_than` is in microseconds. It is safe beside running workers, and to interrupt."""
+    now = head.catch_up(connection)
+    before = max(now.clock - older_than, 0)
+    rules = list(stored_rules.active(connection).values())
+    old = history.last_arrived_before(connection, before)
+    cut = max(min([old, *(rule.place.seq for rule in rules)]), now.pruned_seq)
+    firings = retention.drop_firings(connection, before)
+    kept = 0
+    if cut > now.pruned_seq:
+        kept = _cut(connection, Place(cut, history.arrival(connection, cut)), rules, now)
+    retention.drop_events(connection, cut, LOCK_PATIENCE)
+    held_back_by = [rule.name for rule in rules if rule.place.seq < old]
+    return Pruned(cut - now.pruned_seq, firings, kept, held_back_by)
+
+
+def _cut(connection: Connection, cut: Place, rules: list[StoredRule], known: Head) -> int:
+    groups = _states_from(connection, cut, rules, known)
+    bases = [group.snapshot() for group in groups]
+    needed = {seq for group in groups for seq in group.engine.live_seqs().tolist() if seq > 0}
+    with database.transaction(connection):
+        schema.lock(connection)
+        if head.read(connection).revision != known.revision:
+            raise EcaError("the rules were changed, or pruned, in the meantime: prune again")
+        outdated = [s for s in snapshots.newest_first(connection) if s.base]
+        snapshots.discard(connection, outdated)
+        for base in bases:
+            snapshots.save(connection, *base, base=True)
+        return retention.cut_history(connection, cut, (seq for seq in needed if seq <= cut.seq))
+
+
+def _states_from(
+    connection: Connection, cut: Place, rules: list[StoredRule], known: Head
+) -> list[Group]:
+    """The state of the rules that began before the cut, at the cut or any later place."""
+    older = [rule for rule in rules if rule.start.seq < cut.seq]
+    plans = Plans(older)
+    _refuse(plans.unreadable)
+    groups, failures = recover(connection, older, plans, known, _NO_LIMITS)
+    _refuse(failures)
+    while batches := next_batches(connection, groups, cut):
+        for batch in batches:
+            for group in batch.groups:
+                findings = Findings()
+                group.feed(batch.rows, batch.place, findings)
+                _refuse(findings.failures)
+    return groups
+
+
+def _refuse(failures: dict[str, str]) -> None:
+    for name, cause in failures.items():
+        raise EcaError(f"cannot prune, since the state of rule {name!r} would be lost: {cause}")

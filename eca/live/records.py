@@ -1,0 +1,41 @@
+"""Between a detector's match record, a stored firing, and the `Match` that an action gets."""
+
+from collections.abc import Mapping
+
+from eca.events import Event, micros_to_time
+from eca.matches import Match
+from eca_detectors.intake import decode_json
+from eca_detectors.plan import EventSchema
+from eca_detectors.records import MatchRecord
+from eca_storage.firings import NewFiring
+from eca_storage.history import StoredEvent
+
+
+def new_firing(record: MatchRecord, pattern: str) -> NewFiring:
+    """`pattern` is the hash of the pattern that matched."""
+    bound = (seqs if isinstance(seqs, tuple) else (seqs,) for seqs in record.bindings.values())
+    seqs = sorted({seq for seqs in bound for seq in seqs if seq > 0})  # A tick is no stored event.
+    completing = record.seq if record.seq is not None and record.seq > 0 else None
+    return NewFiring(
+        record.id,
+        record.rule,
+        pattern,
+        record.key_text,
+        record.time,
+        completing,
+        seqs,
+        record.to_json(),
+    )
+
+
+def match_of(
+    record: MatchRecord, events: Mapping[int, StoredEvent], schemas: Mapping[str, EventSchema]
+) -> Match:
+    decoded = {seq: event_of(event, schemas.get(event.type)) for seq, event in events.items()}
+    return Match.from_record(record, decoded)
+
+
+def event_of(stored: StoredEvent, schema: EventSchema | None) -> Event:
+    old = None if stored.old is None else decode_json(stored.old, schema)
+    data = decode_json(stored.data, schema)
+    return Event(stored.type, micros_to_time(stored.time), data, seq=stored.seq, old=old)

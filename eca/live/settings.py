@@ -1,0 +1,20 @@
+"""How a worker runs. Durations are in seconds."""
+
+from dataclasses import dataclass
+
+from eca_detectors.errors import EcaError
+
+
+@dataclass(frozen=True)
+class Settings:
+    concurrency: int  # Actions at a time.
+    max_depth: int  # Firings in a chain, each caused by the one before.
+    max_state: int | None  # Entries in one operator.
+    backoff: float  # Before the first retry. It doubles with each.
+    lease: float  # Until a silent worker counts as gone.
+    grace: float  # For running actions to finish when the worker stops.
+
+    def __post_init__(self) -> None:
+        for name in ("concurrency", "max_depth", "max_state", "lease"):
+            if (value := getattr(self, name)) is not None and not value > 0:
+                raise EcaError(f"{name} must be above zero, not {value}")

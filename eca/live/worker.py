@@ -1,0 +1,190 @@
+"""The worker, for `eca run` and for applications that run one in their own process."""
+
+import logging
+import secrets
+import time
+from collections.abc import Callable
+from typing import Any, Self
+
+from eca.language.durations import Duration, to_micros
+from eca.live import settling
+from eca.live.attempts import Runnable
+from eca.live.dispatcher import Dispatcher
+from eca.live.installing import Outcome, install
+from eca.live.leadership import Leadership
+from eca.live.loops import Loop
+from eca.live.membership import Membership
+from eca.live.metrics import ActionMetrics
+from eca.live.settings import Settings
+from eca.rules import Rules
+from eca_detectors.engine import Limits
+from eca_detectors.errors import EcaError
+from eca_storage import database, urls
+from eca_storage.errors import DatabaseError
+
+logger = logging.getLogger(__name__)
+
+_PATIENCE = 30.0  # seconds for which `settle` puts up with a thread that keeps failing
+
+
+class Worker:
+    """Detects and runs actions on threads of its own, from `start()` to `stop()`, or in a `with`.
+
+    Starting installs what is new in `rules`. `db` is a URL or a SQLAlchemy engine; by default
+    ECA_DATABASE_URL, or else the local server. Any number of workers may share a database.
+    """
+
+    def __init__(
+        self,
+        rules: Rules,
+        db: Any = None,
+        *,
+        concurrency: int = 4,
+        max_depth: int = 16,
+        max_state: int | None = None,
+        backoff: Duration = 1,
+        lease: Duration = 5,
+        grace: Duration = 25,
+    ) -> None:
+        if not isinstance(rules, Rules):
+            raise EcaError(f"a Worker takes an eca.Rules first, not a {type(rules).__name__}")
+        seconds = (to_micros(duration) / 1e6 for duration in (backoff, lease, grace))
+        self._settings = Settings(concurrency, max_depth, max_state, *seconds)
+        self._rules = rules
+        self._address = _address(db)
+        self._running: _Running | None = None
+
+    def __repr__(self) -> str:
+        state = "stopped" if self._running is None else "leading" if self.leads else "following"
+        return f"<Worker of {len(self._rules)} rules, {state}>"
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def start(self) -> Self:
+        """Once it has returned, every change that is committed will be seen by the rules."""
+        if self._running is not None:
+            raise EcaError("this worker is running already")
+        self._running = _Running(self._rules, database.resolve_url(self._address), self._settings)
+        return self
+
+    def stop(self) -> None:
+        """Lets running actions finish, for at most `grace`, and hands over to the other workers."""
+        running, self._running = self._running, None
+        if running:
+            running.stop()
+
+    def settle(self, timeout: Duration | None = None) -> None:
+        """Waits until all that is due now has been done, with all that follows from it.
+
+        Deadlines, slack and retries that lie ahead are not due. Raises TimeoutError.
+        """
+        running = self._started()
+        deadline = None if timeout is None else time.monotonic() + to_micros(timeout) / 1e6
+
+        def poke() -> None:
+            if deadline is not None and time.monotonic() > deadline:
+                raise TimeoutError("the worker has not caught up in time")
+            running.poke()
+
+        with database.session(running.url) as connection:
+            settling.settle(connection, running.patterns, self._settings.max_depth + 2, poke)
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the worker that runs detection."""
+        return self._running is not None and self._running.leadership.leads
+
+    @property
+    def trouble(self) -> str | None:
+        """Why it cannot do its work at the moment, or None if it is healthy."""
+        return "it is not running" if self._running is None else self._running.trouble()
+
+    def serve_metrics(self, port: int, host: str = "127.0.0.1") -> int:
+        """Serves /metrics and /health until the worker stops. Gives the port, in case it was 0."""
+        from eca.live.endpoint import Endpoint
+
+        running = self._started()
+        endpoint = Endpoint(host, port, running.url, running.metrics, running.trouble)
+        running.on_stop.append(endpoint.close)
+        return endpoint.port
+
+    def _started(self) -> "_Running":
+        if self._running is None:
+            raise EcaError("the worker is not running: call start(), or use it in a `with`")
+        return self._running
+
+
+class _Running:
+    def __init__(self, rules: Rules, url: str, settings: Settings) -> None:
+        self.url = url
+        self.metrics = ActionMetrics()
+        self.on_stop: list[Callable[[], None]] = []
+        self._id = secrets.token_hex(8)
+        self._grace = settings.grace
+        runnables = _install(rules, url)
+        self.patterns = {name: runnable.pattern for name, runnable in runnables.items()}
+        limits = Limits() if settings.max_state is None else Limits(max_state=settings.max_state)
+        self._membership = Membership(url, self._id, self.patterns, settings.lease)
+        self._dispatcher = Dispatcher(url, self._id, runnables, settings, self.metrics)
+        self.leadership = Leadership(url, self._id, limits, self._dispatcher.wake)
+        self._loops: list[Loop] = [self._membership, self.leadership, self._dispatcher]
+        with database.session(url) as connection:
+            self._membership.renew(connection)
+        for loop in self._loops:
+            loop.start()
+        logger.info("worker %s runs %d rule(s) on %s", self._id, len(runnables), urls.redact(url))
+
+    def stop(self) -> None:
+        deadline = time.monotonic() + self._grace + 1
+        self.leadership.stop()
+        self._dispatcher.stop()
+        self.leadership.join(deadline - time.monotonic())
+        self._dispatcher.join(deadline - time.monotonic())
+        self._membership.stop()
+        self._membership.join(3)
+        for close in self.on_stop:
+            close()
+        logger.info("worker %s has stopped", self._id)
+
+    def poke(self) -> None:
+        for loop in (self.leadership, self._dispatcher):
+            since = loop.failing_since
+            if not loop.is_alive or (since and time.monotonic() - since > _PATIENCE):
+                raise DatabaseError(f"the worker cannot catch up: {self.trouble()}")
+            if since is None:
+                loop.wake()
+
+    def trouble(self) -> str | None:
+        for loop in self._loops:
+            if not loop.is_alive:
+                return f"{loop.name} has stopped"
+            if error := loop.error:
+                return f"{loop.name} fails: {database.describe(error)}"
+        return None if self._membership.has_lease else "its lease has run out"
+
+
+def _install(rules: Rules, url: str) -> dict[str, Runnable]:
+    installation = install(rules, url, exact=False)
+    for name, outcome in installation.outcomes.items():
+        if outcome is Outcome.SUPERSEDED:
+            logger.warning(
+                "this version of rule %s has been replaced or removed, and detects nothing new: "
+                "`eca install` brings it back",
+                name,
+            )
+        elif outcome is not Outcome.UNCHANGED:
+            logger.info("rule %s: %s", name, outcome)
+    return {name: Runnable(rules[name], each) for name, each in installation.definitions.items()}
+
+
+def _address(db: Any) -> str | None:
+    if db is None or isinstance(db, str):
+        return db
+    url = getattr(db, "url", db)
+    if not hasattr(url, "render_as_string"):
+        raise EcaError(f"db is a URL or a SQLAlchemy engine, not a {type(db).__name__}")
+    return str(url.render_as_string(hide_password=False))

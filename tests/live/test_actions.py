@@ -1,0 +1,276 @@
+"""Conditions and actions: exactly once, in order, and what happens when they fail."""
+
+import asyncio
+import sys
+import threading
+from collections import Counter
+from contextlib import suppress
+
+import pytest
+import sqlalchemy
+from sqlalchemy.orm import Session
+
+import eca
+from eca import EventType, Insert, Rules, Update
+from eca.live import operating
+from eca_storage import lanes
+from tests.live.support import PATIENCE, each_order, note, note_order, wait_until
+
+
+def run_to_the_end(shop, rules, *ids, **options):
+    """Until no firing is pending, retries included."""
+    with shop.worker(rules, **options) as worker:
+        shop.order(*ids)
+        worker.settle(PATIENCE)
+        wait_until(lambda: not shop.firings(state="pending"))
+    return shop.firings()
+
+
+def test_a_condition_chooses_and_may_read_the_database(shop):
+    def is_unpaid(match, db):
+        query = sqlalchemy.text("SELECT count(*) = 0 FROM payments WHERE order_id = :id")
+        return db.scalar(query, {"id": match["order"]["id"]})
+
+    shop.pay(2)
+    firings = run_to_the_end(shop, each_order(when=is_unpaid), 1, 2, 3)
+    assert [firing.state for firing in firings] == ["done", "skipped", "done"]
+    assert shop.effects() == ["1", "3"]
+
+
+@pytest.mark.parametrize("part", ["action", "when"])
+def test_a_failure_undoes_only_its_own_work_and_dies_after_its_retries(shop, part):
+    broken = True
+
+    def fussy(match, db):
+        note_order(match, db)
+        if broken and match["order"]["id"] == 2:
+            raise ValueError("no twos \0")
+        return True
+
+    rules = each_order(**{"action": lambda match: None, part: fussy}, retries=2)
+    _, dead, _ = run_to_the_end(shop, rules, 1, 2, 3)
+    assert (dead.state, dead.attempts, shop.effects()) == ("dead", 3, ["1", "3"])
+    assert "in fussy" in dead.error
+    assert "ValueError: no twos" in dead.error
+
+    broken = False
+    assert operating.retry(shop.connection, ids=[dead.id]) == (1, 0)
+    shop.run_once(rules)
+    assert shop.effects() == ["1", "3", "2"]
+    assert operating.retry(shop.connection, ids=[dead.id]) == (0, 0)
+
+
+def test_the_wait_before_a_retry_doubles_and_varies(shop):
+    rules = each_order(lambda match: 1 / 0, keyed=True)
+    shop.install(rules)
+    shop.order(*range(8))
+    for expected in (100, 200):
+        shop.run_once(rules, backoff=100)
+        waits = {(firing.due_at - firing.ran_at).total_seconds() for firing in shop.firings()}
+        assert len(waits) > 1
+        assert all(0.75 * expected <= wait <= 1.25 * expected for wait in waits)
+        assert operating.retry(shop.connection, rule="new").revived == 8
+
+
+def test_pitfall_a_retry_overtakes(shop):
+    tried = set()
+    rules = Rules()
+
+    @rules.on(Insert("orders").named("order").by("status"))
+    def flaky(match, db):
+        if match["order"]["id"] == 1 and match.id not in tried:
+            tried.add(match.id)
+            raise ConnectionError
+        note_order(match, db)
+
+    shop.install(rules)
+    shop.run("INSERT INTO orders VALUES (1, 'key 1'), (2, 'key 1'), (3, 'key 2')")
+    shop.run_once(rules, backoff="1h")
+    assert shop.effects() == ["3"]
+    operating.retry(shop.connection, rule="flaky")
+    shop.run_once(rules)
+    assert shop.effects() == ["3", "1", "2"]
+
+
+def test_other_keys_run_at_the_same_time(shop):
+    together = threading.Barrier(3, timeout=60)
+    rules = each_order(lambda match: together.wait(), keyed=True, retries=0)
+    assert {firing.state for firing in run_to_the_end(shop, rules, 1, 2, 3)} == {"done"}
+
+
+def test_each_key_keeps_its_order_among_several_workers(shop):
+    rules = Rules()
+    rules.add(Insert("orders").named("order").by("status"), note_order, name="new")
+    with shop.worker(rules) as worker, shop.worker(rules):
+        for start in range(0, 600, 100):
+            shop.run(
+                "INSERT INTO orders SELECT n, mod(n, 7) FROM generate_series(%s::int, %s) n",
+                start,
+                start + 99,
+            )
+        worker.settle(PATIENCE)
+    done = [int(id) for id in shop.effects()]
+    assert sorted(done, key=lambda id: id % 7) == sorted(range(600), key=lambda id: id % 7)
+
+
+def test_a_higher_priority_runs_first(shop):
+    rules = Rules()
+    for name, priority in (("low", -1), ("high", 5), ("usual", 0)):
+        rules.add(Insert("orders"), lambda m, db: note(db, m.rule), name=name, priority=priority)
+    shop.install(rules)
+    shop.order(1, 2, 3)
+    shop.run_once(rules, concurrency=1)
+    assert shop.effects() == ["high"] * 3 + ["usual"] * 3 + ["low"] * 3
+
+
+def test_async_conditions_and_actions(shop):
+    async def is_odd(match):
+        await asyncio.sleep(0)
+        return match["order"]["id"] % 2
+
+    async def act(match, db):
+        await asyncio.sleep(0)
+        note_order(match, db)
+
+    run_to_the_end(shop, each_order(act, when=is_odd), 1, 2, 3)
+    assert shop.effects() == ["1", "3"]
+
+
+@pytest.mark.parametrize("stuck_in", ["python", "postgres", "asyncio"])
+def test_a_timeout_undoes_the_action_and_frees_its_thread(shop, stuck_in):
+    released, ended = threading.Event(), threading.Event()
+
+    def slow(match, db):
+        note_order(match, db)
+        if stuck_in == "asyncio":
+            return asyncio.sleep(PATIENCE)
+        if stuck_in == "postgres":
+            db.execute(sqlalchemy.text("SELECT pg_sleep(600)"))
+        released.wait(PATIENCE)
+        ended.set()
+        return None
+
+    rules = each_order(slow, timeout="200ms", retries=0, priority=1)
+    rules.add(Insert("orders"), lambda match, db: note(db, "other"), name="other")
+    run_to_the_end(shop, rules, 1, concurrency=1)
+    released.set()
+    assert stuck_in != "python" or ended.wait(PATIENCE)
+    [dead] = shop.firings(state="dead")
+    assert "ran past its timeout of 200ms" in dead.error
+    assert shop.effects() == ["other"]
+
+
+def swallow_an_error(db):
+    with suppress(sqlalchemy.exc.DataError):
+        db.execute(sqlalchemy.text("SELECT 1 / 0"))
+
+
+def roll_back_a_session(db):
+    with Session(db) as session:
+        session.execute(sqlalchemy.text("SELECT 1"))
+        session.rollback()
+    note(db, "after the rollback")
+
+
+def break_a_deferred_constraint(db):
+    db.execute(sqlalchemy.text("CREATE TABLE late (n int UNIQUE DEFERRABLE INITIALLY DEFERRED)"))
+    db.execute(sqlalchemy.text("INSERT INTO late VALUES (1), (1)"))
+
+
+def test_an_action_that_misuses_its_transaction_fails_and_leaves_nothing(shop):
+    misuses = [
+        (lambda db: db.commit(), "must not commit"),
+        (lambda db: db.rollback(), "must not roll back"),
+        (swallow_an_error, "begin_nested"),
+        (roll_back_a_session, "ended its transaction"),
+        (break_a_deferred_constraint, "duplicate key"),
+        (lambda db: sys.exit(1), "SystemExit"),
+    ]
+
+    def act(match, db):
+        note_order(match, db)
+        if match["order"]["id"] < len(misuses):
+            misuses[match["order"]["id"]][0](db)
+
+    *dead, done = run_to_the_end(shop, each_order(act, retries=0), *range(7), concurrency=1)
+    for firing, (_, message) in zip(dead, misuses, strict=True):
+        assert firing.state == "dead"
+        assert message in firing.error
+    assert (done.state, shop.effects()) == ("done", ["6"])
+
+
+def test_sessions_and_savepoints_work_inside_an_action(shop):
+    def act(match, db):
+        with Session(db) as session:
+            note(session, "kept")
+            session.commit()
+        with suppress(ZeroDivisionError), db.begin_nested():
+            note(db, "undone")
+            raise ZeroDivisionError
+
+    [firing] = run_to_the_end(shop, each_order(act, retries=0), 1)
+    assert (firing.state, shop.effects()) == ("done", ["kept"])
+
+
+def test_a_lost_connection_uses_no_retry_but_cannot_go_on_for_ever(shop, monkeypatch):
+    monkeypatch.setattr(lanes, "MAX_INTERRUPTIONS", 3)
+    tries = Counter()
+
+    def act(match, db):
+        id = match["order"]["id"]
+        tries[id] += 1
+        note_order(match, db)
+        if id == 2 or tries[id] == 1:
+            db.execute(sqlalchemy.text("SELECT pg_terminate_backend(pg_backend_pid())"))
+
+    done, dead = run_to_the_end(shop, each_order(act, retries=0), 1, 2)
+    assert (done.state, dead.state, tries, shop.effects()) == ("done", "dead", {1: 2, 2: 3}, ["1"])
+    assert "lost 3 times" in dead.error
+
+
+def test_a_pause_loses_nothing(shop):
+    with shop.worker(each_order()) as worker:
+        operating.pause(shop.connection, "new")
+        shop.order(1, 2)
+        worker.settle(PATIENCE)
+        assert (shop.status("new").state, shop.status("new").pending) == ("paused", 2)
+        operating.resume(shop.connection, "new")
+        worker.settle(PATIENCE)
+    assert shop.effects() == ["1", "2"]
+
+
+def test_an_actions_changes_and_events_trigger_further_rules_and_carry_their_cause(shop):
+    Done = EventType("done")
+    rules = each_order(
+        lambda match, db: db.execute(sqlalchemy.text("INSERT INTO payments VALUES (1)"))
+    )
+    rules.add(Insert("payments"), lambda match, db: eca.emit(db, Done), name="second")
+    rules.add(Done, name="third")
+    first, second, third = run_to_the_end(shop, rules, 1)
+    assert [(f.cause, f.depth) for f in (first, second, third)] == [
+        (None, 0),
+        (first.id, 1),
+        (second.id, 2),
+    ]
+
+
+def test_pitfall_a_rule_feeds_itself(shop):
+    def touch(match, db):
+        db.execute(sqlalchemy.text("UPDATE orders SET total = coalesce(total, 0) + 1"))
+
+    rules = each_order(touch)
+    rules.add(Update("orders"), touch, name="again")
+    *done, dead = run_to_the_end(shop, rules, 1, max_depth=4)
+    assert (len(done), dead.state, shop.value("SELECT total FROM orders")) == (4, "dead", 4)
+    assert "depth limit of 4" in dead.error
+    assert "new -> again (4 times)" in dead.error
+
+
+def test_the_databases_defaults_do_not_disturb_the_worker(shop):
+    name = shop.connection.info.dbname
+    shop.run(f"ALTER DATABASE {name} SET default_transaction_isolation = serializable")
+    shop.run(f"ALTER DATABASE {name} SET timezone = 'Asia/Kolkata'")
+    shop.run(f"ALTER DATABASE {name} SET synchronous_commit = off")
+    firings = run_to_the_end(shop, each_order(keyed=True, retries=20), *range(40))
+    assert {firing.state for firing in firings} == {"done"}
+    assert sorted(map(int, shop.effects())) == list(range(40))

@@ -1,0 +1,189 @@
+"""Rules and tables that change while matches are waiting."""
+
+import pytest
+
+from eca import Insert, Rules, Seq, Update
+from eca.live import operating
+from eca_storage import history
+from tests.live.support import PATIENCE, each_order, note, paid, unpaid, wait_until
+
+
+def is_big(order):
+    return order["total"] > 100
+
+
+def test_pitfall_a_deploy_strands_waiting_work(shop):
+    with shop.worker(unpaid("1s", lambda match, db: note(db, "old action"))) as worker:
+        operating.pause(shop.connection, "unpaid")  # In case this machine is very slow.
+        shop.order(1)
+        worker.settle(PATIENCE)
+    edited = unpaid("1s")
+    edited.add(Insert("orders"), name="another")
+    with shop.worker(edited):
+        operating.resume(shop.connection, "unpaid")
+        wait_until(shop.effects)
+    shop.run_once(edited)
+    assert (shop.effects(), shop.status("another").matches) == (["1"], 0)
+
+
+def test_a_changed_pattern_is_rebuilt_without_firing_for_the_past(shop):
+    shop.install(paid(is_big))
+    shop.order(1, 2, 3)
+    shop.pay(1)
+    shop.run_once(paid(is_big))
+    shop.pay(2)  # No worker is running: this must not fall between the two versions.
+    with shop.worker(paid()) as worker:
+        shop.pay(3)
+        worker.settle(PATIENCE)
+    assert sorted(shop.effects()) == ["2", "3"]
+
+
+def test_two_versions_overlap_without_losing_a_firing(shop):
+    with shop.worker(paid(is_big)) as old:
+        shop.run("INSERT INTO orders (id, total) VALUES (1, 500), (2, 500), (3, 1)")
+        operating.pause(shop.connection, "paid")
+        shop.pay(1)
+        old.settle(PATIENCE)
+        with shop.worker(paid()) as new, shop.worker(paid(is_big)):
+            shop.pay(2, 3)
+            operating.resume(shop.connection, "paid")
+            new.settle(PATIENCE)
+            old.settle(PATIENCE)
+            assert old.leads
+    assert sorted(shop.effects()) == ["1", "2", "3"]
+
+
+def test_firings_of_a_version_that_is_gone_are_shown_and_can_be_handed_over(shop):
+    shop.install(paid(is_big))
+    operating.pause(shop.connection, "paid")
+    shop.run("INSERT INTO orders (id, total) VALUES (1, 500); INSERT INTO payments VALUES (1)")
+    shop.run_once(paid(is_big))
+    operating.resume(shop.connection, "paid")
+    with shop.worker(paid()) as worker:
+        worker.settle(PATIENCE)
+        assert (shop.status("paid").stranded, shop.effects()) == (1, [])
+        assert operating.retry(shop.connection, rule="paid").handed_over == 1
+        worker.settle(PATIENCE)
+    assert (shop.effects(), shop.value("SELECT count(*) FROM eca.lanes")) == (["1"], 0)
+
+
+def test_less_slack_loses_no_match_that_was_waiting_it_out(shop):
+    shop.install(unpaid("10ms", slack="1h"))
+    shop.order(1)
+    shop.wait_for_clock(0.02)
+    shop.run_once(unpaid("10ms", slack="1h"))
+    assert shop.effects() == []
+    shop.run_once(unpaid("10ms", slack=0))
+    assert shop.effects() == ["1"]
+
+
+def test_a_rule_removed_by_mistake_and_put_back_has_its_history_and_state(shop):
+    shop.install(paid())
+    shop.order(1, 2)
+    shop.pay(1)
+    shop.run_once(paid())
+    shop.install(Rules())
+    shop.run_once(Rules())
+    shop.install(paid())
+    shop.pay(2)
+    shop.run_once(paid())
+    assert (shop.effects(), len(shop.firings()), len(shop.history())) == (["1", "2"], 2, 4)
+
+
+def test_pitfall_the_table_changes(shop):
+    rules = each_order()
+    order = Insert("orders").named("order")
+    rules.add(order.where(order["status"].is_null()), name="blank")
+    with shop.worker(rules) as worker:
+        shop.run("ALTER TABLE orders ADD colour text; INSERT INTO orders VALUES (1, 'new')")
+        shop.run("ALTER TABLE orders RENAME memo TO remark; INSERT INTO orders VALUES (2)")
+        worker.settle(PATIENCE)
+        shop.run("ALTER TABLE orders RENAME status TO phase; INSERT INTO orders VALUES (3, 'new')")
+        shop.run("ALTER TABLE orders DROP phase; INSERT INTO orders VALUES (4)")
+        worker.settle(PATIENCE)
+    shop.order(5)
+    shop.run_once(rules)
+    assert shop.effects() == ["1", "2", "3", "4", "5"]
+    blank = shop.status("blank")
+    assert (blank.state, blank.matches) == ("stopped", 1)
+    assert "column 'status'" in blank.problem
+
+
+def test_a_rule_goes_on_by_itself_when_its_table_is_back(shop):
+    with shop.worker(paid()) as worker:
+        shop.order(1)
+        shop.run("ALTER TABLE payments RENAME TO receipts; INSERT INTO receipts VALUES (1)")
+        worker.settle(PATIENCE)
+        assert "public.payments, which does not exist" in shop.status("paid").problem
+        shop.run("ALTER TABLE receipts RENAME TO payments")
+        worker.settle(PATIENCE)
+    assert shop.effects() == ["1"]
+
+
+def test_a_rule_that_passes_its_limit_stops_alone_and_goes_on_after_the_cure(shop):
+    rules = paid()
+    rules.add(Insert("orders"), name="other")
+    with shop.worker(rules, max_state=50) as worker:
+        shop.order(*range(200))
+        shop.pay(7)
+        worker.settle(PATIENCE)
+        operating.resume(shop.connection, "paid")
+        shop.order(200)
+        worker.settle(PATIENCE)
+        assert (shop.status("paid").state, shop.status("other").matches) == ("stopped", 201)
+        assert "paid" in shop.status("paid").problem
+    shop.run_once(rules)
+    assert (shop.status("paid").state, shop.effects()) == ("active", ["7"])
+
+
+@pytest.fixture
+def events_read(monkeypatch):
+    """Counts the events that detection reads from the history."""
+    counts = []
+    read_batch = history.read_batch
+
+    def counting(*arguments):
+        rows, reached = read_batch(*arguments)
+        counts.append(rows.num_rows)
+        return rows, reached
+
+    monkeypatch.setattr(history, "read_batch", counting)
+    return counts
+
+
+def test_a_restart_reads_only_what_is_new(shop, events_read):
+    shop.install(paid())
+    shop.order(*range(1000))
+    shop.run_once(paid())
+    events_read.clear()
+    shop.pay(7)
+    shop.run_once(paid())
+    assert (sum(events_read), shop.effects()) == (1, ["7"])
+    assert shop.value("SELECT count(*) FROM eca.snapshots") == 1
+
+
+def test_a_rebuild_reads_only_as_far_back_as_the_pattern_reaches(shop, events_read):
+    def rules(within):
+        made = Rules()
+        made.add(Seq(Insert("orders").by("id"), Update("orders").by("id"), within=within), name="r")
+        return made
+
+    shop.install(rules("1h"))
+    shop.order(*range(100))
+    shop.wait_for_clock(0.05)
+    shop.run_once(rules("1h"))
+    events_read.clear()
+    shop.run_once(rules("10ms"))
+    assert sum(events_read) == 0
+
+
+def test_a_snapshot_that_cannot_be_read_is_rebuilt(shop, caplog):
+    shop.install(paid())
+    shop.order(1, 2)
+    shop.pay(1)
+    shop.run_once(paid())
+    shop.run("UPDATE eca.snapshot_parts SET data = 'rubbish'; DELETE FROM eca.firings")
+    shop.pay(2)
+    shop.run_once(paid())
+    assert shop.effects() == ["1", "2"]
+    assert "cannot be used, and is rebuilt" in caplog.text

@@ -1,0 +1,74 @@
+import pytest
+
+from eca import Insert, Rules
+from eca.live import operating
+from eca.live.pruning import prune
+from eca_storage import head
+from tests.live.support import PATIENCE, each_order, paid
+
+DAY = 86_400_000_000
+
+
+def stored_seqs(shop):
+    return shop.column("SELECT seq FROM eca.events ORDER BY seq")
+
+
+@pytest.mark.parametrize("has_snapshot", [True, False])
+def test_pruning_changes_no_future_match(shop, has_snapshot):
+    shop.install(paid())
+    shop.order(1, 2, 3)
+    shop.pay(1)
+    shop.run_once(paid())
+    if not has_snapshot:
+        shop.run("DELETE FROM eca.snapshots")
+    assert prune(shop.connection, DAY).events == 0
+    pruned = prune(shop.connection, 0)
+    assert (pruned.events, pruned.firings, stored_seqs(shop)) == (4, 1, [2, 3])
+    assert head.read(shop.connection).firings_pruned_before is not None
+
+    shop.run("DELETE FROM eca.snapshots WHERE NOT base")
+    shop.pay(1, 2)
+    shop.run_once(paid())
+    assert shop.effects() == ["1", "2"]
+    prune(shop.connection, 0)
+    assert stored_seqs(shop) == [3]
+
+
+def test_pruning_beside_a_worker_keeps_the_events_of_unfinished_firings(shop):
+    rules = paid()
+    rules.add(Insert("payments"), lambda match: 1 / 0, name="broken", retries=0)
+    with shop.worker(rules) as worker:
+        operating.pause(shop.connection, "paid")
+        shop.order(1, 2)
+        shop.pay(1, 9)
+        worker.settle(PATIENCE)
+        pruned = prune(shop.connection, 0)
+        assert (pruned.events, pruned.firings, pruned.kept) == (4, 0, 4)
+        shop.pay(2)
+        operating.resume(shop.connection, "paid")
+        worker.settle(PATIENCE)
+    assert sorted(shop.effects()) == ["1", "2"]
+
+
+def test_what_a_rule_has_yet_to_read_is_not_pruned(shop):
+    shop.install(each_order())
+    shop.order(1)
+    pruned = prune(shop.connection, 0)
+    assert (pruned.events, pruned.held_back_by) == (0, ["new"])
+    shop.run_once(each_order())
+    assert shop.effects() == ["1"]
+
+
+def test_whole_partitions_are_dropped(shop):
+    shop.install(Rules())
+    shop.run("UPDATE eca.head SET seq = 999999, pruned_seq = 999999, pruned_clock = clock")
+    shop.install(each_order())
+    shop.order(1, 2)
+    shop.run_once(each_order())
+    assert prune(shop.connection, 0).events == 2
+    assert shop.column(
+        "SELECT inhrelid::regclass::text FROM pg_inherits WHERE inhparent = 'eca.history'::regclass"
+    ) == ["eca.history_1"]
+    shop.order(3)
+    shop.run_once(each_order())
+    assert shop.effects() == ["1", "2", "3"]
