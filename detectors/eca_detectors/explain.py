@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from eca_detectors import plan_walk
 from eca_detectors.graph import workshop
-from eca_detectors.graph.demand import unnamed
+from eca_detectors.graph.demand import unnamed, whole_type
 from eca_detectors.graph.graph import Graph
 from eca_detectors.graph.traits import takes_stragglers
 from eca_detectors.limits import Limits
-from eca_detectors.plan import Node, Plan
+from eca_detectors.plan import Leaf, Node, Plan
 from eca_detectors.reach import FOREVER, with_values
 from eca_detectors.strategies.planner import assign, strategy_named
 
@@ -42,7 +42,10 @@ def describe(plan: Plan, slack: int = 0, strategy: str = "auto") -> list[Part]:
     strategies = assign(graph, strategy_named(strategy))
     parts = []
     for (node, unordered), draft in _drafts(plan, slack, graph).items():
-        number = graph.of_part[workshop.Part(unnamed(node), unordered)]
+        part = workshop.Part(unnamed(node), unordered)
+        if isinstance(node, Leaf) and part not in graph.of_part:  # it is a Scan's alone
+            part = workshop.Part(whole_type(node, node.accepts[0]), unordered)
+        number = graph.of_part[part]
         parts.append(
             Part(
                 draft.index,

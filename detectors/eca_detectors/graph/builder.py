@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import assert_never
 
 from eca_detectors import plan, plan_walk
-from eca_detectors.errors import RuleError
 from eca_detectors.graph import selectors
 from eca_detectors.graph.demand import Demand, SourceKey, source_key, unnamed
 from eca_detectors.graph.joins import build_join
+from eca_detectors.graph.scans import build_scan
 from eca_detectors.graph.sequences import build_sequence
 from eca_detectors.graph.traits import may_repeat, takes_stragglers
 from eca_detectors.graph.workshop import Part, Workshop
@@ -86,7 +86,7 @@ class Builder:
             case plan.Sequence():
                 return build_sequence(shop, part, node)
             case plan.Scan():
-                raise RuleError("Scan cannot be run yet")
+                return build_scan(shop, part, node)
             case plan.Choose():
                 return selectors.build_choose(shop, part, node)
             case plan.Once():

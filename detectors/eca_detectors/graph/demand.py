@@ -37,6 +37,16 @@ def source_key(leaf: Leaf, accept: Accept) -> SourceKey:
     return accept.type, leaf.key, leaf.key_kinds
 
 
+def whole_type(leaf: Leaf, accept: Accept) -> Leaf:
+    return replace(leaf, name=SELF, accepts=(Accept(accept.type),))
+
+
+def stream_leaves(scan: Scan) -> dict[str, Leaf]:
+    """A Scan reads every event of its leaves' types, and tests them itself."""
+    leaves = (leaf for step in scan.steps for leaf in (*step.leaves, *step.forbidden))
+    return {accept.type: whole_type(leaf, accept) for leaf in leaves for accept in leaf.accepts}
+
+
 def fields_read(expressions: Iterable[Expression]) -> Iterator[Field]:
     """The fields of bound events that expressions read, for aggregates too."""
     for slot in slots_read(expressions):
@@ -89,6 +99,19 @@ class Demand:
         # A tuple is sorted by the times of its events.
         below |= {Field(name, EVENT_TIME) for name, several in names.items() if several}
         if isinstance(node, Scan):
-            below |= {Field(n, f.feature) for f in below if f.name == PREVIOUS for n in names}
+            self._add_stream(node, below)
+            return
         for child in (*plan_walk.operands(node), *plan_walk.watched(node)):
             self._add(child, below)
+
+    def _add_stream(self, scan: Scan, wanted: set[Field]) -> None:
+        bound = plan_walk.names(scan)
+        by_type: defaultdict[str, set[Field]] = defaultdict(set)
+        for leaf in (*plan_walk.operands(scan), *plan_walk.watched(scan)):
+            assert isinstance(leaf, Leaf)
+            names = (leaf.name, PREVIOUS) if leaf.name in bound else (leaf.name,)
+            own = [Field(SELF, field.feature) for field in wanted if field.name in names]
+            for accept in leaf.accepts:
+                by_type[accept.type].update(own, fields_read(accept.where))
+        for type_, leaf in stream_leaves(scan).items():
+            self._add(leaf, by_type[type_])

@@ -1,0 +1,198 @@
+"""From the trails of runs that matched to occurrences."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from eca_detectors.errors import LimitError
+from eca_detectors.native.jit import inlined, kernel
+from eca_detectors.native.memory import lowest_bit
+from eca_detectors.operators.base import Resources
+from eca_detectors.operators.scan.index import Index, consume
+from eca_detectors.operators.scan.lanes import BLOCK_BITS, LAST_LANE, first_row, lane_count, up_to
+from eca_detectors.operators.scan.pattern import CONSUMES, NONE, Pattern, all_leaves
+from eca_detectors.operators.scan.run import BLOCK, ENDS, ENTRY_LANES, ENTRY_WORDS, LEAF, TAKES
+from eca_detectors.plan import SELF, Scan
+from eca_detectors.values.groups import intern_groups
+from eca_detectors.values.layout import START, Bound, Field, Group, Layout, slot_words
+from eca_detectors.values.rows import (
+    HEADER_WORDS,
+    KEY,
+    SEQ,
+    TIME,
+    Rows,
+    Words,
+    blank,
+    copy_row,
+    in_order,
+    project_row,
+)
+
+# An end also says which takes are its run's.
+_FIRST_TAKE, _STOP_TAKE = ENTRY_WORDS, ENTRY_WORDS + 1
+_TAKES, _ENDS = range(2)
+_TARGET, _SOURCE = range(2)
+
+
+class Trails(NamedTuple):
+    """Those of the runs that have matched, in the order of their windows."""
+
+    takes: Rows
+    ends: Rows
+    counts: Words
+
+
+def empty_trails(length: int) -> Trails:
+    return Trails(blank(length, ENTRY_WORDS), blank(length, _STOP_TAKE + 1), np.zeros(2, np.int64))
+
+
+@inlined
+def has_room(trails: Trails, entries: int) -> bool:
+    return bool(max(trails.counts[_TAKES], trails.counts[_ENDS]) + entries <= len(trails.takes))
+
+
+@inlined
+def confirm(
+    pattern: Pattern, index: Index, run: Words, takes: Rows, ends: Rows, trails: Trails
+) -> None:
+    """Keeps the trail of a run that has matched, and consumes its events."""
+    first = trails.counts[_TAKES]
+    for at in range(run[TAKES] + run[ENDS]):
+        if at < run[TAKES]:
+            entries, entry = takes, at
+            copy_row(trails.takes, first + at, takes, at)
+        else:
+            entries, entry, end = ends, at - run[TAKES], trails.counts[_ENDS]
+            copy_row(trails.ends, end, ends, entry)
+            trails.ends[end, _FIRST_TAKE], trails.ends[end, _STOP_TAKE] = first, first + run[TAKES]
+            trails.counts[_ENDS] += 1
+        if is_consumed(pattern, entries, entry):
+            consume(index, entries[entry, BLOCK], entries[entry, ENTRY_LANES])
+    trails.counts[_TAKES] += run[TAKES]
+
+
+@inlined
+def is_consumed(pattern: Pattern, entries: Rows, at: int) -> bool:
+    """An end has a leaf only if that is an `Each`, whose events are not among the takes."""
+    return bool(entries[at, LEAF] != NONE and pattern.leaves[entries[at, LEAF], CONSUMES])
+
+
+class Occurrences:
+    def __init__(self, scan: Scan, stream: Layout, layout: Layout, resources: Resources) -> None:
+        self._layout, self._resources = layout, resources
+        self._groups: dict[int, tuple[Group, Words]] = {}
+        moves: list[tuple[int, int]] = []
+        firsts, bindings = [], layout.bindings
+        binds = [n < len(s.leaves) for s in scan.steps for n in range(len(s.leaves + s.forbidden))]
+        for number, leaf in enumerate(all_leaves(scan)):
+            firsts.append(len(moves))
+            if binds[number] and isinstance(group := bindings[leaf.name], Group):
+                self._groups[number] = group, group.members.sources(stream)
+            elif binds[number]:
+                moves += _moves(leaf.name, stream, layout)
+        self._firsts = np.array([*firsts, len(moves)], np.int64)
+        self._moves = np.array(moves, np.int64).reshape(-1, 2)
+        self._matches = self._events = 0
+
+    def begin_call(self) -> None:
+        self._matches = self._events = 0
+
+    def of(self, trails: Trails, rows: Rows) -> Rows:
+        """Empties the trails. The occurrences are in the order of their windows."""
+        takes, ends = trails.takes, trails.ends[: trails.counts[_ENDS]]
+        trails.counts[:] = 0
+        count = int(np.bitwise_count(ends[:, ENTRY_LANES].view(np.uint64)).sum())
+        self._matches += count
+        self._resources.limits.check_matches(self._matches)
+        out, matches = blank(count, self._layout.width), blank(count, 2)
+        _bind(rows, takes, ends, self._firsts, self._moves, self._layout[START], matches, out)
+        for leaf, (group, sources) in self._groups.items():
+            offsets = np.zeros(count + 1, np.int64)
+            _gather(rows, takes, ends, matches, leaf, sources, offsets, blank(0, len(sources)))
+            self._check_events(int(offsets[-1]))
+            members = blank(int(offsets[-1]), len(sources))
+            _gather(rows, takes, ends, matches, leaf, sources, offsets, members)
+            out[:, self._layout[group]] = intern_groups(offsets, members, self._resources.pool)
+        return in_order(out)
+
+    def _check_events(self, count: int) -> None:
+        self._events += count
+        if self._events > (most := self._resources.limits.max_matches):
+            raise LimitError(
+                f"the tuples of its matches hold more than {most:,} events at once; give Repeat a "
+                "max, add consume=True, or raise `max_matches`"
+            )
+
+
+def _moves(name: str, stream: Layout, layout: Layout) -> list[tuple[int, int]]:
+    return [(layout[Bound(name)], SEQ)] + [
+        (layout[slot] + word, stream[Field(SELF, slot.feature)] + word)
+        for slot in layout.slots
+        if isinstance(slot, Field) and slot.name == name
+        for word in range(slot_words(slot))
+    ]
+
+
+@kernel
+def _bind(
+    rows: Rows,
+    takes: Rows,
+    ends: Rows,
+    firsts: Words,
+    moves: Words,
+    start: int,
+    matches: Rows,
+    out: Rows,
+) -> None:
+    """Writes all but the tuples, and notes in `matches` the end and the last row of each."""
+    at = 0
+    for end in range(len(ends)):
+        first, stop, lanes = ends[end, _FIRST_TAKE], ends[end, _STOP_TAKE], ends[end, ENTRY_LANES]
+        opening = first_row(takes[first, BLOCK], takes[first, ENTRY_LANES])
+        while lanes:
+            last = first_row(ends[end, BLOCK], lanes)
+            matches[at, 0], matches[at, 1] = end, last
+            for word in range(HEADER_WORDS):
+                out[at, word] = rows[last, word]
+            out[at, start], out[at, start + 1] = rows[opening, TIME], rows[opening, SEQ]
+            for take in range(first, stop + (ends[end, LEAF] != NONE)):
+                leaf, row = ends[end, LEAF], last
+                if take < stop:
+                    leaf = takes[take, LEAF]
+                    row = first_row(takes[take, BLOCK], takes[take, ENTRY_LANES])
+                for move in range(firsts[leaf], firsts[leaf + 1]):
+                    out[at, moves[move, _TARGET]] = rows[row, moves[move, _SOURCE]]
+            lanes ^= 1 << lowest_bit(lanes)
+            at += 1
+
+
+@kernel
+def _gather(
+    rows: Rows,
+    takes: Rows,
+    ends: Rows,
+    matches: Rows,
+    leaf: int,
+    sources: Words,
+    offsets: Words,
+    members: Rows,
+) -> None:
+    """Lists the members of a leaf's tuples. Given no room for them, it only counts."""
+    count = 0
+    for at in range(len(matches)):
+        end, last = matches[at, 0], matches[at, 1]
+        for take in range(ends[end, _FIRST_TAKE], ends[end, _STOP_TAKE]):
+            block, lanes = takes[take, BLOCK], takes[take, ENTRY_LANES]
+            # Before an Each, a Repeat goes on taking events after a match.
+            if takes[take, LEAF] != leaf or block > last >> BLOCK_BITS:
+                continue
+            if block == last >> BLOCK_BITS:
+                lanes &= up_to(last & LAST_LANE)
+            if not len(members):
+                count += lane_count(lanes)
+            while lanes and len(members):
+                project_row(members, count, rows, first_row(block, lanes), sources)
+                members[count, KEY] = 0
+                lanes ^= 1 << lowest_bit(lanes)
+                count += 1
+        offsets[at + 1] = count

@@ -1,0 +1,200 @@
+"""A Scan's steps as tables for kernels.
+
+Leaves are numbered in the order written: a step's own, those of the `Not`s after it, then the next
+step's. So all that a run watches at one time is a range of leaves. Both tables end with an extra
+row, at which the ranges of the last real one stop.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from eca_detectors import plan_walk
+from eca_detectors.operators.scan.index import CONSUMED
+from eca_detectors.operators.scan.programs import Programs
+from eca_detectors.plan import (
+    EVENT_TIME,
+    SELF,
+    Accept,
+    Call,
+    Expression,
+    Kind,
+    Leaf,
+    Op,
+    Read,
+    Scan,
+    ScanStep,
+)
+from eca_detectors.program.program import Program
+from eca_detectors.program.reads import PREVIOUS, slots_read
+from eca_detectors.reach import FOREVER
+from eca_detectors.values.layout import Computed, Field, Layout, slot_words
+from eca_detectors.values.pool import Pool
+from eca_detectors.values.rows import HEADER_WORDS, Words
+
+NONE = -1
+
+# A step. An AllOf counts the events of all its leaves.
+OWN, FORBIDDEN, LEAST, MOST = range(4)
+IS_EACH = 4
+IN_BULK = 5  # what it takes changes no test until the next step, so it takes a block at a time
+IS_BLIND = 6  # once it is satisfied, what more it takes matters only to the match's tuple
+STILL_NEEDED = 7  # the fewest events that it and the later steps take
+
+# A leaf
+PLANE, PROGRAM, FIRST_MOVE, CONSUMES = range(4)
+FILLED = 4  # in an AllOf, the word of a run that is not NULL once the leaf has its event
+
+# A move copies a word of an event that is taken into the run, for terms to read.
+TARGET, SOURCE = range(2)
+
+RUN_WORDS = 11
+"""The words of a run before the fields that terms read. `run` names them."""
+
+
+class Pattern(NamedTuple):
+    steps: Words
+    leaves: Words
+    moves: Words
+    within: int  # NONE if windows are counted
+    events: int
+    every: int  # 0 if an event opens each window
+    contiguous: bool
+    consumes: bool
+    matches_once: bool
+
+
+def all_leaves(scan: Scan) -> list[Leaf]:
+    return [leaf for step in scan.steps for leaf in (*step.leaves, *step.forbidden)]
+
+
+def planes_of(scan: Scan) -> dict[tuple[Accept, ...], int]:
+    """Snapshots hold marks, so this numbering must stay as it is."""
+    distinct = dict.fromkeys(leaf.accepts for leaf in all_leaves(scan))
+    return {accepts: plane for plane, accepts in enumerate(distinct, CONSUMED + 1)}
+
+
+class Compiled:
+    def __init__(self, scan: Scan, stream: Layout, pool: Pool) -> None:
+        self._scan, self._stream = scan, stream
+        self._terms = list(_terms_by_leaf(scan))
+        self._reads = [_names_read(terms) for terms in self._terms]
+        self._bound = self._bound_layout()
+        self.run_width = self._bound.width
+        tested = {n: leaf for n, leaf in enumerate(all_leaves(scan)) if self._terms[n]}
+        self.programs = Programs([self._program(*each, pool) for each in tested.items()], pool)
+        leaves, moves = self._leaf_tables(dict(zip(tested, self.programs.offsets, strict=True)))
+        last = scan.steps[-1]
+        self.pattern = Pattern(
+            self._step_table(),
+            leaves,
+            moves,
+            within=NONE if scan.within is None else scan.within,
+            events=scan.count or 0,
+            every=scan.every or 0,
+            contiguous=scan.contiguous,
+            consumes=bool(scan.consume),
+            matches_once=not last.each or bool(set(scan.consume) - {last.leaves[0].name}),
+        )
+
+    def _bound_layout(self) -> Layout:
+        own = [Computed(str(word), Kind.BOOL) for word in range(HEADER_WORDS, RUN_WORDS)]
+        in_sets = (leaf for step in self._scan.steps if _is_set(step) for leaf in step.leaves)
+        filled = [Field(leaf.name, EVENT_TIME) for leaf in in_sets]
+        read = [
+            slot
+            for leaf, terms in zip(all_leaves(self._scan), self._terms, strict=True)
+            for slot in slots_read(terms)
+            if isinstance(slot, Field) and slot.name != leaf.name
+        ]
+        return Layout([*own, *filled, *read], ())
+
+    def _program(self, number: int, leaf: Leaf, pool: Pool) -> Program:
+        features = [slot.feature for slot in self._stream.slots if isinstance(slot, Field)]
+        candidate = Layout.of_event(leaf.name, features, ())
+        return Program(pool, candidate, self._bound, terms=self._terms[number])
+
+    def _leaf_tables(self, programs: dict[int, int]) -> tuple[Words, Words]:
+        planes = planes_of(self._scan)
+        leaves: list[list[int]] = []
+        moves: list[tuple[int, int]] = []
+        for step in self._scan.steps:
+            for place, leaf in enumerate((*step.leaves, *step.forbidden)):
+                binds = place < len(step.leaves)
+                consumes = binds and leaf.name in self._scan.consume
+                is_in_set = binds and _is_set(step)
+                filled = self._bound[Field(leaf.name, EVENT_TIME)] if is_in_set else NONE
+                program = programs.get(len(leaves), NONE)
+                leaves.append([planes[leaf.accepts], program, len(moves), consumes, filled])
+                moves += self._moves(leaf.name) if binds else []
+        leaves.append([NONE, NONE, len(moves), False, NONE])
+        return np.array(leaves, np.int64), np.array(moves, np.int64).reshape(-1, 2)
+
+    def _moves(self, name: str) -> list[tuple[int, int]]:
+        return [
+            (self._bound[slot] + word, self._stream[Field(SELF, slot.feature)] + word)
+            for slot in self._bound.slots
+            if isinstance(slot, Field) and slot.name in (name, PREVIOUS)
+            for word in range(slot_words(slot))
+        ]
+
+    def _step_table(self) -> Words:
+        steps, own, rows = self._scan.steps, 0, []
+        needed = sum(step.least * len(step.leaves) for step in steps)
+        for number, step in enumerate(steps):
+            forbidden = own + len(step.leaves)
+            following = forbidden + len(step.forbidden)
+            watched = following + sum(len(each.leaves) for each in steps[number + 1 : number + 2])
+            least = step.least * len(step.leaves)
+            most = FOREVER if step.most is None else step.most * len(step.leaves)
+            is_unread = not self._is_read(step, 0, len(self._terms))
+            if _is_set(step):
+                in_bulk = not self._scan.contiguous and not self._is_read(step, own, forbidden)
+                in_bulk &= not any(PREVIOUS in names for names in self._reads)
+            else:
+                in_bulk = not self._is_read(step, own, watched)
+            is_blind = step.most is None and is_unread and not self._scan.contiguous
+            rows.append([own, forbidden, least, most, step.each, in_bulk, is_blind, needed])
+            own, needed = following, needed - least
+        return np.array([*rows, [own, own, 0, 0, 0, 0, 0, 0]], np.int64)
+
+    def _is_read(self, step: ScanStep, first: int, stop: int) -> bool:
+        """Whether the terms of some leaves read an event that the step has taken."""
+        names, leaves = {PREVIOUS, *(leaf.name for leaf in step.leaves)}, all_leaves(self._scan)
+        return any(names & self._reads[n] - {leaves[n].name} for n in range(first, stop))
+
+
+def _is_set(step: ScanStep) -> bool:
+    return len(step.leaves) > 1
+
+
+def _names_read(terms: Iterable[Expression]) -> set[str]:
+    return {slot.name for slot in slots_read(terms) if isinstance(slot, Field)}
+
+
+def _terms_by_leaf(scan: Scan) -> Iterator[list[Expression]]:
+    """A term is tested for each name that it mentions, once the others are bound."""
+    mentioned = [
+        (term, {part.name for part in plan_walk.parts([term]) if isinstance(part, Read)})
+        for term in scan.where
+    ]
+    bound: set[str] = set()
+    for step in scan.steps:
+        own = {leaf.name for leaf in step.leaves}
+        bound |= own
+        for leaf in (*step.leaves, *step.forbidden):
+            siblings = own - {leaf.name} if leaf.name in own else set()
+            yield [
+                _unless_open(term, names & siblings)
+                for term, names in mentioned
+                if leaf.name in names and names - {leaf.name} <= bound
+            ]
+
+
+def _unless_open(term: Expression, siblings: set[str]) -> Expression:
+    """Other leaves of the same AllOf may not have their events yet, and then the term waits."""
+    for name in sorted(siblings):
+        is_open = Call(Op.IS_NULL, Kind.BOOL, (Read(name, EVENT_TIME),))
+        term = Call(Op.OR, Kind.BOOL, (is_open, term))
+    return term

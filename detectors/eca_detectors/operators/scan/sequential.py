@@ -1,0 +1,204 @@
+"""Runs each key's windows in the order in which they open, as far as its stream allows.
+
+A window is not even started while too few events have come for it to match, and then neither are
+those after it. With consumption, only the oldest open window runs, since the later ones depend on
+what it will consume. Without, all do, and each waits where it has read the last event.
+"""
+
+from typing import NamedTuple
+
+from eca_detectors.native.jit import inlined, kernel
+from eca_detectors.operators.scan.index import Index, nth_fitting
+from eca_detectors.operators.scan.keys import (
+    ALARM,
+    BEGIN,
+    END,
+    FIRST_RUN,
+    LAST_RUN,
+    NEXT,
+    SKIP,
+    UNREAD,
+    Keys,
+    catch_up,
+    find_record,
+)
+from eca_detectors.operators.scan.matches import Trails, confirm, has_room
+from eca_detectors.operators.scan.pattern import FORBIDDEN, NONE, OWN, PLANE, Pattern
+from eca_detectors.operators.scan.run import (
+    ENDS,
+    HAS_ENDED,
+    LINK,
+    START,
+    Runner,
+    advance,
+    begin_run,
+    drop_trail,
+)
+from eca_detectors.operators.scan.windows import (
+    after_window,
+    earliest_match,
+    next_window,
+    window_end,
+)
+from eca_detectors.reach import FOREVER
+from eca_detectors.state.directory import FULL, drop_front, locate
+from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, Words
+
+# Why the kernel has returned
+DONE, NO_RECORD, NO_RUN, NO_TRAIL, BACKLOG = range(5)
+
+FREE_RUN, ALARMS = range(2)
+
+
+class Visit(NamedTuple):
+    keys: Words
+    heartbeat: int
+    backlog: int  # it returns at a key with so many rows from a closed window on, for speculation
+    is_silent: bool  # the matches have been given before
+    alarms: Rows  # for keys that need a visit at some time even if no event comes
+    counters: Words
+
+
+@kernel
+def visit_keys(
+    pattern: Pattern,
+    index: Index,
+    keys: Keys,
+    runner: Runner,
+    trails: Trails,
+    visit: Visit,
+    start: int,
+) -> tuple[int, int, int]:
+    """Returns why it has stopped, at which key, and the row of that key's record."""
+    for at in range(start, len(visit.keys)):
+        record_slot, row = find_record(keys, visit.keys[at])
+        if row == FULL:
+            return NO_RECORD, at, row
+        record = keys.records.rows[row]
+        slot, begin, end = locate(keys.streams, visit.keys[at])
+        catch_up(keys, index, runner.runs, record, begin, end)
+        status = _run_windows(pattern, index, runner, trails, visit, record)
+        if status != DONE:
+            return status, at, row
+        oldest = min(record[NEXT], end)
+        if record[FIRST_RUN] != NONE:
+            oldest = runner.runs[record[FIRST_RUN], START]
+        if oldest > begin:
+            drop_front(keys.streams, slot, begin, oldest, end)
+        record[BEGIN], record[UNREAD], record[SKIP] = oldest, end, max(record[NEXT] - end, 0)
+        if oldest == end and not record[SKIP]:
+            drop_front(keys.records, record_slot, row, row + 1, row + 1)
+        else:
+            _hold(pattern, index, record)
+            _set_alarm(pattern, index, visit, record)
+    return DONE, len(visit.keys), NONE
+
+
+@inlined
+def _run_windows(
+    pattern: Pattern, index: Index, runner: Runner, trails: Trails, visit: Visit, record: Words
+) -> int:
+    runs, end = runner.runs, record[END]
+    is_idle = not pattern.consumes and not _may_have_matched(pattern, index, record)
+    previous, slot, stop = NONE, record[FIRST_RUN], NONE
+    while True:
+        if slot == NONE:
+            start = record[NEXT] = next_window(pattern, index, record[NEXT], end)
+            if start >= end:
+                return DONE
+        else:
+            start = runs[slot, START]
+        stop, is_closed = window_end(pattern, index, start, end, visit.heartbeat, stop)
+        is_closed |= visit.heartbeat == FOREVER
+        if slot == NONE:
+            if earliest_match(pattern, index, start, stop) == stop:
+                if not is_closed:
+                    return DONE
+                record[NEXT] = after_window(pattern, start)
+                continue
+            if is_closed and end - start >= visit.backlog:
+                return BACKLOG
+            if visit.counters[FREE_RUN] == NONE:
+                return NO_RUN
+        elif is_idle and not is_closed:
+            previous, slot = record[LAST_RUN], NONE
+            continue
+        if not has_room(trails, len(runner.takes)):
+            return NO_TRAIL
+
+        if slot == NONE:
+            slot = _open_run(runs, visit, record, start)
+            record[NEXT] = after_window(pattern, start)
+        run, takes, ends = runs[slot], runner.takes, runner.ends
+        if not (is_idle and is_closed):
+            advance(
+                pattern,
+                index,
+                Runner(runs, slot, takes, ends, index.planes, runner.base, runner.programs),
+                stop,
+            )
+        if run[ENDS] and not visit.is_silent:
+            confirm(pattern, index, run, takes, ends, trails)
+        drop_trail(run)
+        following = run[LINK]
+        if run[HAS_ENDED] or is_closed:
+            _close_run(runs, visit, record, previous, slot)
+        elif pattern.consumes:
+            return DONE
+        else:
+            previous = slot
+        slot = following
+
+
+@inlined
+def _may_have_matched(pattern: Pattern, index: Index, record: Words) -> bool:
+    """Whether a new event fits the last step. Until one does, waiting runs can be left alone."""
+    last, end = len(pattern.steps) - 2, record[END]
+    for leaf in range(pattern.steps[last, OWN], pattern.steps[last, FORBIDDEN]):
+        if nth_fitting(index, pattern.leaves[leaf, PLANE], record[UNREAD], end, 1) < end:
+            return True
+    return False
+
+
+@inlined
+def _open_run(runs: Rows, visit: Visit, record: Words, start: int) -> int:
+    slot = visit.counters[FREE_RUN]
+    visit.counters[FREE_RUN], runs[slot, LINK] = runs[slot, LINK], NONE
+    if record[LAST_RUN] == NONE:
+        record[FIRST_RUN] = slot
+    else:
+        runs[record[LAST_RUN], LINK] = slot
+    record[LAST_RUN] = slot
+    begin_run(runs[slot], start, 0)
+    return int(slot)
+
+
+@inlined
+def _close_run(runs: Rows, visit: Visit, record: Words, previous: int, slot: int) -> None:
+    if previous == NONE:
+        record[FIRST_RUN] = runs[slot, LINK]
+    else:
+        runs[previous, LINK] = runs[slot, LINK]
+    if record[LAST_RUN] == slot:
+        record[LAST_RUN] = previous
+    runs[slot, LINK], visit.counters[FREE_RUN] = visit.counters[FREE_RUN], slot
+
+
+@inlined
+def _hold(pattern: Pattern, index: Index, record: Words) -> None:
+    """The windows behind a waiting run may yet match at events that have already come."""
+    record[TIME], end = FOREVER, record[END]
+    if pattern.consumes and record[FIRST_RUN] != NONE and record[NEXT] < end:
+        row = earliest_match(pattern, index, record[NEXT], end)
+        if row < end:
+            record[TIME], record[SEQ] = index.rows[row, TIME], index.rows[row, SEQ]
+
+
+@inlined
+def _set_alarm(pattern: Pattern, index: Index, visit: Visit, record: Words) -> None:
+    """For when the oldest window ends, unless an earlier alarm is still to go off."""
+    if pattern.within != NONE and not visit.heartbeat < record[ALARM] < FOREVER:
+        record[ALARM] = index.rows[record[BEGIN], TIME] + pattern.within + 1
+        alarm = visit.alarms[visit.counters[ALARMS]]
+        alarm[TIME], alarm[SEQ], alarm[KEY] = record[ALARM], 0, record[KEY]
+        visit.counters[ALARMS] += 1
