@@ -1,6 +1,7 @@
 """Gathers the commands, and turns a user's mistake into one message."""
 
 import importlib
+import io
 import pkgutil
 import sys
 
@@ -26,6 +27,8 @@ def build() -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the locale may lack some of the characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build()()
     except (EcaError, StorageError) as error:

@@ -1,6 +1,5 @@
 """Matches on standard output."""
 
-import io
 import sys
 from collections.abc import Iterable, Mapping
 from itertools import islice
@@ -18,8 +17,6 @@ def print_matches(tables: Iterable[pa.Table], plan: Plan, *, as_json: bool, most
     if as_json:
         sys.stdout.writelines(json_lines(tables, plan))
         return
-    if isinstance(sys.stdout, io.TextIOWrapper):  # the locale may lack some of the characters
-        sys.stdout.reconfigure(errors="backslashreplace")
     rows = [
         {
             "time": row["time"],

@@ -6,6 +6,9 @@ functions are marked `optsize`, and **a computed index does not count from the e
 one, such as -1, still does. NUMBA_BOUNDSCHECK=1 works as usual.
 """
 
+import functools
+import logging
+import sys
 from typing import Any
 
 from numba import types
@@ -78,6 +81,7 @@ class _Lowering(NativeLowering):  # type: ignore[misc]
 
 class KernelCompiler(Compiler):  # type: ignore[misc]
     def define_pipelines(self) -> list[Any]:
+        _announce()  # a kernel that is in the cache does not come here
         pipeline = DefaultPassBuilder.define_nopython_pipeline(self.state)
         pipeline.passes = [
             (_Lowering if each is NativeLowering else each, about)
@@ -85,3 +89,10 @@ class KernelCompiler(Compiler):  # type: ignore[misc]
         ]
         pipeline.finalize()
         return [pipeline]
+
+
+@functools.cache
+def _announce() -> None:
+    """As a warning, which shows without any set-up of logging, only to someone who is waiting."""
+    level = logging.WARNING if sys.stderr and sys.stderr.isatty() else logging.INFO
+    logging.getLogger("eca").log(level, "Compiling kernels, once for this installation...")

@@ -60,7 +60,7 @@ class WindowAggregate(Operator):
     ) -> None:
         assert isinstance(aggregate.over, Window)
         self._window, self._fold, self._pool = aggregate.over, fold_of(aggregate), pool
-        self._count, self._total = slot_of(counted(aggregate)), slot_of(aggregate)
+        count, total = slot_of(counted(aggregate)), slot_of(aggregate)
         values = {}
         if aggregate.input is not None:
             source = leaf.layout[Field(self._window.leaf.name, aggregate.input)]
@@ -68,9 +68,12 @@ class WindowAggregate(Operator):
         stored = Layout(values, leaf.layout.key_kinds)
         self._value_sources = stored.sources(leaf.layout, renamed=dict(values.items()))
         self._values = Runs(stored, Retention(retention), scratch_words=self._scratch_words())
-        layout = operand.layout.extended(self._count, self._total)
+        layout = operand.layout.extended(count, total)
         super().__init__([operand, leaf], layout, values=self._values)
         self._sources = layout.sources(operand.layout)
+        self._offsets, self._end = (layout[count], layout[total]), (TIME, SEQ)
+        if (upto := self._window.upto) is not None:
+            self._end = layout[Field(upto, EVENT_TIME)], layout[Bound(upto)]
         self.retentions = [self._values.retention]
 
     def process(self, inputs: Sequence[Rows], heartbeat: Heartbeat) -> Rows:
@@ -112,16 +115,11 @@ class WindowAggregate(Operator):
         return _measure(self._fold, self._values.view, query, self._pool.view)
 
     def _query(self, out: Rows) -> Query:
-        upto, within = self._window.upto, self._window.within
-        time, seq = TIME, SEQ
-        if upto is not None:
-            time, seq = self.layout[Field(upto, EVENT_TIME)], self.layout[Bound(upto)]
-        times, seqs = out[:, time].copy(), out[:, seq].copy()
-        ends = times if upto is None else np.where(times == NULL, out[:, TIME], times)
+        times, seqs = (out[:, word].copy() for word in self._end)
+        ends = times if self._window.upto is None else np.where(times == NULL, 0, times)
         blocks = self._blocks(ends)
-        starts = blocks if within is None else ends - within
-        offsets = self.layout[self._count], self.layout[self._total]
-        return Query(out, times, seqs, starts, blocks, *offsets)
+        starts = blocks if self._window.within is None else ends - self._window.within
+        return Query(out, times, seqs, starts, blocks, *self._offsets)
 
     def _blocks(self, times: Words) -> Words:
         if self._window.period is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -56,7 +57,7 @@ class Group:
     name: str
     features: tuple[Feature, ...]
 
-    @property
+    @cached_property
     def members(self) -> Layout:
         return Layout.of_event(SELF, self.features, ())
 
@@ -121,12 +122,13 @@ class Layout:
     def __repr__(self) -> str:
         return f"Layout({self.offsets})"
 
-    @property
+    @cached_property
     def bindings(self) -> dict[str, Bound | Group]:
         return {slot.name: slot for slot in self.offsets if isinstance(slot, Bound | Group)}
 
     def span(self, slot: Slot) -> slice:
-        return slice(self[slot], self[slot] + slot_words(slot))
+        offset = self[slot]
+        return slice(offset, offset + slot_words(slot))
 
     def extended(self, *slots: Slot) -> Layout:
         """The same words, with more after them."""

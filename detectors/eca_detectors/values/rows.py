@@ -33,6 +33,8 @@ def blank(count: int, width: int) -> Rows:
 
 def read_only(array: NDArray[Scalar]) -> NDArray[Scalar]:
     """Kernels take all input columns as read-only, or each would be compiled twice."""
+    if array.flags.c_contiguous and not array.flags.writeable:
+        return array
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
