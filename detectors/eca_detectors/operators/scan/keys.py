@@ -15,7 +15,7 @@ from eca_detectors.state.directory import FULL, RunsView, locate, look_ahead, pu
 from eca_detectors.values.rows import HEADER_WORDS, KEY, NULL, SEQ, TIME, Rows, Words, precedes
 
 SKIP = HEADER_WORDS
-"""The events to come before the next sliding window opens. Snapshots hold a record up to here."""
+"""With no window open, the events before the next sliding one. Snapshots hold a record to here."""
 
 (
     GENERATION,  # of the streams, when the key was last visited; NULL before that

@@ -25,7 +25,7 @@ def up_to(lane: int) -> int:
 @inlined
 def before_first(lanes: int) -> int:
     """All lanes below the lowest of `lanes`, which are not empty."""
-    return ~(-1 << lowest_bit(lanes))
+    return int(~(-1 << lowest_bit(lanes)))
 
 
 @inlined

@@ -12,7 +12,7 @@ from eca_detectors.operators.gate import release
 from eca_detectors.operators.scan import sequential
 from eca_detectors.operators.scan.index import empty_index
 from eca_detectors.operators.scan.keys import RECORD_WORDS, Keys, append
-from eca_detectors.operators.scan.matches import Occurrences, empty_trails
+from eca_detectors.operators.scan.matches import Occurrences, Trails, empty_trails
 from eca_detectors.operators.scan.pattern import NONE, Compiled, planes_of
 from eca_detectors.operators.scan.run import ENTRY_WORDS, LINK, Runner, trail_length
 from eca_detectors.operators.scan.sequential import ALARMS, FREE_RUN, Visit, visit_keys
@@ -28,6 +28,8 @@ _SPARSE, _FEW = 32, 4096
 
 
 class Scanner(Operator):
+    _trails: Trails
+
     def __init__(self, stream: Stream, scan: Scan, layout: Layout, resources: Resources) -> None:
         self.waits = bool(scan.consume)
         record = Layout(_RECORD, layout.key_kinds)

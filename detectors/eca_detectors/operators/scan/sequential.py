@@ -85,7 +85,8 @@ def visit_keys(
             oldest = runner.runs[record[FIRST_RUN], START]
         if oldest > begin:
             drop_front(keys.streams, slot, begin, oldest, end)
-        record[BEGIN], record[UNREAD], record[SKIP] = oldest, end, max(record[NEXT] - end, 0)
+        record[BEGIN], record[UNREAD] = oldest, end
+        record[SKIP] = record[NEXT] - end if oldest == end else 0
         if oldest == end and not record[SKIP]:
             drop_front(keys.records, record_slot, row, row + 1, row + 1)
         else:
