@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -23,7 +24,7 @@ from eca_detectors.state.references import bound_seqs, pool_handles
 from eca_detectors.state.store import Store
 from eca_detectors.strategies.pace import Pace
 from eca_detectors.strategies.parallel import Parallel
-from eca_detectors.strategies.planner import Strategy, assign, strategy_named
+from eca_detectors.strategies.planner import Strategy, assign, key_shares, strategy_named
 from eca_detectors.strategies.sequential import Sequential
 from eca_detectors.values.columns import contiguous
 from eca_detectors.values.rows import Words
@@ -34,6 +35,9 @@ MAX_THREADS = 1024
 
 _ROUND = 1 << 21
 """Threads stop after this many events, so that the pool can be collected."""
+
+_BULK = 1 << 16
+"""A first push this large is taken as a sign of large ones, for which splitting keys pays."""
 
 _DEFAULT_LIMITS = Limits()
 
@@ -50,10 +54,9 @@ class Engine:
     ) -> None:
         self.plan = plan
         self._strategy, self._threads = strategy_named(strategy), _thread_count(threads)
-        self._graph = Graph(plan, slack, limits, shard)
-        self._strategies = assign(self._graph, self._strategy)
         self._clock, self._pace = Clock(slack), Pace()
-        self._sequential = Sequential(self._graph, self._pace)
+        self._new_graph = partial(Graph, plan, slack, limits, shard)
+        self._use(self._new_graph())
         self._ran: set[int] = set()
         self._state_entries = 0  # when the pool was last collected
         self._unusable: str | None = None
@@ -94,6 +97,8 @@ class Engine:
         """Takes the rows of an event table in the order of their arrival."""
         with self._call() as known_failures:
             newest = self._clock.now
+            if newest == -FOREVER and events.num_rows >= _BULK and not known_failures:
+                self._spread_keys()
             events, late = self._clock.admit(events)
             times = contiguous(events["time"]).to_numpy()
             # Stragglers are put in among the rows that other threads would be probing.
@@ -142,6 +147,15 @@ class Engine:
             rule: 0 if rule in self.failures else sum(sizes[number] for number in numbers)
             for rule, numbers in self._graph.of_rule.items()
         }
+
+    def _use(self, graph: Graph) -> None:
+        self._graph, self._strategies = graph, assign(graph, self._strategy)
+        self._sequential = Sequential(graph, self._pace)
+
+    def _spread_keys(self) -> None:
+        shares = key_shares(self._graph, self._threads) if self._strategy is Strategy.AUTO else 1
+        if shares > 1:
+            self._use(self._new_graph(shares=shares))
 
     @contextmanager
     def _call(self) -> Iterator[dict[str, LimitError]]:
@@ -195,6 +209,7 @@ class Engine:
 
     def _output(self, known_failures: dict[str, LimitError], late: Words | None = None) -> Output:
         graph, ran, self._ran = self._graph, self._ran, set()
+        graph.check_shares()
         failures = {}
         if graph.failures is not known_failures:
             failures = {rule: e for rule, e in graph.failures.items() if rule not in known_failures}

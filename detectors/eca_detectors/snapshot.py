@@ -25,7 +25,7 @@ from eca_detectors.values.groups import intern_groups, members_of
 from eca_detectors.values.keys import attached, detached
 from eca_detectors.values.layout import Bound, Computed, Field, Group, Layout, Mark, Search, Slot
 from eca_detectors.values.pool import Pool
-from eca_detectors.values.rows import KEY, NULL, SEQ, TIME, Rows, Words, blank, in_order
+from eca_detectors.values.rows import KEY, NULL, SEQ, TIME, Rows, Words, blank, in_order, joined
 
 VERSION = 1
 
@@ -42,14 +42,15 @@ def write(graph: Graph, clock: Clock) -> bytes:
         "version": VERSION,
         "clock": dataclasses.asdict(clock),
         "stopped": {rule: str(error) for rule, error in graph.failures.items()},
-        "operators": sorted(hashes.values()),
+        "operators": sorted(hashes),
     }
     with zipfile.ZipFile(data, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest))
-        for number, hashed in hashes.items():
-            for name, store in graph.operators[number].stores.items():
-                if len(store):
-                    entries = _entries(store.rows(), store.layout, graph.pool)
+        for hashed, numbers in hashes.items():
+            for name, store in graph.operators[numbers[0]].stores.items():
+                if held := [each for n in numbers if len(each := graph.operators[n].stores[name])]:
+                    rows = joined([each.rows() for each in held], store.layout.width)
+                    entries = _entries(rows, store.layout, graph.pool)
                     archive.writestr(zipfile.ZipInfo(f"{hashed}/{name}.arrow"), _stream(entries))
     return data.getvalue()
 
@@ -84,7 +85,7 @@ class Reader:
         if failures := {rule: LimitError(why) for rule, why in stopped if rule in graph.of_rule}:
             graph.stop(failures)
         known, files = set(self._manifest["operators"]), set(self._archive.namelist())
-        for number, hashed in _hashes(graph).items():
+        for hashed, (number,) in _hashes(graph).items():
             operator = graph.operators[number]
             if hashed not in known:
                 raise _other_rules(graph, number)
@@ -108,11 +109,9 @@ def _other_rules(graph: Graph, number: int) -> SnapshotError:
     )
 
 
-def _hashes(graph: Graph) -> dict[int, str]:
+def _hashes(graph: Graph) -> dict[str, list[int]]:
     return {
-        number: canonical_hash(*graph.labels[number].part, graph.labels[number].role)
-        for number, operator in enumerate(graph.operators)
-        if operator.stores and number not in graph.stopped
+        canonical_hash(*part, role): numbers for (part, role), numbers in graph.copies().items()
     }
 
 

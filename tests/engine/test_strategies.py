@@ -22,10 +22,11 @@ from eca import (
     detect,
 )
 from eca.compiler import compile_plan
+from eca_detectors.engine import Engine, Limits
 from eca_detectors.explain import describe
 from eca_detectors.operators.probe import Probe
 from eca_detectors.strategies.pace import Pace
-from tests.engine.support import A, B, C, D, random_events
+from tests.engine.support import A, B, C, D, Driver, random_events
 
 PATTERNS = {
     "sequence": Seq(A, B, Not(C), D, within=300).by("s").where(A["x"] < D["x"]),
@@ -70,6 +71,18 @@ def test_threads_give_the_sequential_matches(rules, events, expected, strategy, 
 def test_one_rule_spread_by_key_gives_the_sequential_matches(events, name):
     alone = detect(PATTERNS[name], events, strategy="sequential").to_arrow()
     assert detect(PATTERNS[name], events, threads=4).to_arrow().equals(alone)
+
+
+def test_shares_of_keys_are_one_operator_to_snapshots_and_limits(events):
+    pattern, half = Before(A, B.where(B["x"] < 50), context=CHRONICLE).by("k"), len(events) // 2
+    whole, split = Driver(pattern, threads=1), Driver(pattern, threads=4)
+    assert len(split.push(events[:half])) == len(whole.push(events[:half]))
+    assert [len(copies) for copies in split.engine._graph.copies().values()] == [4]
+    assert split.state == whole.state
+    limited = Driver(pattern, threads=4, limits=Limits(max_state=whole.state - 1))
+    assert limited.push(events[:half]).failures
+    split.engine = Engine.restore(split.plan, split.engine.snapshot())
+    assert split.push(events[half:]).to_arrow() == whole.push(events[half:]).to_arrow()
 
 
 def test_ups_probes_one_operator_from_two_threads_at_once(monkeypatch):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from eca_detectors.errors import LimitError
 from eca_detectors.graph.builder import Builder
+from eca_detectors.graph.workshop import Label
 from eca_detectors.limits import Limits
 from eca_detectors.operators.base import Deferred, Heartbeat, Operator, Origin, Resources, all_holds
 from eca_detectors.plan import Plan
@@ -18,9 +19,11 @@ from eca_detectors.values.rows import Rows
 class Graph:
     """Operators go by their numbers, and each comes after its inputs."""
 
-    def __init__(self, plan: Plan, slack: int, limits: Limits, shard: Shard | None = None) -> None:
+    def __init__(
+        self, plan: Plan, slack: int, limits: Limits, shard: Shard | None = None, shares: int = 1
+    ) -> None:
         self.pool, self._limits = Pool(), limits
-        builder = Builder(plan, Resources(self.pool, limits), slack, shard)
+        builder = Builder(plan, Resources(self.pool, limits, shares), slack, shard)
         self.router, self.reports = builder.router, builder.reports
         self.operators = list(builder.shop.operators)
         self.labels = list(builder.shop.operators.values())
@@ -42,6 +45,9 @@ class Graph:
         self.failures: dict[str, LimitError] = {}
         self.stopped: set[int] = set()
         self._failure_lock = threading.Lock()
+        self._split = (
+            [each for each in self.copies().values() if len(each) > 1] if shares > 1 else []
+        )
 
     def step(
         self, number: int, section: Section, rows: Sequence[Rows], holds: Iterable[Rows | None]
@@ -83,6 +89,22 @@ class Graph:
             self.fail(number, error)
             return self.operators[number].nothing
 
+    def copies(self) -> dict[Label, list[int]]:
+        """The running operators that have state. Those of one label have shares of its keys."""
+        copies: dict[Label, list[int]] = {}
+        for number, operator in enumerate(self.operators):
+            if operator.stores and number not in self.stopped:
+                copies.setdefault(self.labels[number], []).append(number)
+        return copies
+
+    def check_shares(self) -> None:
+        """Holds the copies of an operator to its limit together, while none of them is running."""
+        for numbers in self._split:
+            try:
+                self._check_state([self.operators[number] for number in numbers])
+            except LimitError as error:
+                self.fail(numbers[0], error)
+
     def fail(self, number: int, cause: LimitError) -> None:
         """Stops the rules that need an operator."""
         self.stop(
@@ -112,9 +134,13 @@ class Graph:
         for store in operator.stores.values():
             store.expire(floor)
         if operator.size > self._limits.max_state:
-            for store in operator.stores.values():
+            self._check_state([operator])
+
+    def _check_state(self, operators: list[Operator]) -> None:
+        if sum(operator.size for operator in operators) > self._limits.max_state:
+            for store in (store for operator in operators for store in operator.stores.values()):
                 store.sweep()
-            self._limits.check_state(operator.size)
+            self._limits.check_state(sum(operator.size for operator in operators))
 
 
 def _closure(numbers: list[int], edges: Sequence[Sequence[int]]) -> set[int]:

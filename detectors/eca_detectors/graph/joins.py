@@ -1,7 +1,9 @@
 """Builds `Before` and `And`."""
 
+from functools import partial
+
 from eca_detectors import plan_walk
-from eca_detectors.graph.traits import are_exclusive
+from eca_detectors.graph.traits import are_exclusive, is_split_by_key
 from eca_detectors.graph.workshop import Part, Workshop, combined
 from eca_detectors.operators import candidates
 from eca_detectors.operators.base import Stream
@@ -32,8 +34,12 @@ def build_join(shop: Workshop, part: Part, join: Join) -> Stream:
     if join.context is Context.CUMULATIVE:
         return _cumulative(shop, part, join, left, right)
     layout = shop.layout(join, [left.layout, right.layout])
+    if is_split_by_key(join):
+        return shop.by_share(
+            part, "consume", [left, right], partial(_consuming, shop, join, layout)
+        )
     if consumes(join):
-        return _consuming(shop, part, join, left, right, layout)
+        return shop.add(part, "consume", _consuming(shop, join, layout, left, right))
 
     def probe(role: str, arrivals: Stream, waiting: Stream, edge: int) -> Stream:
         steps = [_step(shop, join, arrivals, waiting, edge, layout)]
@@ -54,7 +60,7 @@ def _cumulative(shop: Workshop, part: Part, join: Join, left: Stream, right: Str
     names = plan_walk.names(join.left if join.ordered else join)
     wanted = shop.demand.fields(join) | {Field(name, EVENT_TIME) for name in names}
     pair_layout = combined([left.layout, right.layout], wanted, [ARRIVAL])
-    pairs = _consuming(shop, part, join, left, right, pair_layout)
+    pairs = shop.add(part, "consume", _consuming(shop, join, pair_layout, left, right))
     groups = [shop.group(join, name) for name in names]
     layout = shop.layout(join, [pair_layout], groups)
     return shop.add(
@@ -62,9 +68,7 @@ def _cumulative(shop: Workshop, part: Part, join: Join, left: Stream, right: Str
     )
 
 
-def _consuming(
-    shop: Workshop, part: Part, join: Join, left: Stream, right: Stream, layout: Layout
-) -> Stream:
+def _consuming(shop: Workshop, join: Join, layout: Layout, left: Stream, right: Stream) -> Consume:
     edge = candidates.BEFORE_TIME if join.ordered else candidates.UP_TO_TIME
     consumed = Consumed(
         layout.key_kinds,
@@ -75,8 +79,7 @@ def _consuming(
     )
     finds_left = _step(shop, join, right, left, edge, layout)
     finds_right = _step(shop, join, left, right, edge, layout)
-    operator = Consume(finds_left, finds_right, consumed, shop.resources, ordered=join.ordered)
-    return shop.add(part, "consume", operator)
+    return Consume(finds_left, finds_right, consumed, shop.resources, ordered=join.ordered)
 
 
 def _step(

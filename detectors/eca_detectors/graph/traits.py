@@ -41,6 +41,13 @@ def _is_monotone(node: Node) -> bool:
             return False
 
 
+def is_split_by_key(node: Node) -> bool:
+    """Whether it reads one arrival at a time, so that only its keys can spread its work."""
+    if not isinstance(node, Join) or node.context not in (Context.CHRONICLE, Context.CONTINUOUS):
+        return False
+    return any(isinstance(each, Leaf) and each.key for each in plan_walk.descendants(node))
+
+
 def may_repeat(node: Node) -> bool:
     """Whether two of its occurrences can have the same key and bindings."""
     operands = plan_walk.operands(node)

@@ -8,7 +8,11 @@ from enum import StrEnum
 
 from eca_detectors.errors import EcaError
 from eca_detectors.graph.graph import Graph
+from eca_detectors.graph.traits import is_split_by_key
 from eca_detectors.reach import consumes
+
+_MOST_SHARES = 8
+"""Each share reads all the rows to find its own, so that more would gain little."""
 
 
 class Strategy(StrEnum):
@@ -22,6 +26,12 @@ def strategy_named(name: str) -> Strategy:
     if name not in tuple(Strategy):
         raise EcaError(f"there is no strategy {name!r}: use one of {', '.join(Strategy)}")
     return Strategy(name)
+
+
+def key_shares(graph: Graph, threads: int) -> int:
+    """Into how many shares to split keys, where there are too few stages to occupy the threads."""
+    stages = sum(is_split_by_key(part.node) for part in graph.of_part)
+    return max(1, min(threads // stages, _MOST_SHARES)) if stages else 1
 
 
 def assign(graph: Graph, wanted: Strategy) -> list[Strategy]:
