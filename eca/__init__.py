@@ -14,6 +14,7 @@ from eca.rules import Rules
 from eca_detectors.errors import EcaError, EventError, LimitError, RuleError, SnapshotError
 
 if TYPE_CHECKING:
+    from eca.backfilling import backfill
     from eca.detection import Detector, detect
     from eca.events import Event
     from eca.live.emitting import emit
@@ -28,6 +29,7 @@ _LAZY: dict[str, str] = {
     "Match": "eca.matches",
     "Matches": "eca.matches",
     "Worker": "eca.live.worker",
+    "backfill": "eca.backfilling",
     "detect": "eca.detection",
     "emit": "eca.live.emitting",
 }
@@ -90,6 +92,7 @@ __all__ = [
     "Truncate",
     "Update",
     "Worker",
+    "backfill",
     "detect",
     "emit",
 ]

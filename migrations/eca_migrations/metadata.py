@@ -81,6 +81,15 @@ history, kept = (
 
 imported = Table("imported", metadata, *_numbered_event())
 
+imports = Table(
+    "imports",
+    metadata,
+    *_key(Text, "digest"),
+    *_required(Text, "name", "reading"),
+    *_required(BigInteger, "size", "rows", "skipped", "after_seq", "upto_seq"),
+    *_required(Boolean, "finished"),
+)
+
 head = Table(
     "head",
     metadata,

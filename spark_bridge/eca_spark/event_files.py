@@ -10,7 +10,7 @@ This module does not import Spark. It raises EventError for all that is wrong wi
 import difflib
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -29,7 +29,7 @@ from eca_detectors.plan import Plan
 from eca_storage import files
 from eca_storage.errors import FileError
 
-_TYPES_LISTED = 20
+TYPES_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -164,7 +164,11 @@ def _warn_of_absent_types(parts: list[Part], plan: Plan) -> None:
                 raise misfit.at(batch.place(misfit.row)) from None
             if not named.isdisjoint(found):
                 return
-            seen = set(sorted(seen | found)[: _TYPES_LISTED + 1])
+            seen = set(sorted(seen | found)[: TYPES_LISTED + 1])
+    warn_of_absent_types(named, seen)
+
+
+def warn_of_absent_types(named: Iterable[str], seen: Collection[str]) -> None:
     if seen:
         warnings.warn(
             f"no row has a type that the rules name ({_listed(named)}); "
@@ -191,4 +195,4 @@ def _warn_of_absent_fields(parts: list[Part], plan: Plan) -> None:
 
 def _listed(names: Iterable[str]) -> str:
     ordered = sorted(names)
-    return ", ".join(map(repr, ordered[:_TYPES_LISTED])) + ", ..." * (len(ordered) > _TYPES_LISTED)
+    return ", ".join(map(repr, ordered[:TYPES_LISTED])) + ", ..." * (len(ordered) > TYPES_LISTED)

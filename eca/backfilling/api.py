@@ -1,0 +1,95 @@
+"""`eca.backfill`."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+from pyspark.sql import DataFrame, SparkSession
+
+from eca.backfilling.stored import Past
+from eca.compiler import compile_plan
+from eca.detection.arrivals import InputOptions, checked_options
+from eca.detection.results import DEFAULT_LIMITS
+from eca.events import Time, time_to_micros
+from eca.language.patterns import Pattern
+from eca.live.catalog import catalog_for
+from eca.rules import Rules
+from eca_detectors.engine import Limits
+from eca_detectors.errors import EcaError
+from eca_detectors.plan import Plan
+from eca_detectors.reach import FOREVER
+from eca_spark.event_files import FileOptions, survey
+from eca_spark.replay import job
+from eca_spark.replay.groups import Period
+from eca_spark.sources.base import Source
+from eca_spark.sources.files import FileSource
+from eca_spark.sources.frames import FrameSource
+from eca_spark.tasks import plain_errors
+from eca_storage.database import resolve_url
+
+FilePath = str | os.PathLike[str]
+
+_DATABASE = re.compile(
+    r"\s*((jdbc:)?(postgres|pgsql|postgis)[\w+]*://|(host|hostaddr|dbname|user|service)\s*=[^/]*\s)",
+    re.IGNORECASE,
+)
+
+
+def backfill(
+    spark: SparkSession,
+    rules: Pattern | Rules,
+    source: DataFrame | FilePath | Sequence[FilePath],
+    since: Time | None = None,
+    until: Time | None = None,
+    *,
+    as_live: bool = False,
+    partitions: int | None = None,
+    max_state: int = DEFAULT_LIMITS.max_state,
+    max_matches: int = DEFAULT_LIMITS.max_matches,
+    **options: Unpack[InputOptions],
+) -> DataFrame:
+    """The matches in `source`: a database URL, the path of event files, or a DataFrame.
+
+    `since` and `until` (both included) select matches, not events. `as_live` leaves out of a
+    database's history what the worker did not see. No condition or action is run, and the session's
+    settings are left alone. The events are checked at once; detection runs when the result is used.
+    """
+    how = checked_options(options)
+    url = resolve_url(source) if isinstance(source, str) and _DATABASE.match(source) else None
+    if url is None and as_live:
+        raise EcaError("as_live needs a database as the source: files do not say what came late")
+    if url is not None and how != FileOptions():
+        raise EcaError(f"{min(options)}= applies to files and DataFrames, not to a database")
+    plan = compile_plan(rules, None if url is None else catalog_for(url))
+    period = period_of(*(None if time is None else time_to_micros(time) for time in (since, until)))
+    replay = job.Replay(plan, period, partitions=partitions, limits=Limits(max_state, max_matches))
+    with plain_errors():
+        if url is not None:
+            past = Past.read(url, _as_rules(rules, plan), plan)
+            return past.replay(spark, replay, job.match_shape(plan), as_live=as_live)
+        return job.run(spark, replay, _source(spark, replay, source, how), job.match_shape(plan))
+
+
+def period_of(since: int | None, until: int | None) -> Period:
+    return Period(-FOREVER if since is None else since, FOREVER if until is None else until)
+
+
+def _as_rules(given: Pattern | Rules, plan: Plan) -> Rules:
+    if isinstance(given, Rules):
+        return given
+    rules = Rules()
+    rules.add(given, name=plan.rules[0].name)
+    return rules
+
+
+def _source(spark: SparkSession, replay: job.Replay, source: object, how: FileOptions) -> Source:
+    if isinstance(source, DataFrame):
+        return FrameSource(source, replay.plan, how)
+    paths: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise EcaError(
+            "the source must be a database URL, a path or a Spark DataFrame, "
+            f"not a {type(source).__name__}"
+        )
+    return FileSource(spark, replay.plan, survey(paths, how, replay.plan))

@@ -1,0 +1,93 @@
+"""What rules would have matched live, against the firings that are stored under their names."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession, functions
+
+from eca.backfilling import firing_rows
+from eca.backfilling.stored import Past, moment
+from eca_detectors.intake.json_text import write_json
+from eca_detectors.intake.times import MAX_TIME, MIN_TIME
+from eca_detectors.match_table import TIMESTAMP
+from eca_detectors.records import MatchRecord
+from eca_spark.replay.groups import Period
+from eca_spark.replay.job import Replay
+from eca_spark.sources.history import MOST_CONNECTIONS
+from eca_spark.tasks import Batches, map_tables, spread
+from eca_storage import database, past_firings
+from eca_storage.past_firings import Span
+
+ADDED, LOST, SAME = "added", "lost", "same"
+
+SCHEMA = pa.schema(
+    {
+        **dict.fromkeys(("change", "rule", "id"), pa.string()),
+        "time": TIMESTAMP,
+        # JSON, since a lost match has the key and values of an earlier pattern.
+        **dict.fromkeys(("key", "bindings", "values"), pa.string()),
+    }
+)
+
+_STORED = pa.schema({"id": pa.string(), "stored": pa.string(), "backfilled": pa.bool_()})
+_TASK_ROWS = 500_000
+
+
+def compare(spark: SparkSession, past: Past, replay: Replay) -> DataFrame:
+    """Rows of `SCHEMA`, one for each match that is found, stored, or both."""
+    replay = replace(replay, period=_comparable(past, replay.period))
+    stored = _stored(spark, past, replay)
+    shape = firing_rows.firing_shape(replay.plan)
+    found = past.replay(spark, replay, shape, as_live=True, as_far_as_worker=True)
+    both = found.select("id", "record").join(stored, "id", "full")
+    # What a backfill queued was never matched live, so it is not lost for being absent now.
+    both = both.where("record IS NOT NULL OR NOT backfilled")
+    change = functions.when(both.stored.isNull(), ADDED).when(both.record.isNull(), LOST)
+    changes = both.select(change.otherwise(SAME), functions.coalesce("record", "stored"))
+    return map_tables(changes.toDF("change", "record"), _described, SCHEMA)
+
+
+def _comparable(past: Past, period: Period) -> Period:
+    pruned = past.head.firings_pruned_before
+    if pruned is None or period.since >= pruned:
+        return period
+    message = f"the firings before {moment(pruned)} have been pruned, and are not compared"
+    warnings.warn(message, stacklevel=2)
+    return Period(pruned, period.until)
+
+
+def _stored(spark: SparkSession, past: Past, replay: Replay) -> DataFrame:
+    since, until = max(replay.period.since, MIN_TIME), min(replay.period.until, MAX_TIME)
+    with database.session(past.url) as connection:
+        whole = [Span(rule.name, since, until, past.last_firing) for rule in replay.plan.rules]
+        spans = [s for span in whole for s in past_firings.split(connection, span, _TASK_ROWS)]
+    frame, read = spread(spark, spans, partial(_read, past.url))
+    return map_tables(frame.coalesce(MOST_CONNECTIONS), read, _STORED)
+
+
+def _read(url: str, span: Span) -> Iterator[pa.Table]:
+    with database.session(url) as connection:
+        rows = past_firings.read(connection, span)
+        while chunk := list(islice(rows, firing_rows.CHUNK)):
+            yield pa.table(list(map(list, zip(*chunk, strict=True))), schema=_STORED)
+
+
+def _described(batches: Batches) -> Iterator[pa.Table]:
+    for batch in batches:
+        yield pa.Table.from_pylist([_row(**row) for row in batch.to_pylist()], SCHEMA)
+
+
+def _row(change: str, record: str) -> dict[str, Any]:
+    match = MatchRecord.from_json(record)
+    bindings = {
+        name: [max(seq, 0) for seq in (seqs if isinstance(seqs, tuple) else [seqs])]
+        for name, seqs in match.bindings.items()
+    }
+    texts = {"key": list(match.key), "bindings": bindings, "values": match.values}
+    own = {"change": change, "rule": match.rule, "id": match.id, "time": match.time}
+    return own | {name: write_json(value) for name, value in texts.items()}

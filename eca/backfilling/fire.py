@@ -1,0 +1,101 @@
+"""Queues the matches of the past as firings, for a worker to run."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import groupby
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession, functions
+
+from eca.backfilling import firing_rows
+from eca.backfilling.stored import Past, moment
+from eca_detectors.errors import EcaError
+from eca_detectors.plan_format import pattern_hash
+from eca_spark.replay.job import Replay
+from eca_spark.sources.history import MOST_CONNECTIONS
+from eca_spark.tasks import Batches, gather, map_tables
+from eca_storage import database, firings, past_firings
+from eca_storage.firings import NewFiring
+
+_MARKED = firing_rows.SCHEMA.append(pa.field("new", pa.bool_()))
+
+
+def check(past: Past, replay: Replay) -> None:
+    """Refuses what no worker would run, and what could run twice."""
+    for rule in replay.plan.rules:
+        stored = past.installed.get(rule.name)
+        if stored is None or (stored.pattern, stored.slack) != (
+            pattern_hash(rule),
+            past.slacks[rule.name],
+        ):
+            state = "is not installed" if stored is None else "differs from the installed one"
+            raise EcaError(
+                f"rule {rule.name!r} {state}, so no worker would run its firings: "
+                "run `eca install` first, or choose other rules with --rule"
+            )
+    pruned = past.head.firings_pruned_before
+    if pruned is not None and replay.period.since < pruned:
+        raise EcaError(
+            f"the firings before {moment(pruned)} have been pruned, so those matches could fire "
+            f"a second time: give --since {moment(pruned)}, or a later time"
+        )
+
+
+def candidates(spark: SparkSession, past: Past, replay: Replay, *, as_live: bool) -> DataFrame:
+    """Firing rows, each marked `new` unless its completing event or deadline has fired the rule.
+
+    What the worker has yet to reach is left to it: it may find other partners for those events.
+    """
+    shape = firing_rows.firing_shape(replay.plan)
+    found = past.replay(spark, replay, shape, as_live=as_live, as_far_as_worker=True)
+    return map_tables(found.repartition(_tasks(replay), "rule"), partial(_mark, past.url), _MARKED)
+
+
+def queue(past: Past, replay: Replay, marked: DataFrame) -> Counter[str]:
+    """In the order of time, which is that in which a key's firings will run."""
+    new = marked.where("new").repartition(_tasks(replay), "rule")
+    # A deadline lies after the events of its time.
+    position = "time", functions.asc_nulls_last("seq"), "key"
+    ordered = new.sortWithinPartitions("rule", *position, "seqs")
+    return sum(map(Counter, gather(ordered, partial(_enqueue, past.url))), Counter())
+
+
+def _tasks(replay: Replay) -> int:
+    return max(min(len(replay.plan.rules), MOST_CONNECTIONS), 1)
+
+
+def _mark(url: str, batches: Batches) -> Iterator[pa.Table]:
+    with database.session(url) as connection:
+        for batch in batches:
+            given = sorted(firing_rows.from_batches(iter([batch])), key=lambda each: each.rule)
+            for chunk in _chunks(given):
+                new = {firing.id for firing in past_firings.not_yet_fired(connection, chunk)}
+                marks = pa.array([firing.id in new for firing in chunk])
+                yield firing_rows.to_table(chunk).append_column("new", marks)
+
+
+def _enqueue(url: str, batches: Batches) -> Counter[str]:
+    queued: Counter[str] = Counter()
+    with database.session(url) as connection:
+        for chunk in _chunks(firing_rows.from_batches(batches)):
+            with database.transaction(connection):
+                past_firings.lock(connection, chunk[0].rule)
+                still_new = past_firings.not_yet_fired(connection, chunk)
+                queued += firings.enqueue(connection, still_new, backfilled=True)
+    return queued
+
+
+def _chunks(given: Iterable[NewFiring]) -> Iterator[list[NewFiring]]:
+    """Each of one rule. The matches of one completion stay together: once some were queued, a
+    second run after a crash would pass over the others.
+    """
+    for _, own in groupby(given, lambda firing: firing.rule):
+        chunk: list[NewFiring] = []
+        for _, together in groupby(own, lambda firing: (firing.time, firing.seq or firing.key)):
+            chunk += together
+            if len(chunk) >= firing_rows.CHUNK:
+                yield chunk
+                chunk = []
+        if chunk:
+            yield chunk

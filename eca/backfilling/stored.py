@@ -1,0 +1,79 @@
+"""The past that a database holds, and how much of it each rule sees."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+import psycopg
+from pyspark.sql import DataFrame, SparkSession
+
+from eca.events import micros_to_time
+from eca.live.definitions import live_slack
+from eca.rules import Rule
+from eca_detectors.plan import Plan
+from eca_spark.replay import job
+from eca_spark.replay.groups import Vantage
+from eca_spark.sources.history import HistorySource
+from eca_storage import head, past_firings, schema
+from eca_storage.database import Connection
+from eca_storage.head import Head
+from eca_storage.stored_rules import Place, StoredRule
+
+
+@dataclass(frozen=True, repr=False)  # The URL may hold a password.
+class Past:
+    url: str
+    head: Head
+    installed: Mapping[str, StoredRule]
+    slacks: Mapping[str, int]
+    last_firing: int  # The firings up to this number are those of the rules' places.
+
+    @classmethod
+    def read(cls, url: str, rules: Iterable[Rule], plan: Plan) -> Self:
+        slacks = {rule.name: live_slack(rule, plan) for rule in rules}
+        with schema.installed(url) as connection:
+            installed, last_firing = past_firings.checkpoint(connection)
+            return cls(url, latest_head(connection), installed, slacks, last_firing)
+
+    def replay(
+        self,
+        spark: SparkSession,
+        replay: job.Replay,
+        shape: job.Shape,
+        *,
+        as_live: bool = False,
+        as_far_as_worker: bool = False,
+    ) -> DataFrame:
+        vantages = {
+            rule.name: self._vantage(rule.name, as_live, as_far_as_worker)
+            for rule in replay.plan.rules
+        }
+        first = min((each.start_seq for each in vantages.values()), default=0) if as_live else 0
+        if first < self.head.pruned_seq and self.head.pruned_clock is not None:
+            warnings.warn(
+                f"the history up to {moment(self.head.pruned_clock)} has been pruned, so matches "
+                "that depend on its events may be missing or different",
+                stacklevel=3,
+            )
+        seqs = max(first, self.head.pruned_seq), self.head.seq
+        source = HistorySource(spark, replay.plan, self.url, seqs, imported=not as_live)
+        return job.run(spark, replace(replay, vantages=vantages), source, shape)
+
+    def _vantage(self, name: str, as_live: bool, as_far_as_worker: bool) -> Vantage:
+        end, slack = Place(self.head.seq, self.head.clock), self.slacks[name]
+        if (stored := self.installed.get(name)) is None:
+            return Vantage(*end, slack, as_live=as_live)
+        return Vantage(*(stored.place if as_far_as_worker else end), slack, *stored.start, as_live)
+
+
+def latest_head(connection: Connection) -> Head:
+    """With what has been captured since a worker last looked, if this connection may write."""
+    try:
+        return head.catch_up(connection)
+    except (psycopg.errors.InsufficientPrivilege, psycopg.errors.ReadOnlySqlTransaction):
+        return head.read(connection)
+
+
+def moment(micros: int) -> str:
+    return micros_to_time(micros).isoformat()

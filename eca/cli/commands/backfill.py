@@ -1,0 +1,99 @@
+"""`eca backfill`: replay rules over the history, or over files, on Spark."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from eca.cli.file_options import with_file_options
+from eca.cli.options import Db, Json, RulesSource
+from eca.cli.spark_options import Conf, Master, Partitions
+
+if TYPE_CHECKING:
+    from eca_spark.event_files import FileOptions
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(backfill)
+
+
+def _flag(name: str, text: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(name, help=text)
+    return option
+
+
+@with_file_options
+def backfill(
+    rules: RulesSource,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--input",
+            metavar="PATH",
+            help="Replay a file, folder or glob instead of the history. May be repeated.",
+        ),
+    ] = None,
+    names: Annotated[
+        list[str] | None,
+        typer.Option("--rule", metavar="NAME", help="Only this rule. May be repeated."),
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only matches at or after this time.")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only matches at or before this time.")
+    ] = None,
+    as_live: Annotated[
+        bool,
+        _flag("--as-live", "Leave out imported and late events, and those before a rule began."),
+    ] = False,
+    diff: Annotated[
+        bool, _flag("--diff", "Show what the rules would add and lose against the stored firings.")
+    ] = False,
+    fire: Annotated[
+        bool, _flag("--fire", "Queue the matches that have not fired yet, for `eca run`.")
+    ] = False,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH",
+            help="Write the matches to a new folder of Parquet, "
+            "or to one .parquet, .jsonl or .csv file.",
+        ),
+    ] = None,
+    as_json: Json = False,
+    show: Annotated[int, typer.Option(min=0, help="How many matches the table shows.")] = 20,
+    max_state: Annotated[
+        int | None, typer.Option(min=1, help="Fail if an operator holds more, in one task.")
+    ] = None,
+    max_matches: Annotated[
+        int | None, typer.Option(min=1, help="Fail if a rule gives more matches at once.")
+    ] = None,
+    db: Db = None,
+    master: Master = None,
+    conf: Conf = None,
+    partitions: Partitions = None,
+    *,
+    file_options: "FileOptions",
+) -> None:
+    """Replay rules over the history, or over files, on Spark. No action runs without --fire."""
+    from eca.cli import backfill_run
+    from eca.cli.backfill_output import Report
+    from eca.cli.spark_running import Cluster
+
+    limits = {"max_state": max_state, "max_matches": max_matches}
+    request = backfill_run.Request(
+        rules=rules,
+        names=names or [],
+        inputs=inputs or [],
+        options=file_options,
+        db=db,
+        since=since,
+        until=until,
+        as_live=as_live,
+        diff=diff,
+        fire=fire,
+        partitions=partitions,
+        limits={name: limit for name, limit in limits.items() if limit is not None},
+    )
+    cluster = Cluster(master, conf)
+    backfill_run.run(request, cluster, Report(cluster, output, as_json, show))

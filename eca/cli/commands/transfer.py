@@ -1,0 +1,90 @@
+"""`eca import` and `eca export`: past events into the database, and the history out of it."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from eca.cli.file_options import parse_time_flag, with_file_options
+from eca.cli.options import Db, Json
+from eca.cli.spark_options import Conf, Master
+
+if TYPE_CHECKING:
+    from eca_spark.event_files import FileOptions
+
+
+def register(app: typer.Typer) -> None:
+    app.command("import")(import_)
+    app.command()(export)
+
+
+@with_file_options
+def import_(
+    paths: Annotated[
+        list[str],
+        typer.Argument(metavar="PATH...", show_default=False, help="Files, folders or globs."),
+    ],
+    replace: Annotated[
+        bool, typer.Option("--replace", help="First delete what came from these files before.")
+    ] = False,
+    as_json: Json = False,
+    db: Db = None,
+    master: Master = None,
+    conf: Conf = None,
+    *,
+    file_options: "FileOptions",
+) -> None:
+    """Load past events for backfills. They fire no live rule, and nothing is added twice."""
+    from eca.cli.file_detection import plain_warnings
+    from eca.cli.spark_running import Cluster
+    from eca.cli.tables import print_rows
+    from eca_spark.importing import import_files
+    from eca_storage.database import resolve_url
+
+    start = partial(Cluster(master, conf).session, "Importing")
+    with plain_warnings():
+        outcomes = import_files(start, resolve_url(db), paths, file_options, anew=replace)
+    print_rows(map(vars, outcomes), as_json=as_json, empty="The files hold no events.")
+
+
+def export(
+    folder: Annotated[
+        str,
+        typer.Argument(
+            metavar="DIR", show_default=False, help="A new folder, or a URL that Spark can write."
+        ),
+    ],
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only events at or after this time.")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only events at or before this time.")
+    ] = None,
+    types: Annotated[
+        list[str] | None,
+        typer.Option("--type", metavar="TYPE", help="Only events of this type. May be repeated."),
+    ] = None,
+    as_json: Json = False,
+    db: Db = None,
+    master: Master = None,
+    conf: Conf = None,
+) -> None:
+    """Write the history and the imported events as Parquet, in a folder for each day."""
+    from eca.backfilling.stored import latest_head
+    from eca.cli.file_detection import plain_warnings
+    from eca.cli.spark_running import Cluster
+    from eca.cli.tables import print_rows
+    from eca_spark import exporting, results
+    from eca_storage import schema
+    from eca_storage.database import resolve_url
+    from eca_storage.history import Selection
+
+    times = parse_time_flag("--since", since), parse_time_flag("--until", until)
+    results.check_folder(folder)
+    cluster, url = Cluster(master, conf), resolve_url(db)
+    with schema.installed(url) as connection:
+        head = latest_head(connection)
+    with plain_warnings(), cluster.session("Exporting") as spark:
+        seqs = head.pruned_seq, head.seq
+        count = exporting.export(spark, url, seqs, Selection(types or None, *times), folder)
+    print_rows([{"folder": folder, "events": count}], as_json=as_json)

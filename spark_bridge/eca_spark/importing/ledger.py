@@ -1,0 +1,117 @@
+"""Decides what of the given files is new, and reserves seqs for it."""
+
+import json
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from eca_spark.importing.identity import EventFile
+from eca_storage import database, imports
+from eca_storage.database import Connection
+from eca_storage.errors import FileError
+from eca_storage.imports import Import
+
+Load = list[EventFile]
+"""Files that share one range of seqs."""
+
+
+def reserve(connection: Connection, given: Sequence[EventFile], *, anew: bool) -> list[Load]:
+    """With `anew`, what came from these files before is deleted."""
+    with database.transaction(connection):
+        imports.lock(connection)
+        last = imports.last_seq(connection)
+        if anew:
+            _forget(connection, given)
+        known = imports.load(connection)
+        new = _new_files(given, [each for each in known if each.finished])
+        # Seqs of their own order the rows across files, so those files are numbered as one.
+        loads = [new] if any(file.brings_seqs for file in new) else [[file] for file in new]
+        unfinished = _by_range(each for each in known if not each.finished)
+        reserved = [_resumed(load, unfinished) for load in loads]
+        for records in unfinished.values():
+            if any(_is_from(record, given) for record in records):
+                imports.discard(connection, records[0])
+        for place, load in enumerate(loads):
+            if not reserved[place]:
+                upto = last + sum(file.record.rows - file.record.skipped for file in load)
+                reserved[place] = [_changed(file, after=last, upto=upto) for file in load]
+                for file in reserved[place]:
+                    imports.add(connection, file.record)
+                last = upto
+        return reserved
+
+
+def _new_files(given: Sequence[EventFile], finished: Sequence[Import]) -> list[EventFile]:
+    by_digest, names = {each.digest: each for each in finished}, {each.name for each in finished}
+    new: dict[str, EventFile] = {}
+    for file in given:
+        earlier = [by_digest[digest] for digest in file.beginnings if digest in by_digest]
+        for each in earlier:
+            _require_same_flags(file, each)
+        skipped = max((each.rows for each in earlier), default=0)
+        if not earlier and file.record.name in names:
+            raise FileError(
+                f"{file.source.name}: has changed since it was imported, and not only by growing. "
+                "Give --replace to delete its earlier events, or rename it to add it beside them"
+            )
+        if skipped < file.record.rows:
+            first = new.setdefault(file.record.digest, _changed(file, skipped=skipped))
+            if first.source != file.source:
+                message = f"{file.source.name} is a copy of {first.source.name}, and is left out"
+                warnings.warn(message, stacklevel=2)
+    return list(new.values())
+
+
+def _require_same_flags(file: EventFile, earlier: Import) -> None:
+    if earlier.reading != file.record.reading:
+        flags = [f"--{k.replace('_', '-')} {v}" for k, v in json.loads(earlier.reading).items()]
+        raise FileError(
+            f"{file.source.name}: was imported with other flags ({' '.join(flags) or 'none'}). "
+            "Give those, or --replace to delete its events and read it anew"
+        )
+
+
+def _resumed(load: Load, unfinished: dict[int, list[Import]]) -> Load:
+    """The load with the seqs that it had before, which leave `unfinished`; or nothing."""
+    for after, records in unfinished.items():
+        if set(map(_work, records)) == {_work(file.record) for file in load}:
+            del unfinished[after]
+            return [_changed(file, after=after, upto=records[0].upto) for file in load]
+    return []
+
+
+def _forget(connection: Connection, given: Sequence[EventFile]) -> None:
+    for records in _by_range(imports.load(connection)).values():
+        own = [record for record in records if _is_from(record, given)]
+        if not own:
+            continue
+        if others := [record for record in records if record not in own and record.finished]:
+            raise FileError(
+                f"{own[0].name}: was numbered together with {others[0].name}, "
+                "so give all the files of that import"
+            )
+        if imports.has_fired(connection, own[0]):
+            raise FileError(
+                f"{own[0].name}: cannot be replaced, since rules have fired for its events, "
+                "and would fire again for the new ones"
+            )
+        imports.discard(connection, own[0])
+
+
+def _is_from(record: Import, given: Iterable[EventFile]) -> bool:
+    return any(record.name == f.record.name or record.digest in f.beginnings for f in given)
+
+
+def _by_range(records: Iterable[Import]) -> dict[int, list[Import]]:
+    ranges: dict[int, list[Import]] = {}
+    for record in records:
+        ranges.setdefault(record.after, []).append(record)
+    return ranges
+
+
+def _work(record: Import) -> tuple[str, int, str]:
+    return record.digest, record.skipped, record.reading
+
+
+def _changed(file: EventFile, **numbers: int) -> EventFile:
+    return replace(file, record=replace(file.record, **numbers))  # type: ignore[arg-type]

@@ -1,0 +1,97 @@
+"""The first reading of a source. It finds bad events before the work begins, and sizes the work."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from eca_detectors.reach import FOREVER
+from eca_spark.numbering import require_distinct_seqs
+from eca_spark.replay.groups import Group
+from eca_spark.replay.parcels import runs
+from eca_spark.sources.base import Scan, SetAsideWarning
+from eca_spark.tasks import Batches, Work, gather, map_tables
+
+_SAMPLE = 20_000
+_MOST_WARNINGS = 5
+
+
+@dataclass
+class Census:
+    first: int = FOREVER  # the time of the earliest event, whatever its type
+    last: int = -FOREVER
+    runs: list[tuple[int, int]] = field(default_factory=list)  # the least and greatest seq of each
+    repeats: bool = False  # A run holds a seq twice.
+    samples: list[tuple[int, int, int]] = field(default_factory=list)  # group, shard and time
+    set_aside: int = 0
+    example: str = ""
+    warnings: list[str] = field(default_factory=list)
+
+    def add(self, other: "Census") -> None:
+        self.first, self.last = min(self.first, other.first), max(self.last, other.last)
+        self.runs += other.runs
+        self.repeats |= other.repeats
+        self.samples += other.samples
+        self.set_aside += other.set_aside
+        self.example = self.example or other.example
+        self.warnings = [*dict.fromkeys(self.warnings + other.warnings)][:_MOST_WARNINGS]
+
+
+def take_census(scan: Scan, groups: Sequence[Group], shards: Sequence[int]) -> Census:
+    rate = min(1, _SAMPLE / max(scan.rows, 1))
+    whole = Census()
+    for part in gather(scan.frame, partial(_count, scan.read, groups, shards, rate)):
+        whole.add(Census(**part))
+    if whole.repeats or any(a[1] >= b[0] for a, b in pairwise(sorted(whole.runs))):
+        require_distinct_seqs(map_tables(scan.frame, scan.read, pa.schema({"seq": pa.int64()})))
+    for message in whole.warnings:
+        warnings.warn(message, stacklevel=2)
+    if whole.set_aside:
+        warnings.warn(
+            f"events that do not fit their types are left out, as they are live: "
+            f"{whole.set_aside:,}, such as {whole.example}",
+            stacklevel=2,
+        )
+    return whole
+
+
+def _count(
+    read: Work, groups: Sequence[Group], shards: Sequence[int], rate: float, batches: Batches
+) -> dict[str, Any]:
+    census = Census()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        for run in runs(read(batches)):
+            times, seqs = run["time"].to_numpy(), np.sort(run["seq"].to_numpy(), kind="stable")
+            random = np.random.default_rng(seqs[0])
+            sample = run.take(random.choice(len(run), random.binomial(len(run), rate), False))
+            found = Census(int(times.min()), int(times.max()), [(int(seqs[0]), int(seqs[-1]))])
+            found.repeats = bool((seqs[1:] == seqs[:-1]).any())
+            found.samples = list(_samples(sample, groups, shards))
+            census.add(found)
+    for found in _warned(each.message for each in caught):
+        census.add(found)
+    return vars(census)
+
+
+def _samples(
+    events: pa.Table, groups: Sequence[Group], shards: Sequence[int]
+) -> Iterator[tuple[int, int, int]]:
+    for number, group in enumerate(groups):
+        if group.is_bounded and len(table := group.select(events)):
+            rows, routed = group.route(table, shards[number])
+            times = table["time"].to_numpy()[rows].tolist()
+            yield from zip([number] * len(rows), routed.tolist(), times, strict=True)
+
+
+def _warned(messages: Iterable[Warning | str]) -> Iterator[Census]:
+    for message in messages:
+        if isinstance(message, SetAsideWarning):
+            yield Census(set_aside=message.args[0], example=message.args[1])
+        elif type(message) is UserWarning:
+            yield Census(warnings=[str(message)])

@@ -1,0 +1,127 @@
+"""The job: read, deal the events out to cells, and run an ordinary engine in each."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession, functions
+
+from eca_detectors.engine import Engine, Limits
+from eca_detectors.errors import EcaError
+from eca_detectors.output import Output, arrow_schema
+from eca_detectors.plan import Plan
+from eca_detectors.reach import FOREVER
+from eca_spark.replay import parcels
+from eca_spark.replay.cells import Cell, divide
+from eca_spark.replay.census import take_census
+from eca_spark.replay.groups import Group, Period, Vantage, form_groups, selection_for
+from eca_spark.sources.base import Source, task_count
+from eca_spark.tasks import Batches, map_tables
+from eca_storage.history import EVERYTHING
+
+MAX_PARTITIONS = 100_000
+
+_CELL_ROWS = 4_000_000
+_PUSH_ROWS = 1 << 17
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What becomes of an engine's output: rows with at least the column `time`."""
+
+    schema: pa.Schema
+    tables: Callable[[Output], Iterable[pa.Table]]
+
+
+@dataclass(frozen=True)
+class Replay:
+    plan: Plan
+    period: Period = field(default_factory=Period)
+    vantages: Mapping[str, Vantage] = field(default_factory=dict)
+    partitions: int | None = None
+    limits: Limits = field(default_factory=Limits)
+
+    def __post_init__(self) -> None:
+        count = self.partitions
+        if count is not None and not (type(count) is int and 1 <= count <= MAX_PARTITIONS):
+            raise EcaError(
+                f"partitions must be a whole number from 1 to {MAX_PARTITIONS:,}, not {count!r}"
+            )
+        if self.period.since > self.period.until:
+            raise EcaError("the period is empty: since lies after until")
+
+
+def match_shape(plan: Plan) -> Shape:
+    # An output takes its columns from the plan of the first that it is joined from.
+    return Shape(arrow_schema(plan), lambda own: [Output.concat([Output(plan), own]).to_arrow()])
+
+
+def run(spark: SparkSession, replay: Replay, source: Source, shape: Shape) -> DataFrame:
+    """It takes the census at once. The rest runs when the result is used."""
+    groups = form_groups(replay.plan, replay.period, replay.vantages)
+    if not groups:
+        return map_tables(spark.range(0, 0, 1, 1), lambda _: [], shape.schema)
+    # Schedules tick from the first event to the last, whatever their types and the period.
+    ticks = any(group.ticks for group in groups)
+    scan = source.scan(EVERYTHING if ticks else selection_for(groups))
+    partitions = replay.partitions or task_count(spark, scan.rows, _CELL_ROWS)
+    shards = [partitions if group.is_keyed else 1 for group in groups]
+    census = take_census(scan, groups, shards)
+    cells = divide(groups, shards, census.samples, partitions)
+    read, size = scan.read, parcels.parcel_bytes(len(census.runs))
+    packed = map_tables(
+        scan.frame, lambda given: parcels.pack(read(given), groups, cells, size), parcels.SCHEMA
+    )
+    if ticks:  # They need no event, so their cells must run without one.
+        seeds = spark.range(0, len(cells), 1, 1).select(
+            functions.col("id").cast("int").name("cell")
+        )
+        packed = packed.unionByName(seeds, allowMissingColumns=True)
+    dealt = packed.repartitionById(len(cells), "cell").sortWithinPartitions("time", "seq")
+    work = _Detection(groups, cells, Period(census.first, census.last), replay.limits, shape)
+    return map_tables(dealt, work, shape.schema)
+
+
+@dataclass(frozen=True)
+class _Detection:
+    groups: list[Group]
+    cells: list[Cell]
+    history: Period
+    limits: Limits
+    shape: Shape
+
+    def __call__(self, batches: Batches) -> Iterator[pa.Table]:
+        for number, own in groupby(parcels.unpack(batches), lambda parcel: parcel.cell):
+            cell = self.cells[number]
+            events = parcels.merge(own, self.groups[cell.group].schema)
+            for output in self._outputs(cell, events):
+                for failure in output.failures.values():
+                    raise failure
+                for table in self.shape.tables(output) if len(output) else ():
+                    times = table["time"].cast(pa.int64()).to_numpy()
+                    wanted = (times >= cell.period.since) & (times <= cell.period.until)
+                    yield table if wanted.all() else table.filter(wanted)
+
+    def _outputs(self, cell: Cell, tables: Iterable[pa.Table]) -> Iterator[Output]:
+        group = self.groups[cell.group]
+        vantage, needed = group.vantage, cell.period.widened(group.reach)
+        slack, end = (vantage.slack, vantage.clock) if vantage else (0, self.history.until)
+        shard = (cell.shard, cell.shards) if cell.shards > 1 else None
+        engine = Engine(group.plan, slack, threads=1, limits=self.limits, shard=shard)
+        if group.ticks and (start := max(self._first_clock(vantage), needed.since)) <= end:
+            yield engine.advance(start)
+        for table in tables:
+            events = group.as_events(table)
+            for start in range(0, len(events), _PUSH_ROWS):
+                yield engine.push(events.slice(start, _PUSH_ROWS))
+        if engine.clock is None:
+            return
+        yield engine.advance(min(end, needed.until + slack))
+        if vantage is None or group.needs_end or needed.until + slack < end:
+            yield engine.close()
+
+    def _first_clock(self, vantage: Vantage | None) -> int:
+        if vantage is None or vantage.start_clock is None:
+            return self.history.since
+        return min(vantage.start_clock, FOREVER if vantage.as_live else self.history.since)

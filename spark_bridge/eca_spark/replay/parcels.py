@@ -1,0 +1,120 @@
+"""How events travel from the tasks that read them to the cells that need them.
+
+The obvious way is a Spark row for each event, but converting, shuffling and sorting such rows costs
+several times what detecting does. So a reader sorts a *run* of events, and cuts each cell's share
+into *parcels* of Arrow data. Spark sorts a cell's parcels by their first events, spilling as it
+needs. Once a parcel comes, nothing before its first event can follow: so the cell merges them
+holding at most one parcel of each run, and the more runs there are, the smaller parcels are made.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from eca_detectors import intake
+from eca_detectors.engine import in_position_order
+from eca_spark.replay.cells import Cell
+from eca_spark.replay.groups import Group
+from eca_spark.tasks import Batches
+
+SCHEMA = pa.schema(
+    {"cell": pa.int32(), "time": pa.int64(), "seq": pa.int64(), "events": pa.binary()}
+)
+
+_RUN_BYTES = 32 << 20
+_HELD_BYTES = 64 << 20
+_MERGED_BYTES = 8 << 20
+_LARGEST = 64 << 10
+
+
+class Parcel(NamedTuple):
+    cell: int
+    time: int
+    seq: int
+    events: bytes | None  # None only makes sure that the cell is run.
+
+
+def runs(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    held, size = [], 0
+    for table in filter(len, tables):
+        held.append(table)
+        if (size := size + table.nbytes) >= _RUN_BYTES:
+            yield intake.unify(held)
+            held, size = [], 0
+    if held:
+        yield intake.unify(held)
+
+
+def parcel_bytes(run_count: int) -> int:
+    return min(_HELD_BYTES // max(run_count, 1), _LARGEST)
+
+
+def pack(
+    tables: Iterable[pa.Table], groups: Sequence[Group], cells: Sequence[Cell], size: int
+) -> Iterator[pa.Table]:
+    by_group = [list(own) for _, own in groupby(enumerate(cells), lambda each: each[1].group)]
+    for run in runs(tables):
+        for group, own in zip(groups, by_group, strict=True):
+            parcels = list(_parcels(group, group.select(run), own, size))
+            if parcels:
+                yield pa.table(list(map(list, zip(*parcels, strict=True))), schema=SCHEMA)
+
+
+def unpack(batches: Batches) -> Iterator[Parcel]:
+    for batch in batches:
+        yield from map(Parcel, *(column.to_pylist() for column in batch.columns))
+
+
+def merge(parcels: Iterable[Parcel], schema: pa.Schema) -> Iterator[pa.Table]:
+    """A cell's events, in position order."""
+    held: list[pa.RecordBatch] = []
+    added = 0
+    for parcel in parcels:
+        if parcel.events is None:
+            continue
+        if added >= _MERGED_BYTES:
+            table = _sorted(held, schema)
+            times, seqs = table["time"].to_numpy(), table["seq"].to_numpy()
+            low, high = times.searchsorted(parcel.time), times.searchsorted(parcel.time, "right")
+            cut = low + seqs[low:high].searchsorted(parcel.seq)
+            yield table.slice(0, cut)
+            held = table.slice(cut).to_batches()
+            added = -sum(batch.nbytes for batch in held)  # What is sorted again is at most half.
+        held.append(pa.ipc.read_record_batch(parcel.events, schema))
+        added += len(parcel.events)
+    yield _sorted(held, schema)
+
+
+def _sorted(batches: list[pa.RecordBatch], schema: pa.Schema) -> pa.Table:
+    table = pa.Table.from_batches(batches, schema).combine_chunks()
+    return in_position_order(table) if len(table) else table
+
+
+def _parcels(
+    group: Group, table: pa.Table, cells: list[tuple[int, Cell]], size: int
+) -> Iterator[Parcel]:
+    if not len(table):
+        return
+    table, count = in_position_order(table.combine_chunks()), cells[0][1].shards
+    rows, shards = group.route(table, count)
+    if not len(rows):
+        return
+    if count > 1:
+        # NumPy sorts narrow integers by radix.
+        table = table.take(
+            rows[np.argsort(shards.astype(np.min_scalar_type(count)), kind="stable")]
+        )
+    [batch] = table.combine_chunks().to_batches()
+    times, seqs = batch["time"].to_numpy(), batch["seq"].to_numpy()
+    starts = np.append(0, np.cumsum(np.bincount(shards, minlength=count)))
+    step = max(size * len(batch) // batch.nbytes, 1)
+    for number, cell in cells:
+        start, needed = starts[cell.shard], cell.period.widened(group.reach)
+        own = times[start : starts[cell.shard + 1]]
+        end = start + own.searchsorted(needed.until, "right")
+        for at in range(start + own.searchsorted(needed.since), end, step):
+            events = batch.slice(at, min(step, end - at)).serialize().to_pybytes()
+            yield Parcel(number, int(times[at]), int(seqs[at]), events)

@@ -1,0 +1,70 @@
+"""A job's rows on their way out: counted, streamed through the driver, or written by executors."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from pyspark import StorageLevel
+from pyspark.sql import DataFrame, DataFrameWriter
+
+from eca_spark.tasks import Batches, map_tables
+from eca_storage.errors import FileError
+
+ORDER = ("time", "rule", "id")
+
+_STREAMED_ROWS = 100_000
+_PACKED = pa.schema({"rows": pa.binary()})
+
+
+@contextmanager
+def kept(frame: DataFrame) -> Iterator[DataFrame]:
+    """Computed once, however often it is used."""
+    frame = frame.persist(StorageLevel.DISK_ONLY)
+    yield frame
+    frame.unpersist()  # After a failure, the session may be gone.
+
+
+def count_by(frame: DataFrame, *columns: str) -> Counter[Any]:
+    rows = frame.groupBy(*columns).count().collect()
+    return Counter({row[0] if len(columns) == 1 else row[:-1]: row[-1] for row in rows})
+
+
+def earliest(frame: DataFrame, schema: pa.Schema, most: int) -> Iterator[pa.Table]:
+    return _stream(frame.orderBy(*ORDER).limit(most), schema) if most else iter(())
+
+
+def in_time_order(frame: DataFrame, schema: pa.Schema, rows: int) -> Iterator[pa.Table]:
+    """The driver holds one small partition at a time."""
+    ranges = frame.repartitionByRange(rows // _STREAMED_ROWS + 1, *ORDER)
+    return _stream(ranges.sortWithinPartitions(*ORDER), schema)
+
+
+def check_folder(folder: str) -> None:
+    """Refuses before the work is done what `write_parquet` would refuse after it."""
+    path = Path(folder).expanduser()
+    if "://" not in folder and path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise FileError(f"{folder}: exists, and is not an empty folder; choose another name")
+
+
+def write_parquet(frame: DataFrame, folder: str, by: Sequence[str] = ()) -> None:
+    """To a path, or to any URL that Spark can write."""
+    check_folder(folder)
+    writer: DataFrameWriter = frame.write.partitionBy(*by) if by else frame.write
+    if "://" in folder:
+        writer.mode("errorifexists").parquet(folder)
+    else:
+        writer.mode("append").parquet(f"file:{Path(folder).expanduser().absolute()}")
+
+
+def _stream(frame: DataFrame, schema: pa.Schema) -> Iterator[pa.Table]:
+    """As Arrow, since Spark's rows would shift times to the local zone."""
+
+    def pack(batches: Batches) -> Iterator[pa.Table]:
+        for batch in batches:
+            yield pa.table([[batch.cast(schema).serialize().to_pybytes()]], schema=_PACKED)
+
+    for (rows,) in map_tables(frame, pack, _PACKED).toLocalIterator():
+        yield pa.Table.from_batches([pa.ipc.read_record_batch(bytes(rows), schema)])

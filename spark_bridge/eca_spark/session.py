@@ -1,0 +1,153 @@
+"""The Spark session of a command: local, on a cluster, over Connect, or that of spark-submit."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from py4j.protocol import Py4JError
+from pyspark import SparkConf, SparkContext
+from pyspark.errors import PySparkException
+from pyspark.java_gateway import launch_gateway
+from pyspark.sql import SparkSession
+
+from eca_spark.tasks import SparkError, plain_errors
+from eca_storage.toolchain import java_home
+
+LOG_VARIABLE = "ECA_SPARK_LOG"
+
+_LOOPBACK = "127.0.0.1"
+_CONNECT_PATIENCE = 20  # seconds
+_EVERYWHERE = {
+    # The default, INT96, is deprecated and has no statistics to skip by.
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+}
+_OWN_DRIVER = {"spark.app.name": "eca", "spark.ui.showConsoleProgress": "false"}
+_LOCAL = {
+    "spark.driver.bindAddress": _LOOPBACK,
+    "spark.driver.host": _LOOPBACK,
+    "spark.driver.memory": "2g",
+    "spark.ui.enabled": "false",
+    "spark.sql.shuffle.partitions": str(max(4, 2 * (os.cpu_count() or 1))),
+}
+
+
+@contextmanager
+def spark_session(
+    master: str | None = None, settings: Mapping[str, str] | None = None
+) -> Iterator[SparkSession]:
+    """Within it, Spark's failures are raised as eca's errors. It ends what it has started."""
+    chosen = {**_EVERYWHERE, **(settings or {})}
+    master = master or os.environ.get("SPARK_REMOTE")
+    with ExitStack() as stack, plain_errors():
+        if master and master.startswith("sc://"):
+            spark = _connect(master, chosen)
+        elif "PYSPARK_GATEWAY_PORT" in os.environ:
+            if master:
+                raise SparkError("under spark-submit, give --master to spark-submit, not to eca")
+            spark = SparkSession.builder.config(map=dict(chosen)).getOrCreate()
+        elif SparkContext._gateway is not None:
+            yield _running(master, settings)
+            return
+        else:
+            spark = stack.enter_context(_own_driver(master or "local[*]", chosen))
+        stack.callback(_stop, spark)
+        yield spark
+
+
+def _running(master: str | None, settings: Mapping[str, str] | None) -> SparkSession:
+    """A process can have only one driver. If it has one, that is used as it is, and left on."""
+    if master or settings or SparkContext._active_spark_context is None:
+        raise SparkError("this process has started Spark before, and cannot start another")
+    return SparkSession.builder.getOrCreate()
+
+
+def _connect(url: str, settings: Mapping[str, str]) -> SparkSession:
+    import grpc
+    from pyspark.sql.connect.client import DefaultChannelBuilder
+
+    shown = url.partition(";")[0]  # Its parameters may hold a token.
+    try:
+        # The client itself would go on retrying for ten minutes, in silence.
+        with DefaultChannelBuilder(url).toChannel() as channel:
+            grpc.channel_ready_future(channel).result(_CONNECT_PATIENCE)
+    except grpc.FutureTimeoutError:
+        raise SparkError(f"no Spark Connect server answers at {shown}") from None
+    except (PySparkException, ValueError):
+        raise SparkError(f"{shown} is not of the form sc://host:port/;option=value") from None
+    return SparkSession.builder.remote(url).config(map=dict(settings)).create()
+
+
+@contextmanager
+def _own_driver(master: str, settings: Mapping[str, str]) -> Iterator[SparkSession]:
+    variables = {"JAVA_HOME": str(java_home()), "PYSPARK_DRIVER_PYTHON": sys.executable}
+    defaults = {**_OWN_DRIVER, "spark.master": master}
+    if master.startswith("local"):
+        variables |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": _LOOPBACK}
+        variables["SPARK_LOCAL_HOSTNAME"] = _LOOPBACK
+        defaults |= _LOCAL
+    elif "PYSPARK_PYTHON" not in os.environ:
+        variables["PYSPARK_PYTHON"] = settings.get("spark.pyspark.python", sys.executable)
+    conf = SparkConf(loadDefaults=False).setAll(list({**defaults, **settings}.items()))
+    with _log() as log, ExitStack() as stack:
+        try:
+            with _environment(variables), warnings.catch_warnings():
+                warnings.simplefilter("ignore", FutureWarning)
+                gateway = launch_gateway(conf, {"stdout": log, "stderr": log})  # type: ignore[no-untyped-call]
+                stack.callback(_end_driver, gateway)
+                spark = SparkSession(SparkContext(conf=conf, gateway=gateway))
+        except (PySparkException, Py4JError) as error:
+            raise SparkError(f"Spark did not start: {_start_failure(error, log)}") from None
+        yield spark
+
+
+def _log() -> IO[bytes]:
+    if not (path := os.environ.get(LOG_VARIABLE)):
+        return tempfile.TemporaryFile()
+    try:
+        return Path(path).open("a+b")
+    except OSError as error:
+        raise SparkError(f"{LOG_VARIABLE}: {path} cannot be written: {error.strerror}") from None
+
+
+def _start_failure(error: Exception, log: IO[bytes]) -> str:
+    log.seek(0)
+    logged = log.read().decode(errors="replace")
+    causes = re.findall(r"(?:Exception|Error): (.+)", f"{error}\n{logged}")
+    return str([*causes, *logged.strip().splitlines(), error][0])
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+def _stop(spark: SparkSession) -> None:
+    with suppress(PySparkException, Py4JError, OSError):  # Its failure has been reported.
+        spark.stop()
+
+
+def _end_driver(gateway: Any) -> None:
+    """PySpark would keep the JVM until Python exits, and reuse it whatever its settings."""
+    gateway.shutdown()
+    SparkContext._gateway = SparkContext._jvm = None
+    gateway.proc.stdin.close()
+    try:
+        gateway.proc.wait(30)
+    except subprocess.TimeoutExpired:
+        gateway.proc.kill()

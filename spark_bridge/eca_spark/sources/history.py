@@ -1,0 +1,90 @@
+"""The history and the imported events, which executors read from Postgres in ranges of seqs."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import SparkSession
+
+from eca_detectors import intake
+from eca_detectors.plan import Plan
+from eca_spark.sources.base import Scan, SetAsideWarning, task_count
+from eca_spark.tasks import Batches, Work, spread
+from eca_storage import database, head, history, imports
+from eca_storage.errors import DatabaseError
+from eca_storage.history import Selection
+
+Range = tuple[int, int]
+"""The seqs after the first number, up to the second."""
+
+_TASK_ROWS = 1_000_000
+MOST_CONNECTIONS = 32  # Postgres allows 100 by default.
+
+
+class HistorySource:
+    def __init__(
+        self, spark: SparkSession, plan: Plan, url: str, seqs: Range, *, imported: bool
+    ) -> None:
+        self._spark, self._plan, self._url = spark, plan, url
+        self._seqs, self._imported = seqs, imported
+
+    def scan(self, selection: Selection) -> Scan:
+        stored = scan_rows(self._spark, self._url, self._seqs, selection, imported=self._imported)
+        return Scan(stored.frame, partial(_events, self._plan, stored.read), stored.rows)
+
+
+def scan_rows(
+    spark: SparkSession, url: str, seqs: Range, selection: Selection, *, imported: bool
+) -> Scan:
+    """Its tables are those of `history.read`."""
+    after, upto = seqs
+    with database.session(url) as connection:
+        if selection.since is not None:  # No event arrives before its time.
+            after = max(after, history.last_arrived_before(connection, selection.since))
+        known = imports.load(connection) if imported else []
+    for each in known:
+        if not each.finished:
+            warnings.warn(
+                f"{each.name} is left out, since its import has not finished: run it again",
+                stacklevel=2,
+            )
+    ranges = [(after, upto)] * (after < upto) + imports.finished_ranges(known)
+    rows = sum(upto - after for after, upto in ranges)
+    tasks = min(task_count(spark, rows, _TASK_ROWS), MOST_CONNECTIONS)
+    frame, read = spread(spark, _shares(ranges, rows, tasks), partial(_rows, url, selection))
+    return Scan(frame, read, rows)
+
+
+def _shares(ranges: Sequence[Range], rows: int, tasks: int) -> list[list[Range]]:
+    shares = []
+    for begin, end in pairwise(rows * task // tasks for task in range(tasks + 1)):
+        share, before = [], 0
+        for after, upto in ranges:
+            low, high = max(after, after + begin - before), min(upto, after + end - before)
+            share += [(low, high)] * (low < high)
+            before += upto - after
+        shares.append(share)
+    return shares
+
+
+def _rows(url: str, selection: Selection, share: list[Range]) -> Iterator[pa.Table]:
+    with database.session(url) as connection:
+        for after, upto in share:
+            yield from history.read(connection, after, upto, selection)
+            if after < head.read(connection).pruned_seq:
+                raise DatabaseError("the history was pruned while it was being read: try again")
+
+
+def _events(plan: Plan, read_rows: Work, batches: Batches) -> Iterator[pa.Table]:
+    """With the column `arrival`, by which a rule knows the events that it had as late."""
+    for rows in read_rows(batches):
+        events, rejected = intake.from_json(rows, plan)
+        if rejected:
+            first = rejected[0]
+            example = f"event {first.seq} ({first.type}): {first.cause}"
+            warnings.warn(SetAsideWarning(len(rejected), example), stacklevel=1)
+            rows = rows.filter(pc.is_in(rows["seq"], events["seq"].combine_chunks()))
+        yield events.append_column("arrival", rows["arrival"])

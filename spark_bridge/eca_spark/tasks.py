@@ -1,0 +1,109 @@
+"""Running Python on executors, and getting its data and its errors back."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import pyarrow as pa
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession, functions
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from eca_detectors.errors import EcaError, EventError, LimitError, RuleError
+from eca_storage.errors import DatabaseError, FileError, SchemaError, StorageError
+
+Batches = Iterator[pa.RecordBatch]
+Work = Callable[[Batches], Iterable[pa.Table]]
+
+_Item = TypeVar("_Item")
+
+_BATCH_ROWS = 65_536
+_MOST_PARALLEL = 100_000
+_REFUSALS = {
+    kind.__name__: kind
+    for kind in (
+        *(EventError, LimitError, RuleError, EcaError),
+        *(FileError, SchemaError, DatabaseError, StorageError),
+    )
+}
+_REFUSAL = re.compile(r'Refusal: (\w+): (".*")')
+_CAUSE = re.compile(r"^(?:Caused by: |: )?((?:\w+\.)*\w*(?:Error|Exception)(?:: .*)?)$", re.M)
+
+
+class SparkError(EcaError):
+    """Spark cannot be started or reached, or a job has failed."""
+
+
+class Refusal(Exception):
+    """One of eca's errors on an executor. Only its text reaches the driver, in a traceback."""
+
+
+def map_tables(frame: DataFrame, work: Work, schema: pa.Schema) -> DataFrame:
+    """`mapInArrow`, for work that gives tables of `schema`."""
+
+    def task(batches: Batches) -> Batches:
+        try:
+            for table in work(batches):
+                # Spark matches columns by position, and takes their types on trust.
+                yield from table.select(schema.names).cast(schema).to_batches(_BATCH_ROWS)
+        except (EcaError, StorageError) as error:
+            name = next(name for name, kind in _REFUSALS.items() if isinstance(error, kind))
+            raise Refusal(f"{name}: {json.dumps(str(error), ensure_ascii=False)}") from None
+
+    return frame.mapInArrow(task, from_arrow_schema(schema))
+
+
+def spread(
+    spark: SparkSession, items: Sequence[_Item], read: Callable[[_Item], Iterable[pa.Table]]
+) -> tuple[DataFrame, Work]:
+    """A frame with a task for each item, and the work that reads a task's item."""
+
+    def work(batches: Batches) -> Iterator[pa.Table]:
+        for batch in batches:
+            for number in batch.column(0).to_pylist():
+                yield from read(items[number])
+
+    return spark.range(0, len(items), 1, max(len(items), 1)), work
+
+
+def gather(frame: DataFrame, summarize: Callable[[Batches], Any]) -> list[Any]:
+    """A small summary of each partition, which travels as JSON."""
+
+    def work(batches: Batches) -> Iterator[pa.Table]:
+        yield pa.table({"summary": [json.dumps(summarize(batches))]})
+
+    summaries = map_tables(frame, work, pa.schema({"summary": pa.string()}))
+    return [json.loads(row[0]) for row in summaries.collect()]
+
+
+def parallelism(spark: SparkSession) -> int:
+    """How many tasks can run at once."""
+    try:
+        return spark.sparkContext.defaultParallelism
+    except PySparkException:  # Spark Connect has no context, but splits a range as many ways.
+        last = spark.range(_MOST_PARALLEL).select(functions.max(functions.spark_partition_id()))
+        return int(last.collect()[0][0]) + 1
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Raises what an executor refused as the error it was, and other failures as one line."""
+    try:
+        yield
+    except (PySparkException, Py4JError) as error:
+        text = str(error)
+        if refusal := _REFUSAL.search(text):
+            raise _REFUSALS[refusal[1]](json.loads(refusal[2])) from None
+        raise SparkError(f"Spark failed: {_explain(text)}") from error
+
+
+def _explain(text: str) -> str:
+    if re.search(r"No module named '(eca|numba|psycopg|pyarrow)", text):
+        return "the executors' Python lacks eca: install the same eca-engine there as here"
+    causes = _CAUSE.findall(text) or text.strip().splitlines() or ["no cause was given"]
+    if "OutOfMemoryError" in text:
+        return "it ran out of memory: raise spark.driver.memory or spark.executor.memory"
+    return str(causes[-1])

@@ -1,0 +1,108 @@
+"""Imported files and their events.
+
+A file gets its range of seqs before any row is written, and a row's seq follows from its place. So
+a row that is written again, by a retried task or a repeated import, meets itself and is dropped.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eca_storage import queries
+from eca_storage.database import Connection
+from eca_storage.errors import DatabaseError, FileError
+from eca_storage.history import BATCH_BYTES, BATCH_ROWS, FIRST_IMPORTED_SEQ
+
+_SQL = queries.load("imports")
+_SEPARATOR = "\x01"
+
+
+@dataclass(frozen=True)
+class Import:
+    digest: str
+    name: str
+    size: int
+    rows: int
+    skipped: int
+    reading: str
+    after: int = 0
+    upto: int = 0
+    finished: bool = False
+
+
+def load(connection: Connection) -> list[Import]:
+    return [Import(*row) for row in connection.execute(_SQL["load"])]
+
+
+def finished_ranges(known: Iterable[Import]) -> list[tuple[int, int]]:
+    """`(after, upto)` of their events, with neighbours joined."""
+    ranges: list[tuple[int, int]] = []
+    for after, upto in sorted({(each.after, each.upto) for each in known if each.finished}):
+        ranges.append((ranges.pop()[0] if ranges and ranges[-1][1] == after else after, upto))
+    return ranges
+
+
+def lock(connection: Connection) -> None:
+    """Keeps other importers from registering files until the transaction ends."""
+    connection.execute(_SQL["lock"])
+
+
+def last_seq(connection: Connection) -> int:
+    [(seq,)] = connection.execute(_SQL["last_seq"], [FIRST_IMPORTED_SEQ])
+    return int(seq)
+
+
+def add(connection: Connection, file: Import) -> None:
+    connection.execute(_SQL["add"], vars(file))
+
+
+def discard(connection: Connection, file: Import) -> None:
+    """Deletes its events, and forgets the files that they came from."""
+    connection.execute(_SQL["discard"], vars(file))
+
+
+def has_fired(connection: Connection, file: Import) -> bool:
+    """Whether a stored firing holds one of its events."""
+    [(found,)] = connection.execute(_SQL["has_fired"], vars(file))
+    return bool(found)
+
+
+def insert(connection: Connection, after: int, rows: pa.Table) -> int:
+    """Gives rows of type, time, data and old the seqs that follow `after`. Counts the new ones."""
+    if len(rows) > BATCH_ROWS or (len(rows) > 1 and rows.nbytes > BATCH_BYTES):
+        half = len(rows) // 2
+        return insert(connection, after, rows[:half]) + insert(
+            connection, after + half, rows[half:]
+        )
+    if _count(connection, after, after + len(rows)) == len(rows):
+        return 0
+    types = rows["type"].combine_chunks().dictionary_encode()
+    columns = {"time": rows["time"], "code": types.indices, "data": rows["data"].fill_null("{}")}
+    columns["old"] = rows["old"].fill_null("-")
+    joined = {name: _joined(column) for name, column in columns.items()}
+    arguments = {"after": after, "types": types.dictionary.to_pylist(), **joined}
+    return connection.execute(_SQL["insert"], arguments).rowcount
+
+
+def finish(connection: Connection, file: Import) -> None:
+    if (missing := file.upto - file.after - _count(connection, file.after, file.upto)) != 0:
+        raise DatabaseError(f"{file.name}: {missing:,} of its events were not stored: try again")
+    connection.execute(_SQL["finish"], [file.after])
+
+
+def analyze(connection: Connection) -> None:
+    connection.execute(_SQL["analyze"])
+
+
+def _count(connection: Connection, after: int, upto: int) -> int:
+    [(count,)] = connection.execute(_SQL["count"], [after, upto])
+    return int(count)
+
+
+def _joined(column: pa.Array | pa.ChunkedArray) -> str:
+    text = column.cast(pa.string())
+    if pc.any(pc.or_(pc.match_substring(text, _SEPARATOR), pc.equal(text, ""))).as_py():
+        raise FileError("the data of an event is not JSON")
+    return _SEPARATOR.join(text.to_pylist())

@@ -1,0 +1,42 @@
+-- name: load
+SELECT digest, name, size, rows, skipped, reading, after_seq, upto_seq, finished
+FROM eca.imports ORDER BY after_seq, name;
+
+-- name: lock
+LOCK eca.imports IN SHARE ROW EXCLUSIVE MODE;
+
+-- name: last_seq
+SELECT greatest(%s, (SELECT max(upto_seq) FROM eca.imports), (SELECT max(seq) FROM eca.imported));
+
+-- name: add
+INSERT INTO eca.imports (digest, name, size, rows, skipped, reading, after_seq, upto_seq)
+VALUES (%(digest)s, %(name)s, %(size)s, %(rows)s, %(skipped)s, %(reading)s, %(after)s, %(upto)s);
+
+-- name: discard
+WITH forgotten AS (DELETE FROM eca.imports WHERE after_seq = %(after)s)
+DELETE FROM eca.imported WHERE seq > %(after)s AND seq <= %(upto)s;
+
+-- name: count
+SELECT count(*) FROM eca.imported WHERE seq > %s AND seq <= %s;
+
+-- name: insert
+-- JSON cannot hold a bare control character, so one parts the rows.
+INSERT INTO eca.imported (seq, time, type, data, old)
+SELECT %(after)s + place, eca.instant(time::bigint), (%(types)s::text[])[code::integer + 1], data,
+       nullif(old, '-')
+FROM unnest(
+    string_to_array(%(time)s, chr(1)), string_to_array(%(code)s, chr(1)),
+    string_to_array(%(data)s, chr(1)), string_to_array(%(old)s, chr(1))
+) WITH ORDINALITY AS given (time, code, data, old, place)
+ON CONFLICT (seq) DO NOTHING;
+
+-- name: finish
+UPDATE eca.imports SET finished = true WHERE after_seq = %s;
+
+-- name: analyze
+ANALYZE eca.imported;
+
+-- name: has_fired
+SELECT EXISTS (
+    SELECT FROM eca.firings, unnest(seqs) AS bound
+    WHERE backfilled AND bound > %(after)s AND bound <= %(upto)s);

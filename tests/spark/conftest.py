@@ -1,0 +1,31 @@
+import pytest
+
+from eca_spark.session import spark_session
+from tests.live.support import Database
+
+
+@pytest.fixture(scope="session")
+def spark():
+    """Commands that run in this process use it too. A task may fail once, as on a cluster."""
+    with spark_session("local[2,2]") as session:
+        yield session
+
+
+@pytest.fixture
+def settings(spark):
+    """Changes the session's settings for one test."""
+    changed = set()
+
+    def change(name, value):
+        changed.add(name)
+        spark.conf.set(name, value)
+
+    yield change
+    for name in changed:
+        spark.conf.unset(name)
+
+
+@pytest.fixture
+def db(database_url):
+    with Database(database_url) as db:
+        yield db

@@ -1,0 +1,106 @@
+"""How the work is divided and merged. These parts need no running Spark."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from eca import CHRONICLE, Before, Last, Seq
+from eca.compiler import compile_plan
+from eca_detectors import intake
+from eca_spark import event_files
+from eca_spark.event_files import FileOptions
+from eca_spark.replay import parcels
+from eca_spark.replay.cells import divide
+from eca_spark.replay.groups import Period, form_groups, selection_for
+from eca_spark.sources.row_groups import narrowed
+from eca_storage.history import Selection
+from tests.spark.support import A, B, C, rules_of, stream
+
+SECOND = 10**6
+NEAR = Seq(Last(A), B, within=10)
+CONSUMING = Before(A, B, within=10, context=CHRONICLE)
+
+
+def groups_of(period=None, **patterns):
+    return form_groups(compile_plan(rules_of(**patterns)), period or Period(), {})
+
+
+def loads(pattern, events, partitions):
+    """How many events each cell gets."""
+    [group] = groups_of(rule=pattern)
+    table, shards = intake.from_table(events, group.plan), partitions if group.is_keyed else 1
+    own = group.select(table)
+    rows, routed = group.route(own, shards)
+    samples = [(0, s, t) for s, t in zip(routed, own["time"].to_numpy()[rows], strict=True)]
+    cells = divide([group], [shards], samples * group.is_bounded, partitions)
+    sizes = np.zeros(len(cells), int)
+    for parcel in packed([table], group, cells):
+        sizes[parcel.cell] += len(pa.ipc.read_record_batch(parcel.events, group.schema))
+    return sizes / len(own)
+
+
+def packed(tables, group, cells, size=4096):
+    made = parcels.pack(tables, [group], cells, size)
+    return list(parcels.unpack(batch for table in made for batch in table.to_batches()))
+
+
+def test_rules_with_the_same_keys_share_their_events():
+    groups = groups_of(one=NEAR.by("k"), two=Seq(B, C, within=5).by("k"), other=NEAR.by("x"))
+    assert [[rule.name for rule in g.plan.rules] for g in groups] == [["one", "two"], ["other"]]
+
+
+@pytest.mark.parametrize(("pattern", "hot"), [(NEAR, 0), (NEAR.by("k"), 0.5), (NEAR.by("k"), 1)])
+def test_no_cell_gets_much_more_than_its_share(pattern, hot):
+    shares = loads(pattern, stream(20_000, keys=1000, hot=hot), partitions=8)
+    assert shares.max() < 1.3 / 8
+    assert shares.sum() < 1.05
+
+
+def test_rules_of_unbounded_reach_run_in_order():
+    assert list(loads(CONSUMING, stream(2000), partitions=8)) == [1]
+
+
+def test_slices_are_not_made_where_each_would_read_nearly_all():
+    assert len(loads(Seq(Last(A), B, within="1d"), stream(2000), partitions=8)) == 1
+
+
+@pytest.mark.parametrize("times", ["shuffled", "equal"])
+def test_a_cell_merges_its_events_without_holding_them(monkeypatch, times):
+    monkeypatch.setattr(parcels, "_RUN_BYTES", 1)
+    monkeypatch.setattr(parcels, "_MERGED_BYTES", 20_000)
+    [group] = groups_of(rule=Seq(A, B, C, within=1))
+    events = intake.from_table(stream(40_000), group.plan)
+    if times == "equal":
+        events = events.set_column(1, "time", pa.array(np.zeros(len(events), np.int64)))
+    mixed = events.take(np.random.default_rng(0).permutation(len(events)))
+    tables = [mixed.slice(start, 4000) for start in range(0, len(mixed), 4000)]
+    sent = sorted(packed(tables, group, divide([group], [1], [], 1), size=1000))
+    merged = list(parcels.merge(sent, group.schema))
+    assert pa.concat_tables(merged)["seq"].to_pylist() == events["seq"].to_pylist()
+    assert max(map(len, merged)) < 2000
+
+
+def test_types_and_times_that_the_source_must_give():
+    period = Period(100 * SECOND, 200 * SECOND)
+    near = selection_for(groups_of(period, rule=NEAR))
+    assert near == Selection(["A", "B"], 90 * SECOND, 200 * SECOND)
+    assert selection_for(groups_of(period, rule=CONSUMING)) == Selection(
+        ["A", "B"], None, 200 * SECOND
+    )
+    assert selection_for(groups_of(period, rule=Last(C))) == Selection(["C"], None, None)
+
+
+def test_only_the_fields_that_rules_read_travel():
+    [group] = groups_of(rule=NEAR.by("k"))
+    assert len(group.schema) == len(["type", "time", "seq", "k"])
+
+
+def test_row_groups_outside_the_selection_are_not_read(tmp_path):
+    events = stream(1000).set_column(0, "type", [["A"] * 500 + ["C"] * 100 + ["B"] * 400])
+    pq.write_table(events, tmp_path / "events.parquet", row_group_size=100)
+    plan = compile_plan(NEAR)
+    [part] = event_files.survey([tmp_path], FileOptions(), plan)
+    kept = narrowed(part, Selection(["A", "B"], 220 * SECOND, 310 * SECOND))
+    read = pa.concat_tables(t for part in kept for t in event_files.read_events(part, plan))
+    assert read["seq"].to_pylist() == [*range(401, 501), *range(601, 701)]
