@@ -4,7 +4,9 @@
     text(name), int(number of its events), and int(seq) of each in position order
 
 where int() is 8 bytes little-endian, and text() is int(length), UTF-8, and zeros up to a multiple
-of 8 bytes. The time is in microseconds, the key is its canonical text, and a tick's seq is 0.
+of 8 bytes. The time is in microseconds, the key is its canonical text, and the seq of a tick at
+the match's own time is 0. An earlier tick has its `records.tick_seq`, since matches may differ in
+nothing else.
 """
 
 import hashlib
@@ -56,7 +58,7 @@ class Entries(NamedTuple):
 def match_id(rule: str, time: int, key: str, bindings: Mapping[str, Sequence[int]]) -> str:
     message = [_text(rule), _int(time), _text(key)]
     for name, seqs in sorted(bindings.items()):
-        message += [_text(name), _int(len(seqs)), *(_int(max(seq, 0)) for seq in seqs)]
+        message += [_text(name), _int(len(seqs)), *(_int(seq) for seq in seqs)]
     return hashlib.blake2b(b"".join(message), digest_size=DIGEST_BYTES).hexdigest()
 
 

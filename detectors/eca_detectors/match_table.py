@@ -8,6 +8,7 @@ from eca_detectors.found import Found
 from eca_detectors.intake.times import MAX_TIME, MIN_TIME
 from eca_detectors.match_id import Entries, match_ids
 from eca_detectors.plan import Kind, Plan
+from eca_detectors.records import tick_seq
 from eca_detectors.values.keys import key_parts, key_text
 
 TIMESTAMP = pa.timestamp("us", "UTC")
@@ -48,7 +49,9 @@ def to_table(found: Found, schema: pa.Schema) -> pa.Table:
     bindings = pa.MapArray.from_arrays(
         pa.array(entries.offsets, pa.int32()),
         pa.array(names, pa.string()).take(entries.names),
-        pa.ListArray.from_arrays(pa.array(entries.seq_offsets, pa.int32()), entries.seqs),
+        pa.ListArray.from_arrays(
+            pa.array(entries.seq_offsets, pa.int32()), entries.seqs.clip(min=0)
+        ),
     )
     columns = [
         pa.repeat(pa.scalar(found.rule.name, pa.string()), len(found)),
@@ -68,7 +71,9 @@ def _entries(found: Found, names: list[str]) -> Entries:
     seqs = np.empty(counts.sum(), np.int64)
     for index, (count, own) in enumerate(flat):
         shifts = np.repeat(starts[:, index] - (np.cumsum(count) - count), count)
-        seqs[shifts + np.arange(len(own))] = np.maximum(own, 0)
+        seqs[shifts + np.arange(len(own))] = np.where(
+            own == tick_seq(np.repeat(found.times, count)), 0, own
+        )
     is_bound = counts > 0
     return Entries(
         np.append(0, np.cumsum(is_bound.sum(axis=1))),

@@ -16,7 +16,7 @@ from eca_detectors.found import Binding, Found
 from eca_detectors.match_id import match_id
 from eca_detectors.match_table import arrow_schema, to_table
 from eca_detectors.plan import Plan
-from eca_detectors.records import MatchRecord, key_cell
+from eca_detectors.records import MatchRecord, key_cell, tick_seq
 from eca_detectors.values.keys import key_parts, key_text
 from eca_detectors.values.rows import DEADLINE, NULL, Words
 
@@ -113,12 +113,10 @@ def _records(found: Found) -> Iterator[MatchRecord]:
     columns = zip(found.times.tolist(), found.seqs.tolist(), keys.to_pylist(), strict=True)
     for at, (time, seq, key) in enumerate(columns):
         bindings = {name: seqs for name in names if (seqs := bound[name][at]) is not None}
-        tuples = {
-            name: (seqs,) if isinstance(seqs, int) else seqs for name, seqs in bindings.items()
-        }
+        hashed = {name: _hashed_seqs(seqs, time) for name, seqs in bindings.items()}
         yield MatchRecord(
             rule=rule.name,
-            id=match_id(rule.name, time, key, tuples),
+            id=match_id(rule.name, time, key, hashed),
             time=time,
             seq=seq if 0 < seq < DEADLINE else None,
             key_text=key,
@@ -129,6 +127,11 @@ def _records(found: Found) -> Iterator[MatchRecord]:
             bindings=bindings,
             value_cells={name: (kind, cells[at]) for name, (kind, cells) in values.items()},
         )
+
+
+def _hashed_seqs(bound: int | tuple[int, ...], time: int) -> list[int]:
+    seqs = (bound,) if isinstance(bound, int) else bound
+    return [0 if seq == tick_seq(time) else seq for seq in seqs]
 
 
 def _bound(binding: Binding) -> Iterable[int | tuple[int, ...] | None]:

@@ -145,11 +145,14 @@ def event_types(rule: RulePlan) -> set[str]:
 
 def inputs(plan: Plan) -> dict[str, tuple[Input, ...]]:
     """For each event type, the inputs that an event table must hold for it."""
-    declared = {schema.type: dict(schema.fields) for schema in plan.schemas}
+    declared: dict[str, dict[str | None, Kind]] = {
+        schema.type: dict(schema.fields) for schema in plan.schemas
+    }
     found: dict[str, dict[Input, None]] = {type_: {} for type_ in declared}
     for rule in plan.rules:
         for type_, input_ in _reads(rule):
-            if input_.field in declared[type_]:
+            # Names recur in other parts of a rule, where the field may be of another kind.
+            if declared[type_].get(input_.field) in (input_.kind, Kind.JSON):
                 found[type_][input_] = None
     return {type_: tuple(wanted) for type_, wanted in found.items()}
 
