@@ -12,6 +12,7 @@ import pyarrow as pa
 from eca_detectors import snapshot
 from eca_detectors.clock import Clock, in_position_order
 from eca_detectors.errors import EcaError, LimitError
+from eca_detectors.gpu.offload import offload
 from eca_detectors.graph.graph import Graph
 from eca_detectors.limits import Limits
 from eca_detectors.operators.report import Report
@@ -93,6 +94,10 @@ class Engine:
         """The rules that have stopped."""
         return self._graph.failures
 
+    @property
+    def operators_on_gpu(self) -> int:
+        return sum(movable.is_on_device for movable in self._movables)
+
     def push(self, events: pa.Table) -> Output:
         """Takes the rows of an event table in the order of their arrival."""
         with self._call() as known_failures:
@@ -150,11 +155,12 @@ class Engine:
 
     def _use(self, graph: Graph) -> None:
         self._graph, self._strategies = graph, assign(graph, self._strategy)
+        self._movables = offload(graph, self._strategy, self._pace)
         self._sequential = Sequential(graph, self._pace)
 
     def _spread_keys(self) -> None:
-        shares = key_shares(self._graph, self._threads) if self._strategy is Strategy.AUTO else 1
-        if shares > 1:
+        is_hybrid = self._strategy in (Strategy.AUTO, Strategy.GPU)
+        if is_hybrid and (shares := key_shares(self._graph, self._threads)) > 1:
             self._use(self._new_graph(shares=shares))
 
     @contextmanager
@@ -167,7 +173,7 @@ class Engine:
 
     def _push_in_order(self, events: pa.Table, times: Words, start: int, stop: int) -> None:
         threads = 1 if self._strategy is Strategy.SEQUENTIAL else self._threads
-        if self._strategy is Strategy.AUTO:
+        if self._strategy in (Strategy.AUTO, Strategy.GPU):
             # Starting threads costs more than one section of work gains.
             threads = min(threads, (stop - start) // self._pace.size or 1)
             self._run(self._sections(events, times, start, stop), threads)

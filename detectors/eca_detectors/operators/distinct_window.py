@@ -42,7 +42,7 @@ class DistinctWindowAggregate(WindowAggregate):
         self.stores[store].add(rows)
 
     def _scratch_words(self) -> int:
-        return _TOTAL + self._fold.size
+        return _TOTAL + self.fold.size
 
     def _add(self, values: Rows) -> None:
         self._values.add(values)
@@ -51,7 +51,7 @@ class DistinctWindowAggregate(WindowAggregate):
     def _measure(self, query: Query) -> bool:
         # The two are swept at different times, and a range must not reach what either has freed.
         generation = self._values.generation + self._by_value.generation
-        return _measure(self._fold, self._values.view, self._by_value.view, generation, query)
+        return _measure(self.fold, self._values.view, self._by_value.view, generation, query)
 
 
 @kernel

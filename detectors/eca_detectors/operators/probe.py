@@ -43,29 +43,37 @@ class Probe(Operator):
         for step, rows in zip(self.steps, waiting, strict=True):
             amends += self._amends(step, rows)
             step.runs.add(rows)
-        if self._arrived is not None:
-            # Only those that a later straggler can still come before.
-            self._arrived.add(arrivals[count_before(arrivals, heartbeat.time, -FOREVER) :])
+        self.keep(arrivals, heartbeat)
         views = [step.runs.view for step in self.steps]
         if amends:
-            return in_order(self._gathered([*amends, *self._results(arrivals, views)]))
+            return in_order(self.gathered([*amends, *self._results(arrivals, views)]))
         if not len(arrivals):
             return self.nothing
-        return lambda: self._gathered(self._results(arrivals, views))
+        return lambda: self.gathered(self._results(arrivals, views))
 
-    def _amends(self, step: Step, rows: Rows) -> list[Rows]:
-        """The results that earlier arrivals form with the stragglers among a step's new rows."""
+    def keep(self, arrivals: Rows, heartbeat: Heartbeat) -> None:
+        """Keeps those arrivals that a later straggler can still come before."""
+        if self._arrived is not None:
+            self._arrived.add(arrivals[count_before(arrivals, heartbeat.time, -FOREVER) :])
+
+    def overtaken(self, rows: Rows) -> tuple[Rows, Rows]:
+        """The stragglers among a step's new rows, and the earlier arrivals that they may meet."""
         if self._arrived is None or not len(self._arrived):
-            return []
+            return self.nothing, self.nothing
         stragglers = rows[: count_before(rows, self._arrived.newest, DEADLINE)]
         _, firsts = np.unique(stragglers[:, KEY], return_index=True)
         arrivals = self._arrived.rows_since(stragglers[firsts]) if len(firsts) else self.nothing
+        return stragglers, arrivals
+
+    def _amends(self, step: Step, rows: Rows) -> list[Rows]:
+        """The results that earlier arrivals form with the stragglers among a step's new rows."""
+        stragglers, arrivals = self.overtaken(rows)
         if not len(arrivals):
             return []
         alone = Runs(step.runs.layout, Retention(), step.runs.view.indexed)
         alone.add(stragglers)
         views = [alone.view if other is step else other.runs.view for other in self.steps]
-        amends = self._gathered(self._results(arrivals, views))
+        amends = self.gathered(self._results(arrivals, views))
         return [amends] if len(amends) else []
 
     def _results(self, rows: Rows, views: Sequence[RunsView], depth: int = 0) -> Iterator[Rows]:
@@ -75,7 +83,7 @@ class Probe(Operator):
         for partial in self.steps[depth].extend(rows, views[depth]):
             yield from self._results(partial, views, depth + 1)
 
-    def _gathered(self, pieces: Iterator[Rows] | list[Rows]) -> Rows:
+    def gathered(self, pieces: Iterator[Rows] | list[Rows]) -> Rows:
         kept, count = [], 0
         for piece in pieces:
             count += len(piece)

@@ -59,7 +59,7 @@ class WindowAggregate(Operator):
         self, operand: Stream, leaf: Stream, aggregate: Aggregate, retention: int, pool: Pool
     ) -> None:
         assert isinstance(aggregate.over, Window)
-        self._window, self._fold, self._pool = aggregate.over, fold_of(aggregate), pool
+        self._window, self.fold, self._pool = aggregate.over, fold_of(aggregate), pool
         count, total = slot_of(counted(aggregate)), slot_of(aggregate)
         values = {}
         if aggregate.input is not None:
@@ -79,13 +79,10 @@ class WindowAggregate(Operator):
     def process(self, inputs: Sequence[Rows], heartbeat: Heartbeat) -> Rows:
         occurrences, events = inputs
         if len(events):
-            values = projected(events, self._value_sources)
-            nulls = values[:, -1] == NULL
-            has_nulls = values.shape[1] > HEADER_WORDS and nulls.any()
-            self._add(values[~nulls] if has_nulls else values)
+            self._add(self.values_of(events))
         if not len(occurrences):
             return self.nothing
-        query = self._query(projected(occurrences, self._sources))
+        query = self.query(occurrences)
         if self._measure(query):
             raise overflow()
         return query.out
@@ -93,17 +90,23 @@ class WindowAggregate(Operator):
     def restore(self, store: str, rows: Rows) -> None:
         self._add(rows)
 
+    def values_of(self, events: Rows) -> Rows:
+        values = projected(events, self._value_sources)
+        nulls = values[:, -1] == NULL
+        has_nulls = values.shape[1] > HEADER_WORDS and nulls.any()
+        return values[~nulls] if has_nulls else values
+
     def _scratch_words(self) -> int:
-        return 2 * self._fold.size
+        return 2 * self.fold.size
 
     def _add(self, values: Rows) -> None:
-        if not self._fold.size or not len(values):
+        if not self.fold.size or not len(values):
             self._values.add(values)
             return
         blocks, done = self._blocks(values[:, TIME]), 0
         while True:
             view = self._values.view
-            done, overflowed = _add(self._fold, view, values, blocks, done, self._pool.view)
+            done, overflowed = _add(self.fold, view, values, blocks, done, self._pool.view)
             if overflowed:
                 raise overflow()
             if done == len(values):
@@ -112,9 +115,10 @@ class WindowAggregate(Operator):
         self._values.note(int(values[-1, TIME]), len(values))
 
     def _measure(self, query: Query) -> bool:
-        return _measure(self._fold, self._values.view, query, self._pool.view)
+        return _measure(self.fold, self._values.view, query, self._pool.view)
 
-    def _query(self, out: Rows) -> Query:
+    def query(self, occurrences: Rows) -> Query:
+        out = projected(occurrences, self._sources)
         times, seqs = (out[:, word].copy() for word in self._end)
         ends = times if self._window.upto is None else np.where(times == NULL, 0, times)
         blocks = self._blocks(ends)

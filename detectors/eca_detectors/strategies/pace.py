@@ -6,6 +6,7 @@ costs cannot be known beforehand, so the rate follows the time that steps have t
 """
 
 _STEP_SECONDS = 0.001
+_DEVICE_SECONDS = 0.02  # a step on a GPU costs many launches and copies, however few its rows
 _MOST_ROWS = 1 << 18
 _SMALLEST, _FIRST, _LARGEST = 16, 1024, 1 << 20
 _LARGEST_CHANGE = 4.0
@@ -14,11 +15,13 @@ _LARGEST_CHANGE = 4.0
 class Pace:
     def __init__(self) -> None:
         self.size = _FIRST
+        self.on_device: set[object] = set()  # the operators that are on a GPU
 
     def observe(self, events: int, seconds: float, steps: int, rows: int) -> None:
         """Of one section: its steps' time together, and the most rows that one of them gave."""
         if 2 * events < self.size and rows < _MOST_ROWS:
             return  # the end of the input, which says little about a whole section
-        factor = min(max(steps, 1) * _STEP_SECONDS / max(seconds, 1e-9), _MOST_ROWS / max(rows, 1))
+        wanted = max(steps, 1) * _STEP_SECONDS + min(len(self.on_device), steps) * _DEVICE_SECONDS
+        factor = min(wanted / max(seconds, 1e-9), _MOST_ROWS / max(rows, 1))
         factor = min(max(factor, 1 / _LARGEST_CHANGE), _LARGEST_CHANGE)
         self.size = min(max(int(events * factor), _SMALLEST), _LARGEST)

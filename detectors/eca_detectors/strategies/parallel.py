@@ -131,7 +131,7 @@ class Parallel:
         rows = [rows for rows, _ in inputs]
         result = graph.step(number, flight.section, rows, (holds for _, holds in inputs))
         holds = graph.holds[number]
-        shares = callable(result) and self._strategies[number] is Strategy.UPS
+        shares = callable(result) and self._strategies[number] in (Strategy.UPS, Strategy.GPU)
         if shares:
             with self._changed:
                 self._pass_turn(index, number)

@@ -7,6 +7,7 @@ needs order, and PPS for the rest.
 from enum import StrEnum
 
 from eca_detectors.errors import EcaError
+from eca_detectors.gpu.support import has_twin
 from eca_detectors.graph.graph import Graph
 from eca_detectors.graph.traits import is_split_by_key
 from eca_detectors.reach import consumes
@@ -20,6 +21,7 @@ class Strategy(StrEnum):
     SEQUENTIAL = "sequential"
     PPS = "pps"
     UPS = "ups"
+    GPU = "gpu"
 
 
 def strategy_named(name: str) -> Strategy:
@@ -37,6 +39,9 @@ def key_shares(graph: Graph, threads: int) -> int:
 def assign(graph: Graph, wanted: Strategy) -> list[Strategy]:
     if wanted in (Strategy.SEQUENTIAL, Strategy.PPS):
         return [wanted] * len(graph.operators)
+    if wanted is Strategy.GPU:
+        hybrid = zip(graph.operators, assign(graph, Strategy.AUTO), strict=True)
+        return [wanted if has_twin(operator) else strategy for operator, strategy in hybrid]
     feeds_consumption = [False] * len(graph.operators)
     if wanted is Strategy.AUTO:
         for number in reversed(range(len(graph.operators))):

@@ -1,0 +1,97 @@
+// Searches, sorts and merges the rows of gpu/segments.py.
+//
+// Rows are ordered by their run (the key and the indexed words), and then by position. Sorting and
+// merging need no barrier, since each thread finds the place of its own row by binary search.
+
+// A position in the run of `row`, which has the run's indexed words at the offsets `indexed`.
+struct Target {
+    const word* row;
+    const List& indexed;
+    word time, seq;
+};
+
+struct Range {
+    word low, high;
+};
+
+__device__ inline const Segment& segment_of(const Columns& columns, word number) {
+    return ((const Segment*)&columns.segments[0])[number];
+}
+
+__device__ inline word segment_count(const Columns& columns) {
+    return columns.segments.count / (word)(sizeof(Segment) / sizeof(word));
+}
+
+__device__ inline const word* row_of(const Columns& columns, const Segment& segment, word number) {
+    return (const word*)segment.rows + number * columns.width;
+}
+
+__device__ inline bool lies_before(const word* row, const List& indexed, const Target& target) {
+    if (row[KEY] != target.row[KEY]) return row[KEY] < target.row[KEY];
+    for (word at = 0; at < indexed.count; ++at) {
+        word own = row[indexed[at]], wanted = target.row[target.indexed[at]];
+        if (own != wanted) return own < wanted;
+    }
+    return precedes(row[TIME], row[SEQ], target.time, target.seq);
+}
+
+// How many of the sorted rows lie before the target.
+__device__ inline word rank_of(
+    const Target& target, const Columns& columns, const word* rows, word count
+) {
+    word low = 0, high = count;
+    while (low < high) {
+        word middle = (low + high) >> 1;
+        bool is_before = lies_before(rows + middle * columns.width, columns.indexed, target);
+        if (is_before) low = middle + 1; else high = middle;
+    }
+    return low;
+}
+
+// A segment's rows from one target up to, and without, another in the same run.
+__device__ inline Range rows_between(
+    const Columns& columns, const Segment& segment, const Target& from, const Target& to
+) {
+    if (segment.newest < from.time || segment.oldest > to.time) return {0, 0};
+    const word* rows = row_of(columns, segment, 0);
+    word high = rank_of(to, columns, rows, segment.size);
+    return {rank_of(from, columns, rows, high), high};
+}
+
+// How many of other sorted rows go before a row. On a tie, the older goes first.
+__device__ inline word going_before(
+    const word* row, const Columns& columns, const word* others, word count, bool are_older
+) {
+    return rank_of({row, columns.indexed, row[TIME], row[SEQ] + are_older}, columns, others, count);
+}
+
+// Merges every SORT_FAN_IN sorted blocks of `block` rows. A thread takes a row.
+extern "C" __global__ void merge_blocks(
+    word threads, const Columns* columns, const word* rows, word block, word* out
+) {
+    word at = thread_number(), width = columns->width;
+    if (at >= threads) return;
+    word own = at - at % block, first = at - at % (block * SORT_FAN_IN);
+    word end = smaller(first + block * SORT_FAN_IN, threads), place = first + at - own;
+    for (word other = first; other < end; other += block) {
+        if (other == own) continue;
+        word count = smaller(block, end - other);
+        place += going_before(rows + at * width, *columns, rows + other * width, count, other < own);
+    }
+    copy_words(out + place * width, rows + at * width, width);
+}
+
+// A thread takes a row of either.
+extern "C" __global__ void merge_segments(
+    word threads, const Columns* columns, const word* older, word older_count, const word* newer,
+    word* out
+) {
+    word at = thread_number(), width = columns->width;
+    if (at >= threads) return;
+    bool is_newer = at >= older_count;
+    word own = is_newer ? at - older_count : at;
+    const word* row = (is_newer ? newer : older) + own * width;
+    word before = is_newer ? going_before(row, *columns, older, older_count, true)
+                           : going_before(row, *columns, newer, threads - older_count, false);
+    copy_words(out + (own + before) * width, row, width);
+}

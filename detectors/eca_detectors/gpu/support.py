@@ -1,0 +1,33 @@
+"""Which operators can run on the device. The pool, with its texts and tuples, is not there."""
+
+from eca_detectors.gpu import programs
+from eca_detectors.gpu.device import Device
+from eca_detectors.gpu.probe import DeviceProbe
+from eca_detectors.gpu.window import DeviceWindow
+from eca_detectors.operators.base import Operator
+from eca_detectors.operators.probe import Probe
+from eca_detectors.operators.step import Step
+from eca_detectors.operators.window import WindowAggregate
+from eca_detectors.program.instructions import COMPARE_TEXTS
+
+Twin = DeviceProbe | DeviceWindow
+"""Does an operator's work on the device, with `stores` in place of those of the same names."""
+
+
+def has_twin(operator: Operator) -> bool:
+    if type(operator) is Probe:
+        return all(map(_is_supported, operator.steps))
+    return type(operator) is WindowAggregate and operator.fold.opcode != COMPARE_TEXTS
+
+
+def twin_of(operator: Operator, device: Device) -> Twin:
+    if isinstance(operator, Probe):
+        return DeviceProbe(device, operator)
+    assert isinstance(operator, WindowAggregate)
+    return DeviceWindow(device, operator)
+
+
+def _is_supported(step: Step) -> bool:
+    tables = step.criteria.bindings, step.criteria.candidate_bindings
+    searches_tuples = any(member_words for table in tables for _, member_words in table)
+    return not searches_tuples and programs.is_supported(step.program)

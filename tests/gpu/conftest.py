@@ -1,0 +1,35 @@
+import shutil
+import sys
+
+import pytest
+
+from eca_detectors.gpu import offload, probe, segments
+from eca_detectors.gpu.device import open_device
+from tests.gpu.shim import Gpu
+
+
+@pytest.fixture(autouse=True)
+def _no_device_is_remembered():
+    open_device.cache_clear()
+    yield
+    open_device.cache_clear()
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """A machine whose `cupy` is the shim."""
+    if not shutil.which("g++"):
+        pytest.skip("the kernels are built with g++")
+    monkeypatch.setitem(sys.modules, "cupy", shim := Gpu())
+    monkeypatch.setattr(offload, "may_have_gpu", lambda: True)
+    return shim
+
+
+@pytest.fixture(params=["whole", "cut small"])
+def sizes(request, monkeypatch):
+    """Lets short histories reach what long ones do: slices, pieces of results, and sweeps."""
+    if request.param == "cut small":
+        monkeypatch.setattr(probe, "_LEAST_SLICE", 1)
+        monkeypatch.setattr(probe, "_FULL_THREADS", 24)
+        monkeypatch.setattr(probe, "_LARGEST_PIECE", 5)
+        monkeypatch.setattr(segments, "_LEAST_TO_SWEEP", 1)
