@@ -15,6 +15,7 @@ from uuid import UUID
 import numpy as np
 
 from eca_detectors.intake import times
+from eca_detectors.intake.duration_text import parse_duration
 from eca_detectors.intake.json_text import canonical_json, natural, plain_notation, write_json
 from eca_detectors.intake.misfit import Misfit
 from eca_detectors.intake.number_text import parse_number
@@ -207,6 +208,8 @@ def _date(value: Any, spelling: Spelling | None) -> int:
 
 
 def _duration(value: Any, spelling: Spelling | None) -> int:
+    if isinstance(value, str) and (micros := parse_duration(value)) is not None:
+        return micros
     if isinstance(value, timedelta):
         value = Decimal(value // times.MICROSECOND).scaleb(-6)
     return times.from_epoch(_number(value, spelling, "a duration"), PLAIN)
