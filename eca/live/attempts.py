@@ -24,7 +24,7 @@ from eca.rules import Rule
 from eca_detectors import plan_format
 from eca_detectors.errors import EcaError
 from eca_detectors.records import MatchRecord
-from eca_storage import firings, history, lanes, workers
+from eca_storage import database, firings, history, lanes, workers
 from eca_storage.database import Connection
 from eca_storage.history import StoredEvent
 from eca_storage.lanes import Pending
@@ -108,7 +108,7 @@ class Performer:
 
     def perform(self, attempt: Attempt, known: Mapping[int, StoredEvent]) -> None:
         """Concludes the attempt, unless it cannot reach the database: then it raises."""
-        db = self._db = self._db or ActionConnection(self._engine)
+        db = self._db or self._connect()
         raw: Any = db.connection.driver_connection
         transaction = db.begin()
         began = False
@@ -144,6 +144,12 @@ class Performer:
     def close(self) -> None:
         self.disconnect()
         self._loop.close()
+
+    def _connect(self) -> ActionConnection:
+        self._db = ActionConnection(self._engine)
+        raw: Any = self._db.connection.driver_connection
+        database.prepare_if_direct(raw)
+        return self._db
 
     def _begin(self, raw: Connection, attempt: Attempt, cause: str | None) -> int | None:
         attempt.cause = cause
@@ -191,7 +197,10 @@ def _events(
     raw: Connection, firing: Pending, known: Mapping[int, StoredEvent]
 ) -> dict[int, StoredEvent]:
     events = {seq: known[seq] for seq in firing.seqs if seq in known}
-    return events | history.look_up(raw, [seq for seq in firing.seqs if seq not in events])
+    if len(events) < len(firing.seqs):
+        events |= history.look_up(raw, [seq for seq in firing.seqs if seq not in events])
+        raw.commit()  # The attempt opens a transaction of its own.
+    return events
 
 
 def _match(record: MatchRecord, events: Mapping[int, StoredEvent], attempt: Attempt) -> Any:

@@ -7,6 +7,7 @@ in another worker, recovers from what was committed.
 import logging
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from eca.live.checkpoints import Checkpoints
@@ -42,6 +43,7 @@ class Leader:
         self._limits = limits
         self._on_queued = on_queued
         self._since: str | None = None
+        self._drained_ahead: tuple[Head, str | None] | None = None
         self._problems: dict[str, str] = {}
         self._load()
 
@@ -54,9 +56,7 @@ class Leader:
         if self._have_tables_changed(urgent=any(batch.rows.num_rows for batch in batches)):
             self._reload(self._head)
             return None
-        findings = Findings()
-        for batch in batches:
-            _feed(batch, findings)
+        findings = self._detect(batches)
         if self._checkpoints.save(findings, self._head):
             self._on_queued()
         self._checkpoints.take_snapshots(self._head)
@@ -93,13 +93,26 @@ class Leader:
             self._checkpoints.take_snapshots(now, forced=True)
         self._load()
 
+    def _detect(self, batches: list[Batch]) -> Findings:
+        if self._since is not None:
+            return _feed(batches)
+        # There is a backlog: let Postgres move its next part in the meantime.
+        with ThreadPoolExecutor(1, "eca-detection") as pool:
+            feeding = pool.submit(_feed, batches)
+            self._drained_ahead = self._move_events(wanted_clock=0)
+            return feeding.result()
+
+    def _move_events(self, wanted_clock: int) -> tuple[Head, str | None]:
+        with database.transaction(self._connection, self._label):
+            return head.drain(
+                self._connection, epoch=self._epoch, since=self._since, wanted_clock=wanted_clock
+            )
+
     def _drain(self) -> int:
         due = (group.engine.next_due() for group in self._running())
         wanted = min([self._head.clock + _IDLE_CLOCK, *(at for at in due if at is not None)])
-        with database.transaction(self._connection, self._label):
-            now, self._since = head.drain(
-                self._connection, epoch=self._epoch, since=self._since, wanted_clock=wanted
-            )
+        now, self._since = self._drained_ahead or self._move_events(wanted)
+        self._drained_ahead = None
         if now.epoch != self._epoch or now.seq < self._head.seq:
             raise FencedError("another worker leads now")
         drained = now.seq - self._head.seq
@@ -119,12 +132,15 @@ class Leader:
         return self._plans.problems(self._connection) != self._problems
 
 
-def _feed(batch: Batch, findings: Findings) -> None:
-    for group in batch.groups:
-        try:
-            group.feed(batch.rows, batch.place, findings)
-        except Exception as error:
-            # It would happen again on every restart, and so stop the other groups for good.
-            logger.exception("detection has failed for %s", ", ".join(group.rules))
-            findings.failures |= dict.fromkeys(group.rules, f"detection failed: {error!r}")
-            group.rules.clear()
+def _feed(batches: list[Batch]) -> Findings:
+    findings = Findings()
+    for batch in batches:
+        for group in batch.groups:
+            try:
+                group.feed(batch.rows, batch.place, findings)
+            except Exception as error:
+                # It would happen again on every restart, and so stop the other groups for good.
+                logger.exception("detection has failed for %s", ", ".join(group.rules))
+                findings.failures |= dict.fromkeys(group.rules, f"detection failed: {error!r}")
+                group.rules.clear()
+    return findings

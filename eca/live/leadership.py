@@ -15,7 +15,8 @@ logger = logging.getLogger(__name__)
 # Seconds between polls.
 _FOLLOWING = 0.25
 _BUSY = 0.005
-_IDLE = 0.05
+_BATCHING = 0.05
+_IDLE = 0.1
 _CROWDED = 1000  # Events a second, above which larger batches matter more than milliseconds.
 
 
@@ -60,8 +61,7 @@ class Leadership(Loop):
         last, self._polled_at = self._polled_at, time.monotonic()
         if drained:
             rate = drained / (self._polled_at - last)
-            self._pause = _BUSY * max(1, rate / _CROWDED) ** 2
+            self._pause = min(_BUSY * max(1, rate / _CROWDED) ** 2, _BATCHING)
         else:
-            self._pause *= 1.2
-        self._pause = min(self._pause, _IDLE)
+            self._pause = min(1.1 * self._pause, _IDLE)
         return self._pause

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from eca.events import Event, micros_to_time
+from eca.events import Event
 from eca.matches import Match
 from eca_detectors.intake import decode_json
 from eca_detectors.plan import EventSchema
@@ -15,14 +15,13 @@ def new_firing(record: MatchRecord, pattern: str) -> NewFiring:
     """`pattern` is the hash of the pattern that matched."""
     bound = (seqs if isinstance(seqs, tuple) else (seqs,) for seqs in record.bindings.values())
     seqs = sorted({seq for seqs in bound for seq in seqs if seq > 0})  # A tick is no stored event.
-    completing = record.seq if record.seq is not None and record.seq > 0 else None
     return NewFiring(
         record.id,
         record.rule,
         pattern,
         record.key_text,
         record.time,
-        completing,
+        record.seq,
         seqs,
         record.to_json(),
     )
@@ -38,4 +37,4 @@ def match_of(
 def event_of(stored: StoredEvent, schema: EventSchema | None) -> Event:
     old = None if stored.old is None else decode_json(stored.old, schema)
     data = decode_json(stored.data, schema)
-    return Event(stored.type, micros_to_time(stored.time), data, seq=stored.seq, old=old)
+    return Event._of(stored.type, stored.time, stored.seq, data, old)

@@ -121,6 +121,14 @@ def without_queuing(
         time.sleep(4 * BRIEF_WAIT)
 
 
+def prepare_if_direct(connection: Connection) -> None:
+    """Turns on prepared statements, unless there is a pooler, which gives out its own pids."""
+    [(pid,)] = connection.execute("SELECT pg_backend_pid()")
+    connection.rollback()
+    if pid == connection.info.backend_pid:
+        connection.prepare_threshold = 5
+
+
 def storable(connection: Connection, text: str) -> str:
     """Text of unknown origin, with escapes for what this database might refuse."""
     if text.isascii() and "\0" not in text:

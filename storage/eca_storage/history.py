@@ -102,22 +102,8 @@ def read_batch(
         "bytes": max_bytes,
     }
     query = _SQL["batch"].replace(b"{source}", _SQL["imported" if imported else "history"])
-    [(size, types, times, seqs, data, old, arrivals)] = connection.execute(
-        query, arguments, binary=True
-    )
-    if size is None:
-        return SCHEMA.empty_table(), upto
-    seq = _integers(seqs)
-    olds = _texts(old)
-    columns = [
-        pa.array(types, pa.string()),
-        _integers(times) + _POSTGRES_EPOCH,
-        seq,
-        _texts(data),
-        pc.if_else(pc.equal(olds, ""), None, olds),
-        _integers(arrivals) + _POSTGRES_EPOCH,
-    ]
-    return pa.table(columns, schema=SCHEMA), int(seq[-1]) if size >= max_bytes else upto
+    [(reached, *packed)] = connection.execute(query, arguments, binary=True)
+    return SCHEMA.empty_table() if packed[0] is None else _unpacked(*packed), reached
 
 
 def ranges(connection: Connection) -> tuple[tuple[int, int], tuple[int, int]]:
@@ -165,16 +151,37 @@ def arrival(connection: Connection, seq: int) -> int:
     return row[0] if row else 0
 
 
+def _unpacked(
+    types: bytes, times: bytes, seqs: bytes, data: bytes, old: bytes, arrivals: bytes
+) -> pa.Table:
+    seq, olds = _integers(seqs), _texts(old)
+    columns = [
+        _texts(types, "\0"),
+        _integers(times) + _POSTGRES_EPOCH,
+        seq,
+        _texts(data),
+        pc.if_else(pc.equal(olds, ""), None, olds),
+        _integers(arrivals) + _POSTGRES_EPOCH,
+    ]
+    table = pa.table(columns, schema=SCHEMA)
+    return table if (seq[1:] > seq[:-1]).all() else table.take(np.argsort(seq))
+
+
 def _integers(packed: bytes) -> np.ndarray:
     return np.frombuffer(packed, ">i8").astype(np.int64)
 
 
-def _texts(joined: bytes) -> pa.Array:
+def _texts(joined: bytes, separator: str = _SEPARATOR) -> pa.Array:
+    """Cut by NumPy, which is several times faster at it than Arrow's `split_pattern`."""
+    ends = np.flatnonzero(np.frombuffer(joined, np.uint8) == ord(separator))
+    content = joined.replace(separator.encode(), b"")
+    offsets = np.concatenate([[0], ends - np.arange(len(ends)), [len(content)]]).astype(np.int32)
+    texts = pa.StringArray.from_buffers(len(ends) + 1, pa.py_buffer(offsets), pa.py_buffer(content))
     try:
-        whole = pa.array([joined], pa.binary()).cast(pa.string())
+        texts.validate(full=True)
     except pa.ArrowInvalid:
-        whole = pa.array([_decode(joined)])
-    return pc.split_pattern(whole, _SEPARATOR).flatten()
+        return _texts(_decode(joined).encode(), separator)
+    return texts
 
 
 def _decode(text: bytes) -> str:

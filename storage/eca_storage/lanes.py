@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+import psycopg
+from psycopg import pq
+
 from eca_storage import queries
 from eca_storage.database import Connection, storable
 
@@ -41,9 +44,18 @@ def release(connection: Connection, worker: str, in_use: Iterable[tuple[str, int
 def begin_attempt(
     connection: Connection, firing: Pending, pattern: str, cause: str | None, label: str
 ) -> int | None:
-    """Marks the firing done in the open transaction, and gives its depth. None: leave it."""
-    arguments = (firing.id, pattern, firing.attempts, cause, label)
-    [(depth,)] = connection.execute(_SQL["begin_attempt"], arguments)
+    """Opens a transaction that marks the firing done, and gives its depth. None: leave it.
+
+    This is all that a firing costs beyond its action, so it goes straight to libpq, where it
+    shares the round trip of its BEGIN.
+    """
+    escape = pq.Escaping(connection.pgconn).escape_literal
+    texts = (firing.id, pattern, cause, label)
+    literals = [b"NULL" if text is None else escape(text.encode()) for text in texts]
+    result = connection.pgconn.exec_(_SQL["begin_attempt"] % (firing.attempts, *literals))
+    if result.status != pq.ExecStatus.TUPLES_OK:
+        raise psycopg.errors.error_from_result(result)
+    depth = result.get_value(0, 0)
     return None if depth is None else int(depth)
 
 

@@ -1,6 +1,7 @@
 """A database to try the live path on, workers as processes, and waiting for a condition."""
 
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -183,6 +184,8 @@ class Processes:
         return self.start([*eca_run, self.rules, "--db", url, *options])
 
     def start(self, command):
+        # Compiling every library anew would take most of each worker's life.
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
         with self.log.open("a") as log:
-            self._started.append(subprocess.Popen(command, stdout=log, stderr=log))
+            self._started.append(subprocess.Popen(command, stdout=log, stderr=log, env=environment))
         return self._started[-1]

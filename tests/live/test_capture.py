@@ -135,7 +135,7 @@ def test_the_writers_settings_do_not_change_what_is_captured(db):
     assert data == {
         "f": 0.1234567890123456,
         "b": "\\x61",
-        "i": "01:30:00",
+        "i": "PT1H30M",
         "r": "[2020-01-02,2020-03-04)",
     }
 

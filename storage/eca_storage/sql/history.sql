@@ -5,25 +5,31 @@ eca.history
 (SELECT *, time AS arrival FROM eca.imported)
 
 -- name: batch
--- One row of packed columns, so that no Python runs per event. The aggregates all take the rows in
--- the order that the window has given them.
-SELECT sum(size),
-       array_agg(type),
+-- One row of packed columns, so that no Python runs per event. They share some order of the rows.
+-- Finding where the bytes run out takes a sort, so that is done only if they do.
+WITH selected AS NOT MATERIALIZED (
+    SELECT *, octet_length(data) + coalesce(octet_length(old), 0) AS size
+    FROM {source} AS event
+    WHERE seq > %(after)s AND seq <= %(upto)s
+        AND (%(types)s::text[] IS NULL OR type = ANY (%(types)s::text[]))
+        AND (%(since)s::bigint IS NULL OR eca.micros(time) >= %(since)s::bigint)
+        AND (%(until)s::bigint IS NULL OR eca.micros(time) <= %(until)s::bigint)
+), reached AS MATERIALIZED (
+    SELECT CASE WHEN (SELECT sum(size) FROM selected) > %(bytes)s THEN (
+        SELECT min(seq)
+        FROM (SELECT seq, sum(size) OVER (ORDER BY seq) AS so_far FROM selected) AS running
+        WHERE so_far >= %(bytes)s
+    ) ELSE %(upto)s END AS seq
+)
+SELECT (TABLE reached),
+       string_agg(textsend(type), decode('00', 'hex')),
        string_agg(timestamptz_send(time), ''),
        string_agg(int8send(seq), ''),
        eca.utf8(string_agg(data, chr(1))),
        eca.utf8(string_agg(coalesce(old, ''), chr(1))),
        string_agg(timestamptz_send(arrival), '')
-FROM (
-    SELECT *, sum(size) OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING) - size AS bytes_before
-    FROM {source} AS event,
-         LATERAL (SELECT octet_length(data) + coalesce(octet_length(old), 0) AS size) AS sized
-    WHERE seq > %(after)s AND seq <= %(upto)s
-        AND (%(types)s::text[] IS NULL OR type = ANY (%(types)s::text[]))
-        AND (%(since)s::bigint IS NULL OR eca.micros(time) >= %(since)s::bigint)
-        AND (%(until)s::bigint IS NULL OR eca.micros(time) <= %(until)s::bigint)
-) AS selected
-WHERE bytes_before < %(bytes)s;
+FROM selected
+WHERE seq <= (TABLE reached);
 
 -- name: next_imported
 SELECT min(seq) FROM eca.imported WHERE seq > %s;

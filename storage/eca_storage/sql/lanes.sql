@@ -9,7 +9,7 @@ SELECT replace(id::text, '-', ''), lane, attempts, seqs, record FROM eca.claim(%
 SELECT eca.release(%s, %s::text[]);
 
 -- name: begin_attempt
-SELECT eca.begin_attempt(%s, %s, %s, %s, %s);
+BEGIN; SELECT eca.begin_attempt(%d, %s, %s, %s, %s);
 
 -- name: mark_skipped
 UPDATE eca.firings SET state = 'skipped' WHERE id = %s::uuid;

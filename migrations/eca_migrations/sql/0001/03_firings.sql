@@ -12,7 +12,7 @@ CREATE TABLE eca.firings (
     seqs bigint[] NOT NULL,           -- All the events of the match.
     record text NOT NULL,             -- The match, as versioned JSON.
     backfilled boolean NOT NULL,
-    state text NOT NULL DEFAULT 'pending' CHECK (state IN ('pending', 'done', 'skipped', 'dead')),
+    state text NOT NULL DEFAULT 'pending',     -- Then done, skipped (by its condition) or dead.
     attempts integer NOT NULL DEFAULT 0,       -- Those that ended, well or badly.
     interruptions integer NOT NULL DEFAULT 0,  -- Those that lost their worker or connection.
     error text,

@@ -9,7 +9,7 @@ LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 SET extra_float_digits = 1
 SET bytea_output = 'hex'
-SET intervalstyle = 'postgres'
+SET intervalstyle = 'iso_8601'
 SET datestyle = 'ISO'
 AS $$
 DECLARE

@@ -1,10 +1,12 @@
 -- Opens an attempt at a firing by marking it done, in the transaction that will run its action. The
 -- mark and the action's writes then commit together or not at all, and the row's lock keeps any
 -- second worker out. Gives the firing's depth, or null if it is no longer as the caller read it.
-CREATE FUNCTION eca.begin_attempt(firing uuid, hash text, known_attempts integer, parent uuid, label text)
-RETURNS integer
+CREATE FUNCTION eca.begin_attempt(
+    known_attempts integer, firing uuid, hash text, parent uuid, label text
+) RETURNS integer
 LANGUAGE plpgsql
 SET enable_seqscan = off
+SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
     reached integer;
