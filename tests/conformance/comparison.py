@@ -6,7 +6,7 @@ from datetime import timedelta
 from decimal import Decimal
 
 from tests.reference import Found
-from tests.reference.values import plain
+from tests.reference.values import Json, plain, to_json
 
 
 def identity(match):
@@ -39,6 +39,8 @@ def _equal(value, right):
     """Exactly, but for a float or a quotient, which may be rounded."""
     if value is None or right is None:
         return value is right
+    if isinstance(right, Json):
+        return to_json(value) == right
     if isinstance(right, float):
         return math.isclose(value, right, rel_tol=1e-12, abs_tol=1e-12)
     if isinstance(right, Decimal):

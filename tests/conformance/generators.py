@@ -29,6 +29,10 @@ class Scenario:
     def __repr__(self):
         return f"<{self.pattern} over {len(self.events)} events, slack {self.slack}>"
 
+    def _repr_pretty_(self, printer, _cycle):
+        """Hypothesis would otherwise print every field of every event."""
+        printer.text(repr(self))
+
     def over(self, events):
         return Scenario(self.pattern, events, self.slack, interpret(self.pattern, events))
 

@@ -99,7 +99,7 @@ def _test_of_two(rng, a, b):
 def random_value(rng, a, b):
     return rng.choice(
         [
-            a[rng.choice([field for field in VALUES if field != "j"])],
+            a[rng.choice(list(VALUES))],
             a["x"] - b["y"],
             a["x"] / b["y"],
             a["d"] + b["d"],
