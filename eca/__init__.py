@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from eca.backfilling import backfill
     from eca.detection import Detector, detect
     from eca.events import Event
+    from eca.hooks.attaching import attach
     from eca.live.emitting import emit
     from eca.live.worker import Worker
     from eca.matches import Match, Matches
@@ -30,6 +31,7 @@ _LAZY: dict[str, str] = {
     "Matches": "eca.matches",
     "Worker": "eca.live.worker",
     "backfill": "eca.backfilling",
+    "attach": "eca.hooks.attaching",
     "detect": "eca.detection",
     "emit": "eca.live.emitting",
 }
@@ -92,6 +94,7 @@ __all__ = [
     "Truncate",
     "Update",
     "Worker",
+    "attach",
     "backfill",
     "detect",
     "emit",

@@ -109,6 +109,8 @@ class Expression(Code):
                 f"is_in takes at most {limits.LIST_MEMBERS:,} values: "
                 "look longer lists up in the rule's `when`"
             )
+        if isinstance(members, set | frozenset):
+            listed.sort(key=repr)  # so that the pattern prints alike in every process
         return Operation("is_in", self, *listed)
 
     def is_null(self) -> Expression:

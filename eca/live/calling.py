@@ -1,13 +1,19 @@
 """Calls a condition or an action, which may take the connection or not."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import groupby
 from typing import Any
 
 from eca.rules import Function, Rule
 from eca_detectors.errors import RuleError
 
 Caller = Callable[[Any, Any], Any]
+
+CAUGHT_FAILURE = (
+    "a statement failed and its error was caught, but the transaction cannot go on: "
+    "run that statement under `with db.begin_nested():`"
+)
 
 
 def callers(rule: Rule) -> tuple[Caller | None, Caller | None]:
@@ -16,6 +22,12 @@ def callers(rule: Rule) -> tuple[Caller | None, Caller | None]:
         rule.when and _caller(rule.when, f"the condition of rule {rule.name!r}"),
         rule.action and _caller(rule.action, f"the action of rule {rule.name!r}"),
     )
+
+
+def chain_text(rules: Iterable[str]) -> str:
+    """Names the rules of a chain of firings, each caused by the one before."""
+    runs = ((rule, len(list(run))) for rule, run in groupby(rules))
+    return " -> ".join(rule if count == 1 else f"{rule} ({count} times)" for rule, count in runs)
 
 
 def _caller(function: Function, what: str) -> Caller:

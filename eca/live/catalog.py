@@ -4,6 +4,7 @@ import difflib
 import warnings
 from collections.abc import Collection, Mapping
 from functools import cache
+from typing import TYPE_CHECKING
 
 from eca.compiler.sources import Catalog
 from eca_detectors.errors import RuleError
@@ -11,6 +12,9 @@ from eca_detectors.plan import Kind
 from eca_storage import database, tables
 from eca_storage.database import Connection
 from eca_storage.tables import TableName
+
+if TYPE_CHECKING:
+    import sqlalchemy
 
 
 def catalog_for(url: str | None) -> Catalog:
@@ -21,7 +25,8 @@ def catalog_for(url: str | None) -> Catalog:
         resolved = database.resolve_url(url)
         with database.session(resolved) as connection:
             name = find_table(connection, schema, table)
-        return name.schema, name.table, _reflect(resolved, name)
+        with database.engine(resolved).connect() as wrapped:
+            return name.schema, name.table, reflect_kinds(wrapped, *name)
 
     return describe
 
@@ -42,12 +47,12 @@ def suggestion(wanted: str, known: Collection[str]) -> str:
     return f" (did you mean {' or '.join(map(repr, near))}?)" if near else ""
 
 
-def _reflect(url: str, name: TableName) -> dict[str, Kind]:
+def reflect_kinds(connection: "sqlalchemy.Connection", schema: str, table: str) -> dict[str, Kind]:
     import sqlalchemy
 
     from eca.language.column_kinds import kind_of
 
-    with database.engine(url).connect() as connection, warnings.catch_warnings():
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Did not recognize type")
-        columns = sqlalchemy.inspect(connection).get_columns(name.table, name.schema)
+        columns = sqlalchemy.inspect(connection).get_columns(table, schema)
     return {column["name"]: kind_of(column["type"]) for column in columns}

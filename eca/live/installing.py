@@ -4,6 +4,8 @@ import logging
 from dataclasses import dataclass
 from enum import StrEnum
 
+from eca.hooks.prohibitions import Declared, declare, sync_prohibitions
+from eca.hooks.single_change import compile_hooks
 from eca.live import watching
 from eca.live.calling import callers
 from eca.live.catalog import catalog_for
@@ -46,7 +48,11 @@ def install(
     for rule in rules:
         callers(rule)  # Refuses a function that cannot take a match.
     live = [rule for rule in rules if rule.coupling is None]
-    definitions, errors = define(live, catalog_for(url))
+    catalog = catalog_for(url)
+    definitions, errors = define(live, catalog)
+    forbidden = declare(rules.prohibitions, catalog)
+    if exact:
+        compile_hooks(rules, catalog)  # Refuses a rule that neither worker nor session would run.
     with database.session(url) as connection:
         if errors:
             definitions += _as_installed(connection, errors)
@@ -54,7 +60,7 @@ def install(
         if {each.name for each in definitions} - stored_rules.active(connection).keys():
             head.catch_up(connection)  # Leaves little to drain while tables are locked.
         outcomes = database.without_queuing(
-            connection, lambda: _apply(connection, rules, definitions, exact), patience
+            connection, lambda: _apply(connection, rules, definitions, forbidden, exact), patience
         )
     return Installation(outcomes, {each.name: each for each in definitions})
 
@@ -70,7 +76,11 @@ def uninstall(url: str, *, patience: float = LOCK_PATIENCE) -> bool:
 
 
 def _apply(
-    connection: Connection, rules: Rules, definitions: list[Definition], exact: bool
+    connection: Connection,
+    rules: Rules,
+    definitions: list[Definition],
+    forbidden: Declared,
+    exact: bool,
 ) -> dict[str, Outcome]:
     schema.lock(connection)
     stored = stored_rules.load(connection)
@@ -84,18 +94,21 @@ def _apply(
     edited = [each for each in accepted if _differs(each, stored.get(each.name))]
     removed = [stored[name] for name, outcome in outcomes.items() if outcome is Outcome.REMOVED]
     remaining = [rule for rule in stored.values() if not rule.removed and rule not in removed]
-    _sync_tables(connection, rules, Plans([*remaining, *edited]), exact)
+    _sync_tables(connection, rules, Plans([*remaining, *edited]), forbidden, exact)
     if edited or removed:
         _register(connection, edited, removed, stored)
     return outcomes
 
 
-def _sync_tables(connection: Connection, rules: Rules, plans: Plans, exact: bool) -> None:
+def _sync_tables(
+    connection: Connection, rules: Rules, plans: Plans, forbidden: Declared, exact: bool
+) -> None:
     """All that installing does to the application's own tables. It may be rolled back and rerun."""
     if not capture.confine(connection):
         logger.debug("the capture function stays with its installer, who cannot create roles")
     watching.sync_exclusions(connection, rules.exclusions, exact=exact)
     watching.sync_triggers(connection, plans)
+    sync_prohibitions(connection, forbidden, exact=exact)
 
 
 def _register(

@@ -102,6 +102,8 @@ head = Table(
 
 exclusions = Table("exclusions", metadata, *_key(Text, "schema_name", "table_name", "column_name"))
 
+lifted_prohibitions = Table("lifted_prohibitions", metadata, *_key(Text, "family"))
+
 rules = Table(
     "rules",
     metadata,

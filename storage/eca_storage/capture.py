@@ -15,7 +15,7 @@ from eca_storage.tables import TableName
 
 _SQL = queries.load("capture")
 
-_OPERATIONS = {name: sql.SQL(name) for name in ("insert", "update", "delete", "truncate")}
+OPERATIONS = {name: sql.SQL(name) for name in ("insert", "update", "delete", "truncate")}
 _CREATE = sql.SQL(
     "CREATE TRIGGER {name} AFTER {operation} ON {table} FOR EACH {level}"
     " EXECUTE FUNCTION eca.capture({arguments})"
@@ -41,12 +41,12 @@ class Trigger:
 
         The hashes make a trigger with other arguments another trigger.
         """
-        return f"{self.family}{_digest(self.kept)}"
+        return f"{self.family}{digest(self.kept)}"
 
     @property
     def family(self) -> str:
         """How the names of all the triggers for this event type begin."""
-        return f"0_eca_{self.operation}_{_digest(self.type)}_"
+        return f"0_eca_{self.operation}_{digest(self.type)}_"
 
 
 def installed(connection: Connection) -> list[Installed]:
@@ -58,21 +58,26 @@ def change_triggers(
     connection: Connection, create: Collection[Trigger], drop: Collection[Installed]
 ) -> None:
     """Call it through `database.without_queuing`: it locks the tables against writers."""
-    for table in sorted({each.table for each in create} | {each.table for each in drop}):
-        _prepare(connection, table)
-    for old in drop:
-        names = sql.Identifier(old.name), sql.Identifier(*old.table)
-        connection.execute(sql.SQL("DROP TRIGGER {} ON {}").format(*names))
+    make_room(connection, {each.table for each in create}, drop)
     for new in create:
         arguments = [new.type] if new.kept is None else [new.type, _array(connection, new.kept)]
         statement = _CREATE.format(
             name=sql.Identifier(new.name),
-            operation=_OPERATIONS[new.operation],
+            operation=OPERATIONS[new.operation],
             table=sql.Identifier(*new.table),
             level=sql.SQL("STATEMENT" if new.operation == "truncate" else "ROW"),
             arguments=sql.SQL(", ").join(arguments),
         )
         connection.execute(statement)
+
+
+def make_room(connection: Connection, tables: set[TableName], drop: Collection[Installed]) -> None:
+    """Readies the tables for new triggers, and drops old ones."""
+    for table in sorted(tables | {each.table for each in drop}):
+        _prepare(connection, table)
+    for old in drop:
+        names = sql.Identifier(old.name), sql.Identifier(*old.table)
+        connection.execute(sql.SQL("DROP TRIGGER {} ON {}").format(*names))
 
 
 def exclusions(connection: Connection) -> dict[TableName, set[str]]:
@@ -129,5 +134,5 @@ def _array(connection: Connection, names: tuple[str, ...]) -> str:
     return str(literal)
 
 
-def _digest(part: object) -> str:
+def digest(part: object) -> str:
     return hashlib.blake2b(json.dumps(part).encode(), digest_size=5).hexdigest()

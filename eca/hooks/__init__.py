@@ -1,0 +1,1 @@
+"""What runs in the writer's own transaction: hooks on a session, and prohibitions."""

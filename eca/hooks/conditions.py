@@ -1,0 +1,107 @@
+"""A plan's expressions as SQL with the same meaning, for a trigger's WHEN clause.
+
+No operand is written twice, so the SQL grows only as the expression does. The functions are
+those of the migration `20_prohibitions.sql`.
+"""
+
+from collections.abc import Callable, Sequence
+
+from psycopg import sql
+
+from eca.hooks.row_values import Row, constant, fill
+from eca_detectors.plan import DECIMAL_DIGITS, Call, Constant, Expression, Kind, Op, Read
+
+_PLAIN = {
+    Op.AND: "({} AND {})",
+    Op.OR: "({} OR {})",
+    Op.NOT: "(NOT {})",
+    Op.IS_NULL: "({} IS NULL)",
+    Op.EQUAL: "({} = {})",
+    Op.NOT_EQUAL: "({} <> {})",
+    Op.LESS: "({} < {})",
+    Op.LESS_EQUAL: "({} <= {})",
+    Op.DISTINCT: "({} IS DISTINCT FROM {})",
+    Op.COALESCE: "coalesce({}, {})",
+    Op.STARTS_WITH: "starts_with({}, {})",
+    Op.ENDS_WITH: "starts_with(reverse({}), reverse({}))",
+    Op.CONTAINS: "(strpos({}, {}) > 0)",
+    Op.NEGATE: "(- {})",
+    Op.ABS: "abs({})",
+    Op.TO_SECONDS: "({}::float8 / 1000000::float8)",
+    Op.ADD: "({} + {})",
+    Op.SUBTRACT: "({} - {})",
+    Op.MULTIPLY: "({} * {})",
+}
+_ON_FLOATS = {
+    Op.ADD: "eca.float_arithmetic({}, '+', {})",
+    Op.SUBTRACT: "eca.float_arithmetic({}, '+', - {})",
+    Op.MULTIPLY: "eca.float_arithmetic({}, '*', {})",
+    Op.DIVIDE: "eca.float_arithmetic({}, '/', {})",
+}
+_ON_TIMES = {
+    Op.ADD: "eca.bounded_micros({}::numeric + {})",
+    Op.SUBTRACT: "eca.bounded_micros({}::numeric - {})",
+}
+_BY_RESULT = {
+    Kind.FLOAT: _ON_FLOATS,
+    Kind.DECIMAL: {
+        Op.MULTIPLY: f"round({{}} * {{}}, {DECIMAL_DIGITS})",
+        Op.DIVIDE: "eca.decimal_quotient({}, {})",
+    },
+    Kind.TIME: _ON_TIMES,
+    Kind.DURATION: _ON_TIMES,
+}
+# The answers of eca.float_order that make each comparison true.
+_ORDERS = {Op.EQUAL: "=", Op.NOT_EQUAL: "<>?", Op.LESS: "<", Op.LESS_EQUAL: "<="}
+_MIRRORED = str.maketrans("<>", "><")
+
+
+class Translator:
+    """`regex` turns an RE2 expression into Postgres's."""
+
+    def __init__(self, row: Row, regex: Callable[[str], str]) -> None:
+        self._row = row
+        self._regex = regex
+
+    def all_of(self, terms: Sequence[Expression]) -> sql.Composable:
+        return sql.SQL(" AND ").join(map(self._value, terms)) if terms else sql.SQL("true")
+
+    def _value(self, expression: Expression) -> sql.Composable:
+        if isinstance(expression, Constant):
+            return constant(expression)
+        if isinstance(expression, Read):
+            return self._row.read(expression.input)
+        assert isinstance(expression, Call), "one change has no aggregate"
+        return self._call(expression)
+
+    def _call(self, call: Call) -> sql.Composable:
+        match call.op, call.operands:
+            case Op.IN, (value, *members):
+                listed = sql.SQL(", ").join(map(self._value, members))
+                return fill("({} = ANY (ARRAY[{}]))", self._value(value), listed)
+            case Op.MATCHES, (text, Constant(value=str(regex))):
+                return fill("({} ~ {})", self._value(text), self._regex(regex))
+            case Op.FROM_SECONDS, (seconds,) if seconds.kind is Kind.INT:
+                return fill("eca.bounded_micros({} * 1000000)", self._value(seconds))
+            case Op.FROM_SECONDS, (seconds,):
+                micros = fill(_ON_FLOATS[Op.MULTIPLY], self._float(seconds), 1_000_000)
+                return fill("eca.bounded_micros({})", micros)
+        if Kind.FLOAT in (call.kind, *(operand.kind for operand in call.operands)):
+            if call.op in _ORDERS:
+                return self._float_comparison(_ORDERS[call.op], *call.operands)
+            operands = map(self._float, call.operands)
+        else:
+            operands = map(self._value, call.operands)
+        return fill(_BY_RESULT.get(call.kind, {}).get(call.op) or _PLAIN[call.op], *operands)
+
+    def _float_comparison(self, orders: str, left: Expression, right: Expression) -> sql.Composable:
+        if right.kind is Kind.INT:
+            left, right, orders = right, left, orders.translate(_MIRRORED)
+        if left.kind is Kind.INT:
+            order = fill("eca.exact_order({}, {})", self._value(left), self._value(right))
+        else:
+            order = fill("eca.float_order({}, {})", self._float(left), self._float(right))
+        return fill("(strpos({}, {}) > 0)", orders, order)
+
+    def _float(self, number: Expression) -> sql.Composable:
+        return fill("{}::float8", self._value(number))

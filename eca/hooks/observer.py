@@ -1,0 +1,179 @@
+"""Follows one connection through one transaction of a session, and runs the hooks that are due."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from eca.hooks import statements
+from eca.hooks.agenda import Agenda, Due
+from eca.hooks.awaiting import wait_for
+from eca.hooks.coupled import Watch
+from eca.hooks.statements import OPT_OUT, Alteration, Insertion, Parameters
+from eca.live.calling import CAUGHT_FAILURE, Caller, callers, chain_text
+from eca_detectors.errors import EcaError
+
+Lookup = Callable[[sa.Connection, sa.TableClause, str], Watch | None]
+
+_IN_ERROR = 3  # libpq's PQTRANS_INERROR
+_ABORT = "DO $$ BEGIN RAISE 'a hook has refused a write'; END $$"
+
+
+class Observer:
+    def __init__(
+        self, session: Session, connection: sa.Connection, lookup: Lookup, max_depth: int
+    ) -> None:
+        self._session = session
+        self._connection = connection
+        self._lookup = lookup
+        self._max_depth = max_depth
+        self._agenda = Agenda()
+        self._write: Insertion | Alteration | None = None
+        self._chain: tuple[str, ...] = ()  # Up to the hook that is running.
+        self._ended = False
+        self._listeners: dict[str, Callable[..., Any]] = {
+            "before_execute": self._before_execute,
+            "after_execute": self._after_execute,
+            "savepoint": lambda *_: self._agenda.save(),
+            "release_savepoint": lambda *_: self._agenda.release(),
+            "rollback_savepoint": lambda *_: self._agenda.roll_back(wholly=False),
+            "rollback": self._rollback,
+            "commit": self._commit,
+        }
+        for name, listener in self._listeners.items():
+            sa.event.listen(connection, name, listener, retval=name == "before_execute")
+
+    def close(self) -> None:
+        """A connection that the session was given outlives it."""
+        for name, listener in self._listeners.items():
+            sa.event.remove(self._connection, name, listener)
+
+    def run_due(self, *, committing: bool = False) -> None:
+        """What a hook writes waits until it has returned."""
+        if self._chain or not self._agenda:
+            return
+        with self._aborting():
+            while due := self._agenda.take(committing):
+                self._fire(due)
+
+    def require_sound(self) -> None:
+        """Postgres answers COMMIT in a failed transaction with a silent rollback."""
+        if self._chain:
+            raise EcaError(
+                "a hook must not commit: its work commits with the write that set it off"
+            )
+        if failure := self._agenda.failure:
+            raise EcaError(
+                "a hook has refused a write in this transaction, which can only be rolled back: to "
+                "go on after a refusal, write under `with session.begin_nested():`"
+            ) from failure
+
+    def _before_execute(
+        self, _: sa.Connection, statement: Any, many: Any, one: Any, options: Mapping[str, Any]
+    ) -> tuple[Any, Any, Any]:
+        is_write = isinstance(statement, sa.Insert | sa.Update | sa.Delete)
+        if is_write and options.get(OPT_OUT, True):
+            self._write = self._follow(statement, many or [one], options)
+            statement = self._write.statement if self._write else statement
+        return statement, many, one
+
+    def _after_execute(self, _: sa.Connection, statement: Any, *rest: Any) -> None:
+        if self._write is None or self._write.statement is not statement:
+            return
+        write, self._write = self._write, None
+        with self._aborting():
+            if changes := write.changes(rest[-1]):
+                self._agenda.add(write.watch.firings(changes), self._chain)
+        if not self._session._flushing:
+            self.run_due()
+
+    def _follow(
+        self, statement: Any, parameters: Parameters, options: Mapping[str, Any]
+    ) -> Insertion | Alteration | None:
+        table = statements.target(statement)
+        operation = (
+            "insert" if statement.is_insert else "update" if statement.is_update else "delete"
+        )
+        watch = self._lookup(self._connection, table, operation)
+        upsert = statement.is_insert and statements.is_upsert(statement)
+        if upsert and (needy := watch or self._lookup(self._connection, table, "update")):
+            raise EcaError(
+                f"rule {needy.rules[0].name!r} cannot tell what ON CONFLICT DO UPDATE changes: "
+                f"insert and update apart, or skip hooks with .execution_options({OPT_OUT}=False)"
+            )
+        if watch is None:
+            return None
+        self._require_transaction(watch)
+        if statement.is_insert:
+            return Insertion(watch, statement)
+        write = Alteration(watch, statement, parameters, self._connection, options)
+        if len(parameters) == 1 and (self._chain or not self._session._flushing):
+            write.confine()  # A flush names its rows by key.
+        return write
+
+    def _require_transaction(self, watch: Watch) -> None:
+        dialect, rule = self._connection.dialect, watch.rules[0].name
+        if dialect.name != "postgresql":
+            raise EcaError(f"rule {rule!r} needs Postgres, but the session uses {dialect.name}")
+        driver: Any = self._connection.connection.dbapi_connection
+        if dialect.detect_autocommit_setting(driver):
+            raise EcaError(f"rule {rule!r} needs a transaction, but the session is in AUTOCOMMIT")
+
+    def _fire(self, due: Due) -> None:
+        rule, match = due.firing
+        chain = (*due.chain, rule.name)
+        if len(chain) > self._max_depth:
+            raise EcaError(
+                f"the depth limit of {self._max_depth} stopped a chain of hooks, each set off by "
+                f"the one before: {chain_text(chain)}. Narrow a pattern so that the chain ends, "
+                "or raise max_depth="
+            )
+        condition, action = callers(rule)
+        self._chain, self._ended = chain, False
+        try:
+            if (condition is None or self._call(condition, match)) and action:
+                self._call(action, match)
+        finally:
+            self._chain = ()
+        if self._ended:
+            raise EcaError(f"rule {rule.name!r} has ended the writer's transaction: raise instead")
+        if failure := self._agenda.failure:
+            raise failure
+        driver = self._connection.connection.driver_connection
+        if getattr(getattr(driver, "info", None), "transaction_status", None) == _IN_ERROR:
+            raise EcaError(f"rule {rule.name!r}: {CAUGHT_FAILURE}")
+
+    def _call(self, function: Caller, match: Any) -> Any:
+        value = function(match, self._connection)
+        if inspect.isawaitable(value):
+            return wait_for(value, in_greenlet=self._connection.dialect.is_async)
+        return value
+
+    @contextmanager
+    def _aborting(self) -> Iterator[None]:
+        """Fails the transaction as a failed statement would, whoever catches the error."""
+        try:
+            yield
+        except BaseException as error:
+            self._agenda.fail(error)
+            if isinstance(error, Exception) and not self._ended:
+                with suppress(sa.exc.SQLAlchemyError):
+                    self._connection.exec_driver_sql(_ABORT)
+            raise
+
+    def _rollback(self, _: sa.Connection) -> None:
+        self._ended = True
+        self._agenda.roll_back(wholly=True)
+
+    def _commit(self, _: sa.Connection) -> None:
+        try:
+            self.require_sound()
+            self.run_due(committing=True)  # Of writes by other listeners, after ours had run.
+        except BaseException:
+            # SQLAlchemy takes the transaction for ended, and would pool the connection as it is.
+            self._connection.connection.rollback()
+            self._rollback(self._connection)
+            raise

@@ -1,0 +1,145 @@
+"""Makes the triggers that refuse changes match the rules' prohibitions."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from eca.compiler import Catalog
+from eca.compiler.rules import compile_rule
+from eca.compiler.sources import Sources
+from eca.hooks import regex, single_change
+from eca.hooks.conditions import Translator
+from eca.hooks.row_values import Row
+from eca.language.code import brief
+from eca.live.catalog import find_table
+from eca.rules import Prohibition
+from eca_detectors import plan_walk
+from eca_detectors.errors import RuleError
+from eca_detectors.plan import SELF, Call, Having, Kind, Leaf, Node, Op, Plan, Read, Terms
+from eca_storage import prohibitions as triggers
+from eca_storage.database import Connection
+from eca_storage.prohibitions import Refusal
+
+logger = logging.getLogger(__name__)
+
+_NAME = "forbid"
+
+
+Declared = dict[str, tuple[Prohibition, Plan | RuleError]]
+"""By the family of their triggers, prohibitions with their plans."""
+
+
+def declare(prohibitions: Iterable[Prohibition], catalog: Catalog) -> Declared:
+    """Call it before locking any table, since the catalog has a connection of its own."""
+    declared: Declared = {}
+    for prohibition in prohibitions:
+        try:
+            declared[_family(prohibition)] = prohibition, _compile(prohibition, catalog)
+        except RuleError as error:
+            declared[_family(prohibition)] = prohibition, error
+    return declared
+
+
+def sync_prohibitions(connection: Connection, declared: Declared, *, exact: bool) -> None:
+    """Unless `exact`, it only adds: none is lifted, and none that was lifted comes back."""
+    installed = triggers.installed(connection)
+    standing = {triggers.family_of(each) for each in installed}
+    lifted = set() if exact else triggers.lifted(connection)
+    wanted: list[Refusal] = []
+    for family, (prohibition, plan) in declared.items():
+        if family in lifted:
+            logger.warning("forbid(%s) has been lifted by `eca install`", brief(prohibition.leaf))
+            continue
+        try:
+            if isinstance(plan, RuleError):
+                raise plan
+            wanted += _refusals(connection, family, prohibition, plan)
+        except RuleError as error:
+            cause = str(error).removeprefix(f"rule {_NAME!r}: ")
+            problem = RuleError(f"forbid({brief(prohibition.leaf)}): {cause}")
+            if exact or family not in standing:
+                raise problem from None
+            logger.warning("%s (its trigger stays as it is)", problem)  # It follows a rename.
+    families = {each.family for each in wanted}
+    by_name = {(each.table, each.name): each for each in wanted}
+    kept = {(e.table, e.name) for e in installed if e.enabled or not exact} & by_name.keys()
+    stale = [each for each in installed if (each.table, each.name) not in kept]
+    triggers.change_triggers(
+        connection,
+        create=[by_name[key] for key in sorted(by_name.keys() - kept)],
+        drop=[each for each in stale if exact or triggers.family_of(each) in families],
+    )
+    if exact:
+        triggers.set_lifted(connection, standing - families, families)
+
+
+def _compile(prohibition: Prohibition, catalog: Catalog) -> Plan:
+    sources = Sources(catalog)
+    plan = Plan((compile_rule(_NAME, prohibition.leaf, sources),), sources.schemas())
+    if obstacle := single_change.obstacle(plan):
+        raise RuleError(f"a trigger sees only the one change, but {obstacle}")
+    return plan
+
+
+def _family(prohibition: Prohibition) -> str:
+    table = prohibition.leaf.table
+    return triggers.family([table.schema, table.name, repr(prohibition.leaf), prohibition.message])
+
+
+def _refusals(
+    connection: Connection, family: str, prohibition: Prohibition, plan: Plan
+) -> Iterator[Refusal]:
+    table = find_table(connection, prohibition.leaf.table.schema, prohibition.leaf.table.name)
+    columns, partitions = (
+        triggers.columns(connection, table),
+        triggers.partitions(connection, table),
+    )
+    tests = _tests(plan.rules[0].root)
+    for schema in plan.schemas:
+        assert schema.change is not None
+        operation, terms = schema.change.operation, tests[schema.type]
+        _require_code_points(connection, terms)
+        row = Row(table, operation, dict(schema.fields), columns)
+        condition = Translator(row, partial(_regex, connection)).all_of(terms)
+        refusal = Refusal(family, table, operation, condition, prohibition.message)
+        yield refusal
+        if operation == "truncate":  # Partitions get copies only of row triggers.
+            yield from (replace(refusal, table=each) for each in partitions)
+        if operation == "update" and partitions:
+            # A row that moves to another partition fires no AFTER UPDATE trigger.
+            reads = (part.input for part in plan_walk.parts(terms) if isinstance(part, Read))
+            if any(read.field and not read.old and columns[read.field].generated for read in reads):
+                raise RuleError(
+                    "an update that moves a row to another partition must be judged before its "
+                    "generated columns are computed: test the columns that they are made from"
+                )
+            yield replace(refusal, before=True)
+
+
+def _tests(node: Node) -> dict[str, Terms]:
+    """For each event type, all that its change must pass to be a match."""
+    if isinstance(node, Having):
+        return {type_: terms + node.terms for type_, terms in _tests(node.operand).items()}
+    assert isinstance(node, Leaf)
+    nulls = (Call(Op.IS_NULL, Kind.BOOL, (Read(SELF, input_),)) for input_ in node.key)
+    has_key = tuple(Call(Op.NOT, Kind.BOOL, (null,)) for null in nulls)
+    return {accept.type: accept.where + has_key for accept in node.accepts}
+
+
+def _require_code_points(connection: Connection, terms: Terms) -> None:
+    encoding = connection.info.parameter_status("server_encoding")
+    for part in plan_walk.parts(terms) if encoding != "UTF8" else ():
+        orders = isinstance(part, Call) and part.op in (Op.LESS, Op.LESS_EQUAL, Op.MATCHES)
+        if orders and isinstance(part, Call) and part.operands[0].kind is Kind.TEXT:
+            raise RuleError(
+                f"text is ordered and matched by its code points, which a {encoding} database "
+                "does not store: use ==, .is_in, .startswith, .endswith or .contains"
+            )
+
+
+def _regex(connection: Connection, written: str) -> str:
+    translated = regex.to_postgres(written)
+    if problem := triggers.regex_problem(connection, translated):
+        raise RuleError(f"Postgres cannot run {brief(written)}: {problem}")
+    return translated

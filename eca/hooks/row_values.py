@@ -1,0 +1,118 @@
+"""SQL for a plan's constants, and for the inputs that it reads from a trigger's row.
+
+Times, dates and durations are bigint microseconds; integers and decimals are numeric; text and
+UUIDs are text in the collation "C"; JSON is jsonb, whose null is SQL's.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from psycopg import sql
+
+from eca.live.catalog import suggestion
+from eca_detectors.errors import RuleError
+from eca_detectors.plan import Constant, Input, Kind
+from eca_storage.prohibitions import Column
+from eca_storage.tables import TableName
+
+_CASTS = {
+    Kind.BOOL: "{}::boolean",
+    **dict.fromkeys((Kind.INT, Kind.DECIMAL), "{}::numeric"),
+    Kind.FLOAT: "{}::float8",
+    **dict.fromkeys((Kind.TEXT, Kind.UUID), '({}::text COLLATE "C")'),
+    **dict.fromkeys((Kind.TIME, Kind.DATE, Kind.DURATION), "{}::bigint"),
+    Kind.JSON: "{}::jsonb",
+}
+_JSON_TYPES = {
+    Kind.BOOL: "boolean",
+    Kind.FLOAT: "number",
+    Kind.DECIMAL: "number",
+    Kind.TEXT: "string",
+}
+
+_INTEGERS = ("smallint", "integer", "bigint")
+_TIMESTAMPS = ("timestamp with time zone", "timestamp without time zone")
+_MICROS = "eca.bounded_micros(extract(epoch FROM {}) * 1000000)"
+_PRINTED = "(eca.captured({}) #>> '{{}}')"
+
+# For each kind, how a column of each type is read; None stands for all other types. A value must
+# be the one that its captured text gives: a cast of `real` adds digits, and of `char` drops spaces.
+_READERS: dict[Kind, dict[str | None, str]] = {
+    Kind.BOOL: {"boolean": "{}"},
+    Kind.INT: dict.fromkeys((*_INTEGERS, "numeric"), "{}"),
+    Kind.FLOAT: {
+        **dict.fromkeys((*_INTEGERS, "numeric", "double precision"), "{}"),
+        "real": _PRINTED,
+    },
+    Kind.DECIMAL: {
+        **dict.fromkeys((*_INTEGERS, "numeric"), "eca.finite_decimal({})"),
+        **dict.fromkeys(("real", "double precision"), f"eca.finite_decimal({_PRINTED}::numeric)"),
+    },
+    Kind.TEXT: {"text": "{}", "character varying": "{}", None: _PRINTED},
+    Kind.UUID: {"uuid": "{}"},
+    Kind.TIME: dict.fromkeys((*_TIMESTAMPS, "date"), _MICROS),
+    Kind.DATE: {"date": _MICROS},
+    Kind.DURATION: {"interval": "eca.interval_micros({})"},
+    Kind.JSON: {"jsonb": "{}", "json": "{}", None: "eca.captured({})"},
+}
+
+
+def fill(template: str, *parts: sql.Composable | str | int | None) -> sql.Composable:
+    """Parts that are not SQL already are quoted."""
+    return sql.SQL(template).format(*parts)
+
+
+def constant(written: Constant) -> sql.Composable:
+    text = None if written.value is None else _storable(str(written.value))
+    return fill(_CASTS[written.kind], text)
+
+
+@dataclass(frozen=True)
+class Row:
+    """The row of one operation's trigger. `kinds` are the columns as the rule declares them."""
+
+    table: TableName
+    operation: str
+    kinds: Mapping[str, Kind]
+    columns: Mapping[str, Column]
+
+    def read(self, input_: Input) -> sql.Composable:
+        if input_.field is None:
+            return fill(_MICROS, sql.SQL("clock_timestamp()"))
+        if input_.old and self.operation != "update":
+            return constant(Constant(input_.kind, None))
+        side = "OLD.{}" if input_.old or self.operation == "delete" else "NEW.{}"
+        reader, kind = self._reader(input_.field), self.kinds[input_.field]
+        value = fill(_CASTS[kind], fill(reader, fill(side, sql.Identifier(input_.field))))
+        return _from_json(value, input_) if kind is Kind.JSON else value
+
+    def _reader(self, name: str) -> str:
+        if name not in self.columns:
+            hint = suggestion(name, self.columns)
+            raise RuleError(f"it reads the column {name!r}, which {self.table} lacks{hint}")
+        kind, stored = self.kinds[name], self.columns[name].type
+        if reader := _READERS[kind].get(stored) or _READERS[kind].get(None):
+            return reader
+        raise RuleError(
+            f"the column {name!r} is declared as {kind}, but in {self.table} it is {stored}: "
+            "correct the model, or give the table by name"
+        )
+
+
+def _from_json(value: sql.Composable, input_: Input) -> sql.Composable:
+    for step in input_.path:
+        if isinstance(step, str):
+            value = fill("({} -> {}::text)", value, _storable(step))
+        else:
+            value = fill("eca.json_element({}, {})", value, step if abs(step) < 2**31 else None)
+    if input_.kind is Kind.JSON:
+        return fill("nullif({}, 'null')", value)
+    return fill(
+        _CASTS[input_.kind], fill("eca.json_scalar({}, {})", value, _JSON_TYPES[input_.kind])
+    )
+
+
+def _storable(text: str) -> str:
+    if "\0" in text:
+        raise RuleError("Postgres has no text with a NUL character: leave it out")
+    return text

@@ -1,0 +1,55 @@
+"""What can be decided from one change alone, as it must be in the writer's transaction."""
+
+from collections.abc import Iterable
+
+from eca.compiler import Catalog
+from eca.compiler.rules import compile_rule
+from eca.compiler.sources import Sources
+from eca.live.calling import callers
+from eca.rules import Rule
+from eca_detectors import plan_walk
+from eca_detectors.errors import RuleError
+from eca_detectors.plan import Having, Leaf, Plan, Ticks, Union
+
+
+def compile_hooks(rules: Iterable[Rule], catalog: Catalog | None) -> Plan:
+    """The plan of the rules that have a coupling. Refuses one that cannot run as a hook."""
+    sources = Sources(catalog)
+    compiled = []
+    for rule in rules:
+        if rule.coupling is not None:
+            callers(rule)
+            compiled.append(compile_rule(rule.name, rule.pattern, sources))
+            own = plan_walk.subplan(Plan((), sources.schemas()), compiled[-1:])
+            if reason := obstacle(own) or _beyond_a_session(rule, own):
+                raise RuleError(
+                    f"rule {rule.name!r} cannot run in the writer's transaction: {reason}. "
+                    "Without coupling=, the worker runs it after the commit"
+                )
+    return Plan(tuple(compiled), sources.schemas())
+
+
+def obstacle(plan: Plan) -> str | None:
+    """Why the plan needs more than the one change at hand, if it does."""
+    for rule in plan.rules:
+        for node in plan_walk.descendants(rule.root):
+            if isinstance(node, Ticks):
+                return "Every follows the clock, not a write"
+            if not isinstance(node, Leaf | Union | Having):
+                return "its pattern depends on other events, or on the passing of time"
+            if plan_walk.watched(node) or plan_walk.windows(plan_walk.selected(rule)):
+                return "its aggregate ranges over other events"
+    for schema in plan.schemas:
+        if schema.change is None:
+            return f"{schema.type!r} is an emitted event, not a change to a row"
+    return None
+
+
+def _beyond_a_session(rule: Rule, plan: Plan) -> str | None:
+    if any(schema.change and schema.change.operation == "truncate" for schema in plan.schemas):
+        return "a session does not see a TRUNCATE (rules.forbid can refuse one)"
+    if rule.timeout is not None:
+        return "nothing could stop it at its timeout="
+    if rule.slack:
+        return "it cannot wait for its slack="
+    return None

@@ -1,0 +1,104 @@
+"""The triggers that refuse forbidden changes."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import psycopg
+from psycopg import sql
+
+from eca_storage import capture, queries
+from eca_storage.capture import Installed
+from eca_storage.database import Connection
+from eca_storage.tables import TableName
+
+_SQL = queries.load("prohibitions")
+
+_CREATE = sql.SQL(
+    "CREATE TRIGGER {name} {moment} {operation} ON {table} FOR EACH {level} WHEN ({condition})"
+    " EXECUTE FUNCTION eca.refuse({message})"
+)
+
+
+class Column(NamedTuple):
+    type: str
+    generated: bool
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A trigger. All those of one prohibition have the same `family`."""
+
+    family: str
+    table: TableName
+    operation: str
+    condition: sql.Composable
+    message: str
+    before: bool = False
+
+    @cached_property
+    def name(self) -> str:
+        """The hash makes a trigger with another condition another trigger."""
+        definition = [self.before, self.operation, self.condition.as_string()]
+        return f"{self.family}_{capture.digest(definition)}"
+
+
+def family(identity: object) -> str:
+    """Triggers fire in the order of their names, and a refusal should judge the final row."""
+    return f"zz_eca_forbid_{capture.digest(identity)}"
+
+
+def family_of(trigger: Installed) -> str:
+    return trigger.name.rpartition("_")[0]
+
+
+def installed(connection: Connection) -> list[Installed]:
+    rows = connection.execute(_SQL["installed"])
+    return [Installed(TableName(schema, table), *rest) for schema, table, *rest in rows]
+
+
+def change_triggers(
+    connection: Connection, create: Collection[Refusal], drop: Collection[Installed]
+) -> None:
+    """Call it through `database.without_queuing`: it locks the tables against writers."""
+    capture.make_room(connection, {each.table for each in create}, drop)
+    for new in create:
+        statement = _CREATE.format(
+            name=sql.Identifier(new.name),
+            moment=sql.SQL("BEFORE" if new.before else "AFTER"),
+            operation=capture.OPERATIONS[new.operation],
+            table=sql.Identifier(*new.table),
+            level=sql.SQL("STATEMENT" if new.operation == "truncate" else "ROW"),
+            condition=new.condition,
+            message=new.message,
+        )
+        connection.execute(statement)
+
+
+def columns(connection: Connection, table: TableName) -> dict[str, Column]:
+    return {name: Column(*rest) for name, *rest in connection.execute(_SQL["columns"], table)}
+
+
+def partitions(connection: Connection, table: TableName) -> list[TableName]:
+    """A partitioned table and all beneath it. Of a plain table, nothing."""
+    return [TableName(*row) for row in connection.execute(_SQL["partitions"], table)]
+
+
+def regex_problem(connection: Connection, regex: str) -> str | None:
+    """Postgres compiles a regular expression only when the first row comes."""
+    try:
+        with connection.transaction():
+            connection.execute(_SQL["search"], [regex])
+    except psycopg.errors.InvalidRegularExpression as error:
+        return error.diag.message_primary
+    return None
+
+
+def lifted(connection: Connection) -> set[str]:
+    return {family for (family,) in connection.execute(_SQL["lifted"])}
+
+
+def set_lifted(connection: Connection, gone: Collection[str], declared: Collection[str]) -> None:
+    connection.execute(_SQL["lift"], [list(gone)])
+    connection.execute(_SQL["reinstate"], [list(declared)])
