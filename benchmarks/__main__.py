@@ -1,25 +1,58 @@
 """Runs the benchmark suites and prints their tables. docs/benchmarks.md has the method."""
 
 import argparse
-import importlib
+import importlib.util
 import os
 import time
 
-from benchmarks.suites import Settings
+from benchmarks import page
 
-SUITES = ("peers", "threads")
+SUITES = ("peers", "threads", "shapes", "latency", "sweeps")
+JAVA = "java"
+CHARTED = ("peers", JAVA)
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    choices = f"{', '.join(SUITES)} (by default, all these) or {JAVA}"
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=choices)
+    parser.add_argument("--java", action="store_true", help="also run Siddhi and Flink")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--quick", action="store_true", help="a tenth of the events, one round")
+    mode.add_argument("--write", action="store_true", help="store the figures in the docs")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - {*SUITES, JAVA}:
+        parser.error(f"there is no suite {min(unknown)!r}: choose from {choices}")
+    arguments.suites = dict.fromkeys([*(arguments.suites or SUITES), *[JAVA] * arguments.java])
+    draws = arguments.write and any(name in CHARTED for name in arguments.suites)
+    if draws and not importlib.util.find_spec("matplotlib"):
+        parser.error("the chart needs Matplotlib: use `uv run --group bench python -m benchmarks`")
+    return arguments
+
+
+def store(name: str, text: str) -> None:
+    page.write(name, text)
+    if name in CHARTED:
+        from benchmarks import chart
+
+        path = page.PAGE.with_suffix(".svg")
+        chart.draw([page.read(each) for each in CHARTED], path)
+        page.write("chart", f"![The speed of each peer relative to eca]({path.name})")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}")
-    parser.add_argument("--quick", action="store_true", help="a tenth of the events, one round")
-    arguments = parser.parse_args()
+    arguments = parse()
     os.environ["POLARS_MAX_THREADS"] = "1"  # read once, when Polars is imported
-    for name in arguments.suites or SUITES:
+    from benchmarks.suites import Settings
+
+    for name in arguments.suites:
         began = time.perf_counter()
-        report = importlib.import_module(f"benchmarks.suites.{name}").run(Settings(arguments.quick))
-        print(f"## {name} ({time.perf_counter() - began:.0f} s)\n\n{report.text}\n", flush=True)
+        suite = importlib.import_module(f"benchmarks.suites.{name}")
+        tables = suite.run(Settings(arguments.quick))
+        text = "\n\n".join([*tables, page.provenance(*getattr(suite, "versions", list)())])
+        print(f"## {name} ({time.perf_counter() - began:.0f} s)\n\n{text}\n", flush=True)
+        if arguments.write:
+            store(name, text)
 
 
 if __name__ == "__main__":

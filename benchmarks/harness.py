@@ -32,9 +32,13 @@ def race(
     for name, contender in contenders.items():
         answer = contender.answer(contender.run())
         expected = answer if expected is None else expected
-        if answer != expected:
-            raise AssertionError(f"{name} gave {answer}, not {expected}")
+        check(name, answer, expected)
     return medians({name: timed(each.run) for name, each in contenders.items()}, rounds)
+
+
+def check(name: str, answer: Any, expected: Any) -> None:
+    if answer != expected:
+        raise AssertionError(f"{name} gave {answer}, not {expected}")
 
 
 def timed(run: Callable[[], Any]) -> Callable[[], float]:
@@ -79,13 +83,17 @@ def ratio_table(ratios: Iterable[Ratio]) -> str:
     rows = [
         (
             ratio.measure,
-            f"{ratio.value:.2f}x" if ratio.value < 10 else f"{ratio.value:.0f}x",
+            times(ratio.value),
             f"{'at most ' if ratio.at_most else ''}{ratio.aim:g}x",
             "met" if ratio.is_met else "missed",
         )
         for ratio in ratios
     ]
     return markdown_table(["Measure", "Ratio", "Aim", ""], rows)
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.2f}x" if ratio < 10 else f"{ratio:.0f}x"
 
 
 def rate(events: int, seconds: float) -> str:

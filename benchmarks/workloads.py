@@ -26,6 +26,19 @@ def event_types(letters: str, key: type = int) -> list[Any]:
     return [EventType(letter, k=key, x=int) for letter in letters]
 
 
+def type_name(number: int) -> str:
+    """A to Z, then A1 to Z1, and so on."""
+    lap, letter = divmod(number, 26)
+    return f"{string.ascii_uppercase[letter]}{lap or ''}"
+
+
+def table_of(columns: dict[str, np.ndarray], types: int) -> pa.Table:
+    names = [type_name(number) for number in range(types)]
+    encoded = pa.DictionaryArray.from_arrays(columns["type"].astype(np.int32), names)
+    times = pa.array(columns["time"] * 1_000_000, pa.timestamp("us", "UTC"))
+    return pa.table({**columns, "type": encoded, "time": times})
+
+
 def r5(window: int, key: type = int, letters: str = "ABC") -> Any:
     """Rule R5 of Cugola and Margara."""
     a, b, c = event_types(letters, key)
@@ -44,7 +57,8 @@ def chronicle(window: int, key: type = int) -> Any:
 
 
 def sum_of_values(matches: pa.Table) -> int:
-    return int(pc.sum(pc.struct_field(matches["values"], "s")).as_py() or 0)
+    columns = matches["values"].flatten()
+    return sum(pc.sum(each).as_py() or 0 for each in columns if pa.types.is_integer(each.type))
 
 
 def sum_of_spans(matches: pa.Table) -> int:
@@ -76,10 +90,7 @@ class Workload:
 
     @cached_property
     def table(self) -> pa.Table:
-        names = list(string.ascii_uppercase[: self.types])
-        types = pa.DictionaryArray.from_arrays(self.columns["type"].astype(np.int32), names)
-        times = pa.array(self.columns["time"] * 1_000_000, pa.timestamp("us", "UTC"))
-        return pa.table({**self.columns, "type": types, "time": times})
+        return table_of(self.columns, self.types)
 
     @property
     def pattern(self) -> Any:

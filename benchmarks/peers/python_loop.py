@@ -36,15 +36,16 @@ def r5(workload: Workload) -> Run:
 
 
 def seq3(workload: Workload) -> Run:
-    columns = _lists(workload, "type", "k", "time")
+    kinds, keys = _lists(workload, "type", "k")
 
     def run(window: int = workload.window) -> Answer:
         a_times: dict[int, deque[int]] = defaultdict(deque)
         b_times: dict[int, deque[int]] = defaultdict(deque)
         count = checksum = 0
-        for kind, key, time in zip(*columns, strict=True):
+        for time, kind in enumerate(kinds):
             if kind > D:
                 continue
+            key = keys[time]
             if kind == A:
                 a_times[key].append(time)
             elif kind == B:

@@ -1,19 +1,21 @@
-"""What the benchmark command runs. Each suite module has a `run(settings) -> Report`."""
+"""What the benchmark command runs. A suite is a module whose `run(settings)` gives tables."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import eca
 from benchmarks.harness import ROUNDS, Contender
-from benchmarks.workloads import Workload
+from benchmarks.peers import fused
+from benchmarks.workloads import Answer, Workload
 
+ROOT = Path(__file__).parents[2]
 QUICK_SHARE = 10
 
 
 @dataclass(frozen=True)
 class Settings:
     quick: bool = False
-    java: bool = False
 
     @property
     def rounds(self) -> int:
@@ -28,18 +30,6 @@ class Settings:
         return replace(workload, events=self.count(workload.events), answer=answer)
 
 
-@dataclass
-class Report:
-    """Markdown blocks, and for the chart, each contender's events a second on each workload."""
-
-    blocks: list[str]
-    rates: dict[str, dict[str, float]] = field(default_factory=dict)
-
-    @property
-    def text(self) -> str:
-        return "\n\n".join(self.blocks)
-
-
 def engine(workload: Workload, threads: int = 1, strategy: str = "auto") -> Contender:
     """Times `len(eca.detect(...))`, which includes compiling the pattern."""
     pattern, table = workload.pattern, workload.table
@@ -50,3 +40,7 @@ def engine(workload: Workload, threads: int = 1, strategy: str = "auto") -> Cont
         return matches
 
     return Contender(run, workload.answer_of)
+
+
+def fused_answer(workload: Workload) -> Answer:
+    return fused.load(workload)()

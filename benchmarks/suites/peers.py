@@ -2,9 +2,10 @@
 
 import polars
 
+from benchmarks import page
 from benchmarks.harness import Contender, Ratio, markdown_table, race, rate, ratio_table
 from benchmarks.peers import duckdb_joins, fused, polars_joins, python_loop
-from benchmarks.suites import Report, Settings, engine
+from benchmarks.suites import Settings, engine
 from benchmarks.workloads import WORKLOADS, Workload
 
 ENGINE, FUSED, LOOP, POLARS, DUCKDB = "eca", "Fused kernel", "Python loop", "Polars", "DuckDB"
@@ -21,6 +22,10 @@ AIMS = [
 ]
 
 
+def versions() -> list[str]:
+    return page.versions("Polars", "DuckDB")
+
+
 def contenders(workload: Workload) -> dict[str, Contender]:
     peers = {
         name: Contender(getattr(module, workload.name)(workload))
@@ -30,17 +35,19 @@ def contenders(workload: Workload) -> dict[str, Contender]:
     return {ENGINE: engine(workload), **peers}
 
 
-def run(settings: Settings) -> Report:
+def run(settings: Settings) -> list[str]:
     if polars.thread_pool_size() != 1:
         raise RuntimeError("Polars must start with POLARS_MAX_THREADS=1")
     rates = {}
     for workload in map(settings.sized, WORKLOADS):
         seconds = race(contenders(workload), workload.answer, settings.rounds)
         rates[workload.name] = {name: workload.events / each for name, each in seconds.items()}
-    return report(rates, AIMS)
+    return tables(rates, AIMS)
 
 
-def report(rates: dict[str, dict[str, float]], aims: list[tuple[str, list[str], float]]) -> Report:
+def tables(
+    rates: dict[str, dict[str, float]], aims: list[tuple[str, list[str], float]]
+) -> list[str]:
     names = dict.fromkeys(name for each in rates.values() for name in each)
     rows = [
         [name, *(rate(each[name], 1) if name in each else "" for each in rates.values())]
@@ -54,4 +61,4 @@ def report(rates: dict[str, dict[str, float]], aims: list[tuple[str, list[str], 
         )
         for workload, peers, aim in aims
     ]
-    return Report([markdown_table(["Events a second", *rates], rows), ratio_table(ratios)], rates)
+    return [markdown_table(["Events a second", *rates], rows), ratio_table(ratios)]

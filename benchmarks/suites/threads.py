@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import Ratio, markdown_table, race, rate, ratio_table
-from benchmarks.peers import fused
-from benchmarks.suites import Report, Settings, engine
+from benchmarks.suites import Settings, engine, fused_answer
 from benchmarks.workloads import (
     CHRONICLE_PAIRS,
     R5,
@@ -73,14 +72,14 @@ DEEP = Workload("deep CHRONICLE", chain, sum_of_spans, DEPTH, 1, 100_000)
 
 # The workload, its answer by other means, the strategy on two threads, and the aim.
 CASES = [
-    (R5, lambda workload: fused.r5(workload)(), "auto", 1.5),
-    (CHRONICLE_PAIRS, lambda workload: fused.chronicle(workload)(), "auto", 1.5),
+    (R5, fused_answer, "auto", 1.5),
+    (CHRONICLE_PAIRS, fused_answer, "auto", 1.5),
     (JOIN_HEAVY, near_pairs_answer, "ups", 1.3),
     (DEEP, chain_answer, "pps", 1.3),
 ]
 
 
-def run(settings: Settings) -> Report:
+def run(settings: Settings) -> list[str]:
     rows, ratios = [], []
     for full, answer, strategy, aim in CASES:
         workload = settings.sized(full)
@@ -91,4 +90,4 @@ def run(settings: Settings) -> Report:
         gain = min(seconds[name] for name in STRATEGIES) / seconds["two threads"]
         ratios.append(Ratio(f"{workload.name}, `{strategy}` on two threads", gain, aim))
     header = ["Events a second", *(f"`{name}`, one" for name in STRATEGIES), "Two threads"]
-    return Report([markdown_table(header, rows), ratio_table(ratios)])
+    return [markdown_table(header, rows), ratio_table(ratios)]

@@ -1,0 +1,97 @@
+"""How long users wait: for one event, for their rules to compile, and for a new process."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.families import Family
+from benchmarks.harness import check, markdown_table, medians
+from benchmarks.pushes import SinglePushes
+from benchmarks.suites import Settings
+from benchmarks.workloads import sum_of_values
+from eca import Detector
+
+PUSHES = 10_000
+FIRST_MATCH = """
+from eca import Event, EventType, Last, Seq, Sum, detect
+
+a, b, c = (EventType(name, k=int, x=int) for name in "ABC")
+rule = Seq(Last(a, within=9), Last(b, within=9), c).select(s=Sum(a["x"], within=9, upto=b))
+events = [Event(name, time, {"k": 1, "x": 21}) for time, name in enumerate("AABC")]
+print("sums:", [match["s"] for match in detect(rule.by("k"), events)])
+"""
+
+
+def run(settings: Settings) -> list[str]:
+    median, slow = push_seconds(settings.count(PUSHES))
+    with tempfile.TemporaryDirectory() as cache:
+        first_match = _process([sys.executable, "-c", FIRST_MATCH], "sums: [42]", cache)
+        cold = first_match()  # once only, as it is long and fills the cache
+        command = str(Path(sysconfig.get_path("scripts"), "eca"))
+        measures = {
+            "compile": _compile(Family(20_000, rules=1_000, groups=100, window=10_000, keys=50)),
+            "help": _process([command, "--help"], "Usage", cache),
+            "warm": first_match,
+        }
+        seconds = medians(measures, settings.rounds)
+    rows = [
+        _row("One-event push to r5, median", median, 200e-6),
+        ("One-event push to r5, 99th percentile", _duration(slow), "", ""),
+        _row("1,000 rules to a ready `Detector`", seconds["compile"], 2),
+        _row("`eca --help`", seconds["help"], 0.3),
+        _row("First match in a new process, warm kernel cache", seconds["warm"], 2),
+        _row("First match in a new process, cold kernel cache", cold, 20),
+    ]
+    return [markdown_table(["Measure", "Time", "Aim", ""], rows)]
+
+
+def push_seconds(count: int) -> list[float]:
+    warm_up = count // 10
+    pushes = SinglePushes(Family(200_000 + warm_up + count), warm_up + count)
+    pushes.seconds(warm_up)
+    return np.percentile(pushes.seconds(count), [50, 99]).tolist()
+
+
+def _compile(family: Family) -> Callable[[], float]:
+    """Times declaring the rules too."""
+    expected = family.r5_answer(family.events)
+
+    def seconds() -> float:
+        began = time.perf_counter()
+        detector = Detector(family.workload.pattern, threads=1)
+        elapsed = time.perf_counter() - began
+        matches = detector.push(family.workload.table).to_arrow()
+        check("the compiled rules", (len(matches), sum_of_values(matches)), expected)
+        return elapsed
+
+    return seconds
+
+
+def _process(command: list[str], expected: str, cache: str) -> Callable[[], float]:
+    def seconds() -> float:
+        environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
+        began = time.perf_counter()
+        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        elapsed = time.perf_counter() - began
+        if done.returncode or expected not in done.stdout:
+            raise AssertionError(
+                f"{command[0]} printed no {expected!r}:\n{done.stdout}{done.stderr}"
+            )
+        return elapsed
+
+    return seconds
+
+
+def _row(measure: str, seconds: float, aim: float) -> tuple[str, ...]:
+    return measure, _duration(seconds), _duration(aim), "met" if seconds <= aim else "missed"
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1e6:,.0f} µs" if seconds < 0.01 else f"{seconds:.3g} s"
