@@ -25,7 +25,13 @@ from eca_detectors.state.references import bound_seqs, pool_handles
 from eca_detectors.state.store import Store
 from eca_detectors.strategies.pace import Pace
 from eca_detectors.strategies.parallel import Parallel
-from eca_detectors.strategies.planner import Strategy, assign, key_shares, strategy_named
+from eca_detectors.strategies.planner import (
+    Strategy,
+    allow_speculation,
+    assign,
+    key_shares,
+    strategy_named,
+)
 from eca_detectors.strategies.sequential import Sequential
 from eca_detectors.values.columns import contiguous
 from eca_detectors.values.rows import Words
@@ -157,6 +163,7 @@ class Engine:
         self._graph, self._strategies = graph, assign(graph, self._strategy)
         self._movables = offload(graph, self._strategy, self._pace)
         self._sequential = Sequential(graph, self._pace)
+        allow_speculation(graph, self._strategy, self._threads)
 
     def _spread_keys(self) -> None:
         is_hybrid = self._strategy in (Strategy.AUTO, Strategy.GPU)
@@ -173,7 +180,7 @@ class Engine:
 
     def _push_in_order(self, events: pa.Table, times: Words, start: int, stop: int) -> None:
         threads = 1 if self._strategy is Strategy.SEQUENTIAL else self._threads
-        if self._strategy in (Strategy.AUTO, Strategy.GPU):
+        if self._strategy in (Strategy.AUTO, Strategy.SPECULATIVE, Strategy.GPU):
             # Starting threads costs more than one section of work gains.
             threads = min(threads, (stop - start) // self._pace.size or 1)
             self._run(self._sections(events, times, start, stop), threads)

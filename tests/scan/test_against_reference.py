@@ -10,7 +10,7 @@ from tests.conformance.comparison import assert_same
 from tests.conformance.generators import scenario
 from tests.scan.long_scans import long_scenario
 
-STRATEGIES = ["auto", "sequential", "pps", "ups"]
+STRATEGIES = ["auto", "sequential", "pps", "ups", "speculative"]
 THREADS = [1, 2, 8]
 SCALE = [1, pytest.param(20, marks=pytest.mark.slow)]
 

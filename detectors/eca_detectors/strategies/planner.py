@@ -5,11 +5,14 @@ needs order, and PPS for the rest.
 """
 
 from enum import StrEnum
+from typing import TypeGuard
 
 from eca_detectors.errors import EcaError
 from eca_detectors.gpu.support import has_twin
 from eca_detectors.graph.graph import Graph
 from eca_detectors.graph.traits import is_split_by_key
+from eca_detectors.operators.base import Operator
+from eca_detectors.operators.scan.operator import Scanner
 from eca_detectors.reach import consumes
 
 _MOST_SHARES = 8
@@ -21,6 +24,7 @@ class Strategy(StrEnum):
     SEQUENTIAL = "sequential"
     PPS = "pps"
     UPS = "ups"
+    SPECULATIVE = "speculative"
     GPU = "gpu"
 
 
@@ -39,9 +43,10 @@ def key_shares(graph: Graph, threads: int) -> int:
 def assign(graph: Graph, wanted: Strategy) -> list[Strategy]:
     if wanted in (Strategy.SEQUENTIAL, Strategy.PPS):
         return [wanted] * len(graph.operators)
-    if wanted is Strategy.GPU:
+    if wanted in (Strategy.SPECULATIVE, Strategy.GPU):
+        allows = has_twin if wanted is Strategy.GPU else _may_speculate
         hybrid = zip(graph.operators, assign(graph, Strategy.AUTO), strict=True)
-        return [wanted if has_twin(operator) else strategy for operator, strategy in hybrid]
+        return [wanted if allows(operator) else strategy for operator, strategy in hybrid]
     feeds_consumption = [False] * len(graph.operators)
     if wanted is Strategy.AUTO:
         for number in reversed(range(len(graph.operators))):
@@ -52,3 +57,13 @@ def assign(graph: Graph, wanted: Strategy) -> list[Strategy]:
         Strategy.UPS if operator.defers and not feeds else Strategy.PPS
         for operator, feeds in zip(graph.operators, feeds_consumption, strict=True)
     ]
+
+
+def allow_speculation(graph: Graph, wanted: Strategy, threads: int) -> None:
+    if wanted is Strategy.SPECULATIVE or (wanted is Strategy.AUTO and threads > 1):
+        for scanner in filter(_may_speculate, graph.operators):
+            scanner.speculate(threads, always=wanted is Strategy.SPECULATIVE)
+
+
+def _may_speculate(operator: Operator) -> TypeGuard[Scanner]:
+    return isinstance(operator, Scanner) and operator.waits

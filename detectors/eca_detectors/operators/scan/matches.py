@@ -94,7 +94,7 @@ class Occurrences:
         self._moves = np.array(moves, np.int64).reshape(-1, 2)
         self._matches = self._events = 0
 
-    def begin_call(self) -> None:
+    def end_call(self) -> None:
         self._matches = self._events = 0
 
     def of(self, trails: Trails, rows: Rows) -> Rows:

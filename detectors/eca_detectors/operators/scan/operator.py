@@ -3,6 +3,7 @@
 Runs, the index and alarms follow from that: after a restore, the open windows are run again.
 """
 
+import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,7 +16,9 @@ from eca_detectors.operators.scan.keys import RECORD_WORDS, Keys, append
 from eca_detectors.operators.scan.matches import Occurrences, Trails, empty_trails
 from eca_detectors.operators.scan.pattern import NONE, Compiled, planes_of
 from eca_detectors.operators.scan.run import ENTRY_WORDS, LINK, Runner, trail_length
-from eca_detectors.operators.scan.sequential import ALARMS, FREE_RUN, Visit, visit_keys
+from eca_detectors.operators.scan.sequential import ALARMS, FREE_RUN, RUNS, Visit, visit_keys
+from eca_detectors.operators.scan.speculation.governor import Governor
+from eca_detectors.operators.scan.speculation.speculator import Speculator
 from eca_detectors.plan import Kind, Scan
 from eca_detectors.reach import FOREVER
 from eca_detectors.state.runs import Retention, Runs
@@ -25,6 +28,10 @@ from eca_detectors.values.rows import HEADER_WORDS, KEY, TIME, Rows, Words, blan
 
 _RECORD = [Computed("skip", Kind.DURATION)]
 _SPARSE, _FEW = 32, 4096
+_NO_HEARTBEAT = -FOREVER - 1
+
+_BUSY_KEYS = 16
+"""Speculation is for a key that has at least one in so many of the waiting events."""
 
 
 class Scanner(Operator):
@@ -46,9 +53,13 @@ class Scanner(Operator):
         self._planes = len(planes_of(scan)) + 1
         self._alarms = Timeline(Layout((), layout.key_kinds))
         self._new_record = np.array([[FOREVER, 0, 0, 0]], np.int64)
-        self._counters = np.array([NONE, 0], np.int64)
+        self._counters = np.array([NONE, 0, 0], np.int64)
         self._runs = blank(0, self._compiled.run_width)
+        self._found: list[Rows] = []
+        self._generation = NONE  # of the streams, when the index was made
         self._renew_index()
+        self.speculator: Speculator | None = None
+        self._governor: Governor | None = None
         if scan.within is not None:
             self.retentions = [Retention(scan.within)]
         else:
@@ -63,13 +74,18 @@ class Scanner(Operator):
     def size(self) -> int:
         return max(len(self._streams), len(self._records)) + len(self._held)
 
+    def speculate(self, threads: int, *, always: bool) -> None:
+        """Allows speculation. Unless `always`, it is used only while it is measured to win."""
+        self.speculator = Speculator(self._compiled, threads)
+        self._governor = None if always else Governor()
+
     def process(self, inputs: Sequence[Rows], heartbeat: Heartbeat) -> Rows:
         keys = self._append(inputs[0])
         if heartbeat.time == FOREVER:
             keys = np.concatenate([keys, self._records.rows()[:, KEY]])
         elif heartbeat.time >= self._alarms.due:
             keys = np.concatenate([keys, self._alarms.take(heartbeat.time)[:, KEY]])
-        found = self._visit(keys, heartbeat.time, is_silent=False) if len(keys) else self.nothing
+        found = self._find(keys, len(inputs[0]), heartbeat.time) if len(keys) else self.nothing
         self._shrink()
         if not (self.has_holds_read or len(self._held)):
             return found
@@ -85,7 +101,7 @@ class Scanner(Operator):
 
     def restore(self, store: str, rows: Rows) -> None:
         if store == "streams":
-            self._visit(np.unique(self._append(in_order(rows))), -FOREVER, is_silent=True)
+            self._visit(np.unique(self._append(in_order(rows))), _NO_HEARTBEAT)
         else:
             super().restore(store, rows)
 
@@ -97,43 +113,65 @@ class Scanner(Operator):
                 self._streams.make_room(len(rows))
         return touched[:count]
 
-    def _visit(self, keys: Words, heartbeat: int, is_silent: bool) -> Rows:
-        if self._index.rows is not self._streams.view.rows:
-            self._renew_index()
-        pattern, found, at = self._compiled.pattern, [], 0
-        _held, programs = self._compiled.programs.loaded()
-        alarms = blank(len(keys), HEADER_WORDS)
-        visit = Visit(keys, heartbeat, FOREVER, is_silent, alarms, self._counters)
-        self._occurrences.begin_call()
-        while True:
-            state = Keys(
-                self._streams.view, self._records.view, self._streams.generation, self._new_record
-            )
-            runner = Runner(self._runs, 0, *self._trail, self._index.planes, 0, programs)
-            status, at, _ = visit_keys(pattern, self._index, state, runner, self._trails, visit, at)
-            self._compiled.programs.check(programs)
-            if status in (sequential.DONE, sequential.NO_TRAIL) and self._trails.counts.any():
-                found.append(self._occurrences.of(self._trails, self._index.rows))
-            if status == sequential.DONE:
-                break
-            self._provide(status, len(keys) - at)
-        self._alarms.add(alarms[: self._counters[ALARMS]].copy())
-        self._counters[ALARMS] = 0
+    def _find(self, keys: Words, events: int, heartbeat: int) -> Rows:
+        governor, began = self._governor, time.perf_counter()
+        speculates = self.speculator is not None and (governor is None or governor.speculates)
+        backlog = len(self._streams) // _BUSY_KEYS if speculates else FOREVER
+        self._counters[RUNS] = 0
+        self._visit(keys, heartbeat, backlog)
+        if governor is not None:
+            governor.observe(events, int(self._counters[RUNS]), time.perf_counter() - began)
+        self._collect()
+        found, self._found = self._found, []
+        self._occurrences.end_call()
         return in_order(joined(found, self.layout.width))
 
-    def _provide(self, lacking: int, keys: int) -> None:
-        if lacking == sequential.NO_RECORD:
-            self._records.make_room(keys)
-        elif lacking == sequential.NO_TRAIL:
-            self._trails = empty_trails(2 * len(self._trails.takes))
-        elif lacking == sequential.NO_RUN:
-            used = len(self._runs)
-            self._runs = np.concatenate([self._runs, blank(used + 8, self._runs.shape[1])])
-            self._runs[used:, LINK] = [*range(used + 1, len(self._runs)), NONE]
-            self._counters[FREE_RUN] = used
+    def _visit(self, keys: Words, heartbeat: int, backlog: int = FOREVER) -> None:
+        """Without a heartbeat, it only runs again what a snapshot has left open."""
+        self._renew_index()
+        pattern, index, at = self._compiled.pattern, self._index, 0
+        _held, programs = self._compiled.programs.loaded()
+        alarms = blank(len(keys), HEADER_WORDS)
+        visit = Visit(keys, heartbeat, backlog, heartbeat == _NO_HEARTBEAT, alarms, self._counters)
+        while at < len(keys):
+            streams, records = self._streams, self._records.view
+            state = Keys(streams.view, records, streams.generation, self._new_record)
+            runner = Runner(self._runs, 0, *self._trail, index.planes, 0, programs)
+            status, at, row = visit_keys(pattern, index, state, runner, self._trails, visit, at)
+            if status == sequential.NO_RECORD:
+                self._records.make_room(len(keys) - at)
+            elif status == sequential.NO_RUN:
+                self._add_runs()
+            elif status == sequential.NO_TRAIL:
+                self._longer_trails()
+            elif status == sequential.BACKLOG and self.speculator is not None:
+                record = records.rows[row]
+                self.speculator.run(index, record, heartbeat, self._trails, self._longer_trails)
+        self._compiled.programs.check(programs)
+        self._alarms.add(alarms[: self._counters[ALARMS]].copy())
+        self._counters[ALARMS] = 0
+
+    def _collect(self) -> None:
+        if self._trails.counts.any():
+            self._found.append(self._occurrences.of(self._trails, self._index.rows))
+
+    def _longer_trails(self) -> Trails:
+        self._collect()
+        self._trails = empty_trails(2 * len(self._trails.takes))
+        return self._trails
+
+    def _add_runs(self) -> None:
+        used = len(self._runs)
+        self._runs = np.concatenate([self._runs, blank(used + 8, self._runs.shape[1])])
+        self._runs[used:, LINK] = np.arange(used, len(self._runs)) + 1
+        self._runs[-1, LINK], self._counters[FREE_RUN] = NONE, used
 
     def _renew_index(self) -> None:
+        """Starts anew if the streams have moved. Each key is entered at its next visit."""
         rows = self._streams.view.rows
+        if self._generation == self._streams.generation:
+            return
+        self._generation = self._streams.generation
         self._index = empty_index(rows, self._planes)
         length = trail_length(self._compiled.pattern, len(rows))
         self._trail = blank(length, ENTRY_WORDS), blank(length, ENTRY_WORDS)
@@ -147,5 +185,4 @@ class Scanner(Operator):
         for runs in self._streams, self._records:
             if len(runs.view.rows) > _SPARSE * (len(runs) + _FEW):
                 runs.make_room(0)
-        if self._index.rows is not self._streams.view.rows:
-            self._renew_index()
+        self._renew_index()

@@ -49,7 +49,7 @@ FILLED = 4  # in an AllOf, the word of a run that is not NULL once the leaf has 
 # A move copies a word of an event that is taken into the run, for terms to read.
 TARGET, SOURCE = range(2)
 
-RUN_WORDS = 11
+RUN_WORDS = 12
 """The words of a run before the fields that terms read. `run` names them."""
 
 

@@ -15,6 +15,7 @@ from eca_detectors.operators.scan.lanes import (
     LAST_LANE,
     before_first,
     first_lanes,
+    first_row,
     lane_count,
     lanes_between,
     last_row,
@@ -48,6 +49,7 @@ from eca_detectors.values.rows import NULL, Rows, Words
     STEP,
     COUNT,  # of the events that the step has taken
     HAS_ENDED,
+    ENDED_BY,  # the row of the event that broke it off, or 0
     TAKES,  # the length of the trail's takes, or NONE if some are missing
     ENDS,  # the length of its ends
     MUST_LIST,  # 1 if no take may be left out
@@ -80,7 +82,7 @@ def trail_length(pattern: Pattern, rows: int) -> int:
 
 
 @inlined
-def begin_run(run: Words, start: int, must_list: int) -> None:
+def begin_run(run: Words, start: int, must_list: bool) -> None:
     for word in range(AT, RUN_WORDS):
         run[word] = 0
     for word in range(RUN_WORDS, len(run)):
@@ -149,18 +151,14 @@ def _read(pattern: Pattern, index: Index, runner: Runner, block: int, span: int)
     if moving:
         span &= up_to(lowest_bit(moving))
         taken &= before_first(moving)
-    passed = live & span & ~taken & ~moving
-    if is_first:
-        run[HAS_ENDED] = not taken and not pattern.every
-    elif pattern.contiguous:
-        run[HAS_ENDED] = passed != 0
-    else:
+    ending = live & span & ~taken & ~moving
+    if is_first or not pattern.contiguous:
         _, ending = _fitting(
-            pattern, index, runner, forbidden, following, block, passed, int(is_satisfied)
+            pattern, index, runner, forbidden, following, block, ending, int(is_satisfied)
         )
-        run[HAS_ENDED] = ending != 0
     run[AT] = last_row(block, span) + 1
-    if run[HAS_ENDED]:
+    if ending or (is_first and not taken and not pattern.every):
+        run[HAS_ENDED], run[ENDED_BY] = True, first_row(block, ending) if ending else 0
         return False
 
     if taken:
@@ -265,7 +263,7 @@ def _list(entries: Rows, count: int, leaf: int, block: int, lanes: int) -> int:
 def _match(pattern: Pattern, runner: Runner, row: int) -> None:
     run = runner.runs[runner.slot]
     if run[TAKES] == NONE:
-        begin_run(run, run[START], 1)
+        begin_run(run, run[START], True)
         run[GIVEN] = row
     elif row >= run[GIVEN]:
         last = len(pattern.steps) - 2

@@ -47,7 +47,7 @@ from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, Words
 # Why the kernel has returned
 DONE, NO_RECORD, NO_RUN, NO_TRAIL, BACKLOG = range(5)
 
-FREE_RUN, ALARMS = range(2)
+FREE_RUN, ALARMS, RUNS = range(3)
 
 
 class Visit(NamedTuple):
@@ -110,7 +110,6 @@ def _run_windows(
         else:
             start = runs[slot, START]
         stop, is_closed = window_end(pattern, index, start, end, visit.heartbeat, stop)
-        is_closed |= visit.heartbeat == FOREVER
         if slot == NONE:
             if earliest_match(pattern, index, start, stop) == stop:
                 if not is_closed:
@@ -170,7 +169,8 @@ def _open_run(runs: Rows, visit: Visit, record: Words, start: int) -> int:
     else:
         runs[record[LAST_RUN], LINK] = slot
     record[LAST_RUN] = slot
-    begin_run(runs[slot], start, 0)
+    visit.counters[RUNS] += 1
+    begin_run(runs[slot], start, False)
     return int(slot)
 
 

@@ -3,6 +3,7 @@
 from eca_detectors.native.jit import inlined
 from eca_detectors.operators.scan.index import Index, nth_free
 from eca_detectors.operators.scan.pattern import FORBIDDEN, LEAST, NONE, OWN, PLANE, Pattern
+from eca_detectors.reach import FOREVER
 from eca_detectors.values.rows import DEADLINE, TIME, search_from
 
 
@@ -28,7 +29,8 @@ def window_end(
 ) -> tuple[int, bool]:
     """The row after its last so far, and whether that is for good. `hint` is an earlier answer."""
     if pattern.within == NONE:
-        return min(start + pattern.events, end), start + pattern.events <= end
+        stop = start + pattern.events
+        return min(stop, end), stop <= end or heartbeat == FOREVER
     time = index.rows[start, TIME] + pattern.within
     if index.rows[end - 1, TIME] <= time:
         return end, time < heartbeat

@@ -1,0 +1,1 @@
+"""Runs one key's overlapping windows at once though they consume, after Mayer et al. (SPECTRE)."""
