@@ -1,0 +1,3 @@
+from eca.cli.app import main
+
+main()

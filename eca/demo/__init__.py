@@ -1,0 +1,1 @@
+"""`eca demo`: a small shop, its rules, and a tour that drives it."""

@@ -1,0 +1,82 @@
+"""Runs the shop live on a Postgres of its own, replays it on Spark, and compares the two."""
+
+import inspect
+import time
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.syntax import Syntax
+from rich.text import Text
+
+from eca.backfilling import backfill
+from eca.cli.tables import print_rows
+from eca.demo.scenes import SCENES, Scene
+from eca.demo.shop import TABLES, rules
+from eca.live.worker import Worker
+from eca_detectors.errors import EcaError
+from eca_spark.session import spark_session
+from eca_storage import database
+from eca_storage.database import Connection
+from eca_storage.local_server import temporary_server
+
+MatchIds = set[tuple[str, str]]
+"""Pairs of a rule's name and a match's id."""
+
+
+def run() -> None:
+    console = Console(highlight=False)
+    console.print("Starting a Postgres server, which is deleted again at the end.")
+    with temporary_server() as server:
+        live = _run_live(console, server.url)
+        console.print("\n[bold]The same rules over the recorded history, on Spark")
+        with console.status("Replaying"), spark_session() as spark:
+            rows = backfill(spark, rules, server.url).select("rule", "id").collect()
+    _compare(console, live, {(row.rule, row.id) for row in rows})
+
+
+def _run_live(console: Console, url: str) -> MatchIds:
+    with database.session(url) as client:
+        client.execute(TABLES)
+        with Worker(rules, url) as worker:
+            for scene in SCENES:
+                _play(console, scene, client, worker)
+        locked = client.execute("SELECT name FROM accounts WHERE locked").fetchall()
+        console.print(f"  Locked accounts: {', '.join(name for (name,) in locked) or 'none'}")
+        return set(client.execute("SELECT rule, match_id FROM outbox"))
+
+
+def _play(console: Console, scene: Scene, client: Connection, worker: Worker) -> None:
+    console.print(Text(f"\n{scene.title}", "bold"))
+    _show_code(console, inspect.getsource(scene.action), "python")
+    [(sent,)] = client.execute("SELECT count(*) FROM outbox")
+    _show_code(console, "\n".join(f"sql> {statement};" for statement in scene.statements), "sql")
+    with database.transaction(client):
+        for statement in scene.statements:
+            client.execute(statement)
+    with console.status("Nothing more is written" if scene.quiet_seconds else "Detecting"):
+        time.sleep(scene.quiet_seconds)
+        worker.settle()
+    outbox = "SELECT rule, message FROM outbox ORDER BY number OFFSET %s"
+    for rule, message in client.execute(outbox, [sent]):
+        console.print(Text.assemble("  ", (f"{rule} fired: ", "green"), message))
+
+
+def _show_code(console: Console, code: str, language: str) -> None:
+    syntax = Syntax(code, language, theme="ansi_dark", word_wrap=True)
+    console.print(Padding(syntax, (0, 2), expand=False))
+
+
+def _compare(console: Console, live: MatchIds, replayed: MatchIds) -> None:
+    found = {True: "found", False: "MISSING"}
+    print_rows(
+        {
+            "rule": match[0],
+            "match id": match[1],
+            "live": found[match in live],
+            "Spark": found[match in replayed],
+        }
+        for match in sorted(live | replayed)
+    )
+    if live != replayed or not live:
+        raise EcaError("the live run and the replay did not find the same matches")
+    console.print(f"[bold green]Live and on Spark, the rules found the same {len(live)} matches.")
