@@ -48,6 +48,7 @@ class Group:
     ) -> None:
         self.rules = {rule.name: rule for rule in rules}
         self.slack = rules[0].slack
+        self.existing_upto = rules[0].existing_upto
         self.place = place
         self._plan = merge(plans.by_rule[name] for name in self.rules)
         self._types = {rule.name: plan_walk.event_types(rule) for rule in self._plan.rules}

@@ -3,6 +3,8 @@
 import logging
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
+from typing import NamedTuple
 
 from eca.hooks.prohibitions import Declared, declare, sync_prohibitions
 from eca.hooks.single_change import compile_hooks
@@ -37,12 +39,25 @@ class Installation:
     definitions: dict[str, Definition]  # Of the given rules, whichever version is installed.
 
 
+class _Changes(NamedTuple):
+    outcomes: dict[str, Outcome]
+    edited: list[Definition]
+    removed: list[StoredRule]
+    stored: dict[str, StoredRule]  # As they were.
+
+
 def install(
-    rules: Rules, url: str, *, exact: bool = True, patience: float = LOCK_PATIENCE
+    rules: Rules,
+    url: str,
+    *,
+    exact: bool = True,
+    existing: bool = False,
+    patience: float = LOCK_PATIENCE,
 ) -> Installation:
     """Migrates, registers the rules and makes the triggers match, all of it or none.
 
     Unless `exact`, it only adds: no rule is removed, and no superseded version brought back.
+    With `existing`, the rules that are added see the rows already there as inserts.
     It tries for `patience` seconds to get its locks.
     """
     for rule in rules:
@@ -59,9 +74,19 @@ def install(
         schema.migrate(url)
         if {each.name for each in definitions} - stored_rules.active(connection).keys():
             head.catch_up(connection)  # Leaves little to drain while tables are locked.
-        outcomes = database.without_queuing(
-            connection, lambda: _apply(connection, rules, definitions, forbidden, exact), patience
-        )
+        prepare = partial(_prepare, connection, rules, definitions, forbidden, exact)
+        if existing:  # The triggers go first, so that no table is locked while it is copied.
+            database.without_queuing(connection, prepare, patience)
+
+        def apply() -> dict[str, Outcome]:
+            if existing:
+                head.hold_still(connection)
+            changes = prepare()
+            if changes.edited or changes.removed:
+                _register(connection, changes, existing)
+            return changes.outcomes
+
+        outcomes = database.without_queuing(connection, apply, patience)
     return Installation(outcomes, {each.name: each for each in definitions})
 
 
@@ -75,13 +100,14 @@ def uninstall(url: str, *, patience: float = LOCK_PATIENCE) -> bool:
     return True
 
 
-def _apply(
+def _prepare(
     connection: Connection,
     rules: Rules,
     definitions: list[Definition],
     forbidden: Declared,
     exact: bool,
-) -> dict[str, Outcome]:
+) -> _Changes:
+    """Works out what changes, and fits the tables to it."""
     schema.lock(connection)
     stored = stored_rules.load(connection)
     outcomes = {each.name: _outcome(each, stored.get(each.name), exact) for each in definitions}
@@ -95,9 +121,7 @@ def _apply(
     removed = [stored[name] for name, outcome in outcomes.items() if outcome is Outcome.REMOVED]
     remaining = [rule for rule in stored.values() if not rule.removed and rule not in removed]
     _sync_tables(connection, rules, Plans([*remaining, *edited]), forbidden, exact)
-    if edited or removed:
-        _register(connection, edited, removed, stored)
-    return outcomes
+    return _Changes(outcomes, edited, removed, stored)
 
 
 def _sync_tables(
@@ -111,20 +135,19 @@ def _sync_tables(
     sync_prohibitions(connection, forbidden, exact=exact)
 
 
-def _register(
-    connection: Connection,
-    edited: list[Definition],
-    removed: list[StoredRule],
-    stored: dict[str, StoredRule],
-) -> None:
+def _register(connection: Connection, changes: _Changes, existing: bool) -> None:
+    _, edited, removed, stored = changes
     head.announce_change(connection)
     starting = any(each.name not in stored or stored[each.name].removed for each in edited)
     # With the triggers made and their tables locked, what is drained now is the rule's past.
     now = head.drain_all(connection) if starting else head.read(connection)
     start = Place(now.seq, now.clock)
+    if existing:
+        watching.capture_existing(connection, Plans(e for e in edited if e.name not in stored))
+        now = head.drain_all(connection)
     for definition in edited:
         if (old := stored.get(definition.name)) is None:
-            stored_rules.add(connection, definition, start)
+            stored_rules.add(connection, definition, start, existing_upto=now.seq)
             continue
         superseded = {*old.superseded, old.version} - {definition.version}
         stored_rules.replace(connection, definition, superseded)

@@ -25,8 +25,9 @@ def next_batches(connection: Connection, groups: Iterable[Group], end: Place) ->
     together = defaultdict(list)
     for group in groups:
         if group.place < end:
-            together[group.place.seq].append(group)
-    return [_batch(connection, alike, seq, end) for seq, alike in together.items()]
+            seq = group.place.seq
+            together[seq, max(seq, group.existing_upto)].append(group)
+    return [_batch(connection, alike, seq, end) for (seq, _), alike in together.items()]
 
 
 def _batch(connection: Connection, groups: list[Group], after: int, end: Place) -> Batch:
@@ -34,6 +35,7 @@ def _batch(connection: Connection, groups: list[Group], after: int, end: Place) 
     types = {type_ for group in groups for type_ in group.types}
     rows = _NO_ROWS
     if types and reached > after:
-        rows, reached = history.read_batch(connection, after, reached, history.Selection(types))
+        selection = history.Selection(types, existing_upto=groups[0].existing_upto)
+        rows, reached = history.read_batch(connection, after, reached, selection)
     place = end if reached == end.seq else Place(reached, history.arrival(connection, reached))
     return Batch(groups, rows, place)

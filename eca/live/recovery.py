@@ -41,7 +41,7 @@ def recover(
 
     alike = defaultdict(list)
     for rule in remaining.values():
-        alike[rule.slack, rule.start].append(rule)
+        alike[rule.slack, rule.start, rule.existing_upto].append(rule)
     failures = {}
     unbuilt = list(alike.values())
     while unbuilt:

@@ -1,6 +1,7 @@
 """Makes the capture triggers, and the columns that they leave out, match the installed rules."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from eca.live.catalog import find_table, suggestion
 from eca.live.needs import Needs, Plans
@@ -36,20 +37,10 @@ def sync_triggers(connection: Connection, plans: Plans) -> None:
     excluded = capture.exclusions(connection)
     for rule, needs in plans.needs.items():
         _refuse_excluded(rule, needs, excluded)
-    by_rule = _triggers_of(plans)
-    present = tables.columns(connection, {t.table for each in by_rule.values() for t in each})
-    wanted: dict[tuple[TableName, str], Trigger] = {}
+    named = {trigger for each in _triggers_of(plans).values() for trigger in each}
+    wanted = {(each.table, each.name): each for each in _on_present_tables(connection, named)}
     # A table that is gone may only have been renamed for a while, taking its trigger along.
-    spared = []
-    for trigger in {trigger for each in by_rule.values() for trigger in each}:
-        if trigger.table not in present:
-            spared.append(trigger.family)
-            continue
-        if left_out := excluded.get(trigger.table):
-            # Naming what to keep means that a secret stays out when its column is renamed.
-            kept = tuple(column for column in present[trigger.table] if column not in left_out)
-            trigger = Trigger(trigger.table, trigger.operation, trigger.type, kept)
-        wanted[trigger.table, trigger.name] = trigger
+    spared = {each.family for each in named} - {each.family for each in wanted.values()}
     installed = {(each.table, each.name): each for each in capture.installed(connection)}
     capture.change_triggers(
         connection,
@@ -60,6 +51,13 @@ def sync_triggers(connection: Connection, plans: Plans) -> None:
             if key not in wanted and not each.name.startswith(tuple(spared))
         ],
     )
+
+
+def capture_existing(connection: Connection, plans: Plans) -> None:
+    """Captures the rows of the tables whose inserts these rules watch."""
+    named = {t for each in _triggers_of(plans).values() for t in each if t.operation == "insert"}
+    for trigger in _on_present_tables(connection, named):
+        capture.capture_existing(connection, trigger)
 
 
 def uncaptured(connection: Connection, plans: Plans) -> dict[str, str]:
@@ -83,6 +81,17 @@ def _triggers_of(plans: Plans) -> dict[str, list[Trigger]]:
         ]
         for rule, plan in plans.by_rule.items()
     }
+
+
+def _on_present_tables(connection: Connection, triggers: set[Trigger]) -> Iterator[Trigger]:
+    """Each with the columns to keep. Naming those means that a renamed secret still stays out."""
+    excluded = capture.exclusions(connection)
+    present = tables.columns(connection, {trigger.table for trigger in triggers})
+    for trigger in sorted(triggers, key=lambda trigger: trigger.type):
+        if (columns := present.get(trigger.table)) is not None:
+            left_out = excluded.get(trigger.table)
+            kept = tuple(name for name in columns if name not in left_out) if left_out else None
+            yield replace(trigger, kept=kept)
 
 
 def _refuse_excluded(rule: str, needs: Needs, excluded: dict[TableName, set[str]]) -> None:

@@ -109,7 +109,7 @@ rules = Table(
     metadata,
     *_key(Text, "name"),
     *_required(Text, "pattern", "plan"),
-    *_required(BigInteger, "slack", "start_seq"),
+    *_required(BigInteger, "slack", "start_seq", "existing_upto"),
     *_required(_TIME, "start_clock"),
     *_required(ARRAY(Text), "superseded"),
     *_required(Boolean, "removed", "paused"),

@@ -17,7 +17,7 @@ _SQL = queries.load("capture")
 
 OPERATIONS = {name: sql.SQL(name) for name in ("insert", "update", "delete", "truncate")}
 _CREATE = sql.SQL(
-    "CREATE TRIGGER {name} AFTER {operation} ON {table} FOR EACH {level}"
+    "CREATE TRIGGER {name} {moment} {operation} ON {table} FOR EACH {level}"
     " EXECUTE FUNCTION eca.capture({arguments})"
 )
 
@@ -60,15 +60,21 @@ def change_triggers(
     """Call it through `database.without_queuing`: it locks the tables against writers."""
     make_room(connection, {each.table for each in create}, drop)
     for new in create:
-        arguments = [new.type] if new.kept is None else [new.type, _array(connection, new.kept)]
-        statement = _CREATE.format(
-            name=sql.Identifier(new.name),
-            operation=OPERATIONS[new.operation],
-            table=sql.Identifier(*new.table),
-            level=sql.SQL("STATEMENT" if new.operation == "truncate" else "ROW"),
-            arguments=sql.SQL(", ").join(arguments),
-        )
-        connection.execute(statement)
+        _create(connection, new, sql.SQL("AFTER"), sql.Identifier(*new.table))
+
+
+def capture_existing(connection: Connection, insert: Trigger) -> None:
+    """Puts each row of the table in the inbox, as if it were inserted, with the cause "existing".
+
+    The rows go through the very trigger function, on a table of the same shape. Since that runs
+    BEFORE the insert and returns null, the table stays empty.
+    """
+    table, copy = sql.Identifier(*insert.table), sql.Identifier("pg_temp", "eca_existing")
+    connection.execute(sql.SQL("CREATE TEMPORARY TABLE {} (LIKE {})").format(copy, table))
+    _create(connection, insert, sql.SQL("BEFORE"), copy)
+    connection.execute(_SQL["mark_existing"])
+    connection.execute(sql.SQL("INSERT INTO {} SELECT * FROM {}").format(copy, table))
+    connection.execute(sql.SQL("DROP TABLE {}").format(copy))
 
 
 def make_room(connection: Connection, tables: set[TableName], drop: Collection[Installed]) -> None:
@@ -112,6 +118,19 @@ def drop_role(connection: Connection) -> None:
         connection.execute(_SQL["drop_role"])
     except (psycopg.errors.DependentObjectsStillExist, psycopg.errors.InsufficientPrivilege):
         return
+
+
+def _create(connection: Connection, new: Trigger, moment: sql.SQL, table: sql.Identifier) -> None:
+    arguments = [new.type] if new.kept is None else [new.type, _array(connection, new.kept)]
+    statement = _CREATE.format(
+        name=sql.Identifier(new.name),
+        moment=moment,
+        operation=OPERATIONS[new.operation],
+        table=table,
+        level=sql.SQL("STATEMENT" if new.operation == "truncate" else "ROW"),
+        arguments=sql.SQL(", ").join(arguments),
+    )
+    connection.execute(statement)
 
 
 def _prepare(connection: Connection, table: TableName) -> None:

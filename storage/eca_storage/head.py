@@ -63,6 +63,11 @@ def drain_all(connection: Connection) -> Head:
             return head
 
 
+def hold_still(connection: Connection) -> None:
+    """Makes a new transaction the only one that drains, and lets it see one moment throughout."""
+    connection.execute(_SQL["hold_still"])
+
+
 def fence(connection: Connection, known: Head) -> None:
     """Locks the head for this transaction, provided that all is as the leader last knew it."""
     if not connection.execute(_SQL["fence"], vars(known)).fetchone():

@@ -43,6 +43,7 @@ class Selection:
     types: Collection[str] | None = None
     since: int | None = None
     until: int | None = None
+    existing_upto: int = 0  # Up to this seq, also the rows that were there when a rule began.
 
 
 EVERYTHING = Selection()
@@ -99,6 +100,7 @@ def read_batch(
         "types": None if selection.types is None else list(selection.types),
         "since": selection.since,
         "until": selection.until,
+        "existing_upto": selection.existing_upto,
         "bytes": max_bytes,
     }
     query = _SQL["batch"].replace(b"{source}", _SQL["imported" if imported else "history"])

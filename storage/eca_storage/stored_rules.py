@@ -38,6 +38,7 @@ class StoredRule(Definition):
     start: Place  # It sees the events after this place.
     place: Place  # All that it had matched by this place is stored,
     place_slack: int  # under this slack.
+    existing_upto: int  # The events up to this seq stand for rows that were there at its start.
     superseded: list[str]
     removed: bool
     paused: bool
@@ -86,8 +87,8 @@ def active(connection: Connection) -> dict[str, StoredRule]:
     return {name: rule for name, rule in load(connection).items() if not rule.removed}
 
 
-def add(connection: Connection, rule: Definition, start: Place) -> None:
-    connection.execute(_SQL["add"], vars(rule) | start._asdict())
+def add(connection: Connection, rule: Definition, start: Place, existing_upto: int) -> None:
+    connection.execute(_SQL["add"], vars(rule) | start._asdict() | {"upto": existing_upto})
 
 
 def replace(connection: Connection, rule: Definition, superseded: Collection[str]) -> None:

@@ -4,7 +4,7 @@ import pytest
 
 from eca import Insert, Rules, Seq, Update
 from eca.live import operating
-from eca_storage import history
+from eca_storage import head, history
 from tests.live.support import PATIENCE, each_order, note, paid, unpaid, wait_until
 
 
@@ -88,6 +88,25 @@ def test_a_rule_removed_by_mistake_and_put_back_has_its_history_and_state(shop):
     shop.pay(2)
     shop.run_once(paid())
     assert (shop.effects(), len(shop.firings()), len(shop.history())) == (["1", "2"], 2, 4)
+
+
+def test_rows_that_are_there_already_go_to_new_rules_on_request_and_to_no_other(shop, monkeypatch):
+    monkeypatch.setattr(head, "DRAIN_ROWS", 2)
+    shop.run("INSERT INTO orders (id, memo) VALUES (1, 'secret'), (2, 'secret')")
+    shop.install(each_order(lambda match: None))
+    shop.order(3)
+    rules = paid()
+    rules.add(each_order()["new"].pattern, name="new")
+    rules.exclude("orders", "memo")
+    for _ in range(2):
+        shop.install(rules, existing=True)
+    shop.order(4)
+    shop.pay(1, 3, 3, 4)
+    shop.run_once(rules)
+    assert (sorted(shop.effects()), shop.status("new").matches) == (["1", "3", "4"], 2)
+    assert "secret" not in str(shop.history())
+    [for_backfills] = history.read(shop.connection, 0, 100, history.Selection(["orders.insert"]))
+    assert for_backfills.num_rows == 2
 
 
 def test_pitfall_the_table_changes(shop):

@@ -20,13 +20,25 @@ def register(app: typer.Typer) -> None:
     app.command()(uninstall)
 
 
-def install(rules: RulesSource, db: Db = None, wait: Wait = "30s", as_json: Json = False) -> None:
+def install(
+    rules: RulesSource,
+    db: Db = None,
+    existing: Annotated[
+        bool,
+        typer.Option("--existing", help="Let new rules see the rows already there, as inserts."),
+    ] = False,
+    wait: Wait = "30s",
+    as_json: Json = False,
+) -> None:
     """Make the database's rules and triggers exactly these. Rules not among them are removed."""
     from eca.live import installing
     from eca_storage.database import resolve_url
 
     loaded, patience = load_rules(rules), to_micros(wait) / 1e6
-    outcomes = installing.install(loaded, resolve_url(db), patience=patience).outcomes
+    url = resolve_url(db)
+    outcomes = installing.install(loaded, url, existing=existing, patience=patience).outcomes
+    if existing and installing.Outcome.ADDED not in outcomes.values():
+        typer.echo("No rule is new, so --existing has fed nothing.", err=True)
     rows = [{"rule": name, "outcome": str(outcome)} for name, outcome in outcomes.items()]
     print_rows(rows, as_json=as_json, empty="Installed, with no rules for a worker.")
 

@@ -14,6 +14,12 @@ WHERE nspname = %s AND relname = %s;
 -- name: set_lock_timeout
 SELECT set_config('lock_timeout', %s, true);
 
+-- name: mark_existing
+-- With row_security off, a policy that would hide rows raises instead.
+SET LOCAL eca.cause = 'existing';
+SET LOCAL eca.capture = 'on';
+SET LOCAL row_security = off;
+
 -- name: as_array
 SELECT %s::text[]::text;
 
@@ -28,7 +34,10 @@ INSERT INTO eca.exclusions (schema_name, table_name, column_name)
 SELECT %s, %s, unnest(%s::text[]);
 
 -- name: is_confined
-SELECT pg_get_userbyid(proowner) = 'eca_capture' FROM pg_proc WHERE oid = 'eca.capture'::regproc;
+-- A restore may have brought the function's owner without its rights.
+SELECT pg_get_userbyid(proowner) = 'eca_capture'
+    AND has_table_privilege(proowner, 'eca.inbox', 'INSERT')
+FROM pg_proc WHERE oid = 'eca.capture'::regproc;
 
 -- name: confine
 DO $$

@@ -9,6 +9,11 @@ SELECT (result).seq, eca.micros((result).clock), (result).epoch, (result).revisi
        eca.micros((result).firings_pruned_before), emptied_at::text
 FROM eca.drain(%(epoch)s, %(since)s::pg_snapshot, eca.instant(%(clock)s), %(most)s);
 
+-- name: hold_still
+-- LOCK TABLE takes no snapshot, so the transaction's will show the last drain.
+SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;
+LOCK TABLE eca.head IN EXCLUSIVE MODE;
+
 -- name: fence
 -- A seq below the known one means that the database has gone back in time.
 SELECT true FROM eca.head

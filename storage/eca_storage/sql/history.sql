@@ -2,7 +2,7 @@
 eca.history
 
 -- name: imported
-(SELECT *, time AS arrival FROM eca.imported)
+(SELECT *, time AS arrival, NULL::text AS cause FROM eca.imported)
 
 -- name: batch
 -- One row of packed columns, so that no Python runs per event. They share some order of the rows.
@@ -11,6 +11,7 @@ WITH selected AS NOT MATERIALIZED (
     SELECT *, octet_length(data) + coalesce(octet_length(old), 0) AS size
     FROM {source} AS event
     WHERE seq > %(after)s AND seq <= %(upto)s
+        AND (cause IS DISTINCT FROM 'existing' OR seq <= %(existing_upto)s)
         AND (%(types)s::text[] IS NULL OR type = ANY (%(types)s::text[]))
         AND (%(since)s::bigint IS NULL OR eca.micros(time) >= %(since)s::bigint)
         AND (%(until)s::bigint IS NULL OR eca.micros(time) <= %(until)s::bigint)

@@ -1,13 +1,14 @@
 -- name: load
 SELECT name, pattern, plan, rules.slack, ARRAY[start_seq, eca.micros(start_clock)],
-       ARRAY[seq, eca.micros(clock)], progress.slack, superseded, removed, paused, failure
+       ARRAY[seq, eca.micros(clock)], progress.slack, existing_upto, superseded,
+       removed, paused, failure
 FROM eca.rules JOIN eca.progress ON rule = name
 ORDER BY start_seq, name;
 
 -- name: add
 WITH added AS (
-    INSERT INTO eca.rules (name, pattern, plan, slack, start_seq, start_clock)
-    VALUES (%(name)s, %(pattern)s, %(plan)s, %(slack)s, %(seq)s, eca.instant(%(clock)s))
+    INSERT INTO eca.rules (name, pattern, plan, slack, start_seq, start_clock, existing_upto)
+    VALUES (%(name)s, %(pattern)s, %(plan)s, %(slack)s, %(seq)s, eca.instant(%(clock)s), %(upto)s)
     RETURNING name, start_seq, start_clock, slack
 )
 INSERT INTO eca.progress (rule, seq, clock, slack) SELECT * FROM added;

@@ -33,7 +33,9 @@ CREATE TABLE eca.history (
     type text NOT NULL,
     data text NOT NULL,
     old text,
-    cause text  -- The id of the firing whose action made the event.
+    -- The id of the firing whose action made the event. Or 'existing', for a row that was there
+    -- when a rule began: only the rules that began then read it.
+    cause text
 ) PARTITION BY RANGE (seq);
 
 -- Events from pruned parts of the history that waiting matches or firings still need.

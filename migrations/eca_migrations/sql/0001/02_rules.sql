@@ -7,6 +7,7 @@ CREATE TABLE eca.rules (
     slack bigint NOT NULL,            -- Microseconds.
     start_seq bigint NOT NULL,        -- The rule sees the events after this one.
     start_clock timestamptz NOT NULL,
+    existing_upto bigint NOT NULL,    -- Up to this seq, it also sees the rows that were there.
     superseded text[] NOT NULL DEFAULT '{}',  -- Versions that only `eca install` brings back.
     removed boolean NOT NULL DEFAULT false,
     paused boolean NOT NULL DEFAULT false,

@@ -52,7 +52,9 @@ BEGIN
         DELETE FROM eca.future WHERE time <= horizon RETURNING *
     ), merged AS (
         -- The running maximum keeps the inbox in id order when it is merged by time.
-        SELECT max(captured) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) AS captured,
+        -- Rows that were there already must not move the clock by the time that copying them took.
+        SELECT max(CASE cause WHEN 'existing' THEN now() ELSE captured END)
+                   OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) AS captured,
                id, time, type, data, old, cause
         FROM taken
         UNION ALL
@@ -77,9 +79,10 @@ $$;
 
 -- Moves up to `most` committed events to the history, and gives eca.head as it then stands.
 --
--- The clock is read before the snapshot is taken, and is stored only if the inbox was emptied. So
--- whatever was committed by the stored clock is in the history, and a deadline that it has passed
--- has missed nothing. With nothing to move, it is stored only once it has reached `wanted_clock`.
+-- The clock is the start of the transaction, which precedes its snapshots, and is stored only if the
+-- inbox was emptied. So whatever was committed by the stored clock is in the history, and a deadline
+-- that it has passed has missed nothing. With nothing to move, it is stored only once it has reached
+-- `wanted_clock`.
 --
 -- The planner's statistics on a queue are always out of date, so it is left no choice.
 CREATE FUNCTION eca.drain(
@@ -94,7 +97,7 @@ SET plan_cache_mode = force_generic_plan
 SET work_mem = '64MB'
 AS $$
 DECLARE
-    horizon timestamptz := clock_timestamp();
+    horizon timestamptz := now();
     chosen tid[];
     due bigint;
 BEGIN
@@ -113,7 +116,6 @@ BEGIN
         RETURN;
     END IF;
     PERFORM eca.commit_durably();
-    horizon := clock_timestamp();
     emptied_at := pg_current_snapshot();
     chosen := eca.next_in_inbox(since, emptied_at, most);
     IF cardinality(chosen) = most THEN
