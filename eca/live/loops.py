@@ -20,7 +20,7 @@ class Loop:
     def __init__(self, name: str, url: str) -> None:
         self.name = name
         self.error: Exception | None = None  # Of the last step, if it failed.
-        self.failing_since: float | None = None
+        self._failing_since: float | None = None
         self._url = url
         self._stopping = False
         self._woken = threading.Event()
@@ -53,6 +53,10 @@ class Loop:
     def is_alive(self) -> bool:
         return self._thread.is_alive()
 
+    def has_failed_for(self, seconds: float) -> bool:
+        since = self._failing_since
+        return since is not None and time.monotonic() - since > seconds
+
     def _run(self) -> None:
         pause = 0.05
         while not self._stopping:
@@ -72,7 +76,7 @@ class Loop:
             pause = self.step(connection)
             if self.error and not isinstance(self.error, FencedError):
                 logger.info("%s has recovered", self.name)
-            self.error = self.failing_since = None
+            self.error = self._failing_since = None
             self._wait(pause)
         self.finish(connection)
 
@@ -89,4 +93,4 @@ class Loop:
             logger.warning("%s will try again: %s", self.name, cause, exc_info=not expected)
         # Its traceback would keep the frames alive, and the detectors' state with them.
         self.error = error.with_traceback(None)
-        self.failing_since = self.failing_since or time.monotonic()
+        self._failing_since = self._failing_since or time.monotonic()

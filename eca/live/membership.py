@@ -14,11 +14,14 @@ _BEATS_PER_LEASE = 5
 
 
 class Membership(Loop):
-    def __init__(self, url: str, worker: str, patterns: Mapping[str, str], lease: float) -> None:
+    def __init__(
+        self, url: str, worker: str, patterns: Mapping[str, str], lease: float, detection: Loop
+    ) -> None:
         super().__init__("heartbeat", url)
         self._worker = worker
         self._patterns = patterns
         self._lease = lease
+        self._detection = detection
         self._renewed_at = float("-inf")
 
     @property
@@ -36,6 +39,8 @@ class Membership(Loop):
             logger.warning("worker %s has lost its lease, and its work is taken over", worker)
         with database.transaction(connection, workers.label(self._worker)):
             lanes.free_orphans(connection)
+            if self._detection.has_failed_for(self._lease):  # Another worker may do better.
+                workers.step_down(connection, self._worker)
         return self._lease / _BEATS_PER_LEASE
 
     def finish(self, connection: Connection) -> None:

@@ -128,9 +128,9 @@ class _Running:
         runnables = _install(rules, url)
         self.patterns = {name: runnable.pattern for name, runnable in runnables.items()}
         limits = Limits() if settings.max_state is None else Limits(max_state=settings.max_state)
-        self._membership = Membership(url, self._id, self.patterns, settings.lease)
         self._dispatcher = Dispatcher(url, self._id, runnables, settings, self.metrics)
         self.leadership = Leadership(url, self._id, limits, self._dispatcher.wake)
+        self._membership = Membership(url, self._id, self.patterns, settings.lease, self.leadership)
         self._loops: list[Loop] = [self._membership, self.leadership, self._dispatcher]
         with database.session(url) as connection:
             self._membership.renew(connection)
@@ -152,10 +152,9 @@ class _Running:
 
     def poke(self) -> None:
         for loop in (self.leadership, self._dispatcher):
-            since = loop.failing_since
-            if not loop.is_alive or (since and time.monotonic() - since > _PATIENCE):
+            if not loop.is_alive or loop.has_failed_for(_PATIENCE):
                 raise DatabaseError(f"the worker cannot catch up: {self.trouble()}")
-            if since is None:
+            if loop.error is None:
                 loop.wake()
 
     def trouble(self) -> str | None:

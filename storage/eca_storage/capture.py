@@ -134,14 +134,14 @@ def _create(connection: Connection, new: Trigger, moment: sql.SQL, table: sql.Id
 
 
 def _prepare(connection: Connection, table: TableName) -> None:
-    [(owner, is_ours, partitioned)] = connection.execute(_SQL["describe"], table)
+    [(owner, is_ours, partitioned, blocking)] = connection.execute(_SQL["describe"], table)
     if partitioned:
         # A new partition gets copies of the triggers, as if its creator had made them.
         grant = sql.SQL("GRANT EXECUTE ON FUNCTION eca.capture() TO {}")
         connection.execute(grant.format(sql.Identifier(owner)))
-    if is_ours:
+    if is_ours and not blocking:
         # Autovacuum gives way only to one who has waited for a second. Waiting for this weaker
-        # lock holds up no reader or writer.
+        # lock holds up no reader or writer, unless we are blocking another table meanwhile.
         connection.execute(_SQL["set_lock_timeout"], ["3s"])
         lock = sql.SQL("LOCK TABLE {} IN SHARE UPDATE EXCLUSIVE MODE")
         connection.execute(lock.format(sql.Identifier(*table)))

@@ -45,6 +45,10 @@ def lead(connection: Connection, worker: str) -> int | None:
     return row[0] if row else None
 
 
+def step_down(connection: Connection, worker: str) -> None:
+    connection.execute(_SQL["step_down"], [worker])
+
+
 def end_transactions(connection: Connection, prefix: str) -> None:
     """Ends the backends whose transaction has a `label` that begins so."""
     connection.execute(_SQL["end_transactions"], [prefix])

@@ -184,6 +184,14 @@ def test_a_users_cast_to_json_runs_as_a_role_that_can_only_fill_the_inbox(db):
     assert not db.value("SELECT has_table_privilege('eca_capture', 'eca.history', 'SELECT')")
 
 
+def test_installing_mends_a_restore_that_left_out_the_privileges(shop):
+    shop.install(watching("orders"))
+    shop.run("REVOKE ALL ON eca.inbox FROM eca_capture; REVOKE ALL ON SCHEMA eca FROM eca_capture")
+    shop.install(watching("orders"))
+    shop.order(1)
+    assert kinds(shop) == [("orders.insert", 1)]
+
+
 def test_a_transaction_can_opt_out(shop):
     shop.install(watching("orders"))
     with shop.connection.transaction():

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from eca import Insert
+from eca.cli.loading import load_rules
 from eca.live.leader import Leader
 from eca_detectors.engine import Limits
 from eca_detectors.records import MatchRecord
@@ -112,6 +113,19 @@ def test_a_leader_frozen_with_the_lock_in_hand_is_cut_off(shop):
         frozen.close()
 
 
+def test_a_leader_that_keeps_failing_gives_way(shop):
+    def refuse(connection):
+        raise OSError("out of something")
+
+    with shop.worker(each_order(), lease=1) as sick:
+        wait_until(lambda: sick.leads)
+        sick._running.leadership.step = refuse
+        wait_until(lambda: sick.trouble)
+        with shop.worker(each_order()):
+            shop.order(1)
+            wait_until(shop.effects)
+
+
 def test_sigterm_lets_the_action_finish_and_hands_over_at_once(shop, processes, hold):
     worker = processes.start_worker(shop.url, "--lease=1h")
     wait_for_workers(shop, 1)
@@ -192,7 +206,7 @@ def test_under_pgbench_and_sigkill_each_committed_change_fires_once(shop, proces
         "\\if :fate = 1\nROLLBACK;\n\\else\nCOMMIT;\n\\endif\n"
     )
     shop.run("CREATE SEQUENCE ids")
-    assert processes.start_worker(shop.url, "--once").wait(PATIENCE) == 0
+    shop.install(load_rules(str(processes.rules)))
     options = ("-n", "-c4", "-T600", "-R100", "--random-seed=1", "-f", script, shop.url)
     writers = processes.start(program("pgbench", *options))
     chance = random.Random(1)
@@ -216,7 +230,7 @@ def test_pitfall_many_rows_at_once(shop, processes, rows):
         order = Insert("orders")
         rules.add(order.where(status="marked").select(n=Count(order, within="1h")), name="counted")
     """)
-    assert processes.start_worker(shop.url, "--once").wait(PATIENCE) == 0
+    shop.install(load_rules(str(processes.rules)))
     shop.run(
         "INSERT INTO orders SELECT n, CASE WHEN mod(n, 10000) = 0 THEN 'marked' END, n,"
         " repeat('x', 200) FROM generate_series(1, %s) n",

@@ -7,7 +7,11 @@ JOIN pg_namespace AS n ON n.oid = relnamespace
 WHERE tgfoid = 'eca.capture'::regproc AND tgparentid = 0;
 
 -- name: describe
-SELECT pg_get_userbyid(relowner), pg_has_role(relowner, 'USAGE'), relkind = 'p'
+SELECT pg_get_userbyid(relowner), pg_has_role(relowner, 'USAGE'), relkind = 'p',
+       EXISTS (
+           SELECT FROM pg_locks
+           WHERE pid = pg_backend_pid() AND locktype = 'relation'
+               AND mode IN ('ShareRowExclusiveLock', 'AccessExclusiveLock'))
 FROM pg_class JOIN pg_namespace AS n ON n.oid = relnamespace
 WHERE nspname = %s AND relname = %s;
 

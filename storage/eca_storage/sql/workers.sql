@@ -21,6 +21,10 @@ WHERE EXISTS (SELECT FROM eca.workers WHERE id = %(worker)s AND expires_at > now
     AND epoch = (SELECT epoch FROM eca.head)
 RETURNING epoch;
 
+-- name: step_down
+UPDATE eca.head SET leader = NULL
+WHERE only_row IN (SELECT only_row FROM eca.head WHERE leader = %s FOR UPDATE SKIP LOCKED);
+
 -- name: end_transactions
 SELECT pg_terminate_backend(pid, 1000) FROM pg_stat_activity
 WHERE datname = current_database() AND starts_with(application_name, %s)
