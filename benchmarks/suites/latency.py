@@ -27,17 +27,21 @@ rule = Seq(Last(a, within=9), Last(b, within=9), c).select(s=Sum(a["x"], within=
 events = [Event(name, time, {"k": 1, "x": 21}) for time, name in enumerate("AABC")]
 print("sums:", [match["s"] for match in detect(rule.by("k"), events)])
 """
+FIRST_ANSWER = "sums: [42]"
 
 
 def run(settings: Settings) -> list[str]:
     median, slow = push_seconds(settings.count(PUSHES))
+    script = [sys.executable, "-c", FIRST_MATCH]
+    show_help = _process([str(Path(sysconfig.get_path("scripts"), "eca")), "--help"], "Usage")
+    for writes_bytecode in (show_help, _process(script, FIRST_ANSWER)):
+        writes_bytecode()
     with tempfile.TemporaryDirectory() as cache:
-        first_match = _process([sys.executable, "-c", FIRST_MATCH], "sums: [42]", cache)
+        first_match = _process(script, FIRST_ANSWER, NUMBA_CACHE_DIR=cache)
         cold = first_match()  # once only, as it is long and fills the cache
-        command = str(Path(sysconfig.get_path("scripts"), "eca"))
         measures = {
             "compile": _compile(Family(20_000, rules=1_000, groups=100, window=10_000, keys=50)),
-            "help": _process([command, "--help"], "Usage", cache),
+            "help": show_help,
             "warm": first_match,
         }
         seconds = medians(measures, settings.rounds)
@@ -74,9 +78,10 @@ def _compile(family: Family) -> Callable[[], float]:
     return seconds
 
 
-def _process(command: list[str], expected: str, cache: str) -> Callable[[], float]:
+def _process(command: list[str], expected: str, **variables: str) -> Callable[[], float]:
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", **variables}
+
     def seconds() -> float:
-        environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
         began = time.perf_counter()
         done = subprocess.run(command, env=environment, capture_output=True, text=True)
         elapsed = time.perf_counter() - began
