@@ -12,7 +12,7 @@ from tests.conformance.random_events import cut_into_batches
 from tests.reference.interpreter import Around
 from tests.reference.occurrences import as_tuple
 
-STRATEGIES = ["auto", "sequential", "pps", "ups"]
+STRATEGIES = ["auto", "sequential", "pps", "ups", "speculative"]
 THREADS = [1, 2, 8]
 
 

@@ -69,11 +69,15 @@ class Demand:
     def __init__(self, rules: Iterable[RulePlan]) -> None:
         self._of_node: dict[Node, set[Field]] = {}
         self._of_source: defaultdict[SourceKey, set[Feature]] = defaultdict(set)
+        self._asked: tuple[Node | None, set[Field]] = None, set()
         for rule in rules:
             self._add(with_values(rule), set())
 
     def fields(self, node: Node) -> set[Field]:
-        return self._of_node[unnamed(node)]
+        # Hashing a node walks all of it, and it is asked about once for each of its names.
+        if node is not self._asked[0]:
+            self._asked = node, self._of_node[unnamed(node)]
+        return self._asked[1]
 
     def features(self, node: Node, name: str) -> tuple[Feature, ...]:
         return in_stable_order(field.feature for field in self.fields(node) if field.name == name)

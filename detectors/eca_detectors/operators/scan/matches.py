@@ -10,11 +10,19 @@ from eca_detectors.native.memory import lowest_bit
 from eca_detectors.operators.base import Resources
 from eca_detectors.operators.scan.index import Index, consume
 from eca_detectors.operators.scan.lanes import BLOCK_BITS, LAST_LANE, first_row, lane_count, up_to
-from eca_detectors.operators.scan.pattern import CONSUMES, NONE, Pattern, all_leaves
+from eca_detectors.operators.scan.pattern import (
+    CONSUMES,
+    NONE,
+    SOURCE,
+    TARGET,
+    Pattern,
+    all_leaves,
+    moves_by_name,
+)
 from eca_detectors.operators.scan.run import BLOCK, ENDS, ENTRY_LANES, ENTRY_WORDS, LEAF, TAKES
-from eca_detectors.plan import SELF, Scan
+from eca_detectors.plan import Scan
 from eca_detectors.values.groups import intern_groups
-from eca_detectors.values.layout import START, Bound, Field, Group, Layout, slot_words
+from eca_detectors.values.layout import START, Group, Layout
 from eca_detectors.values.rows import (
     HEADER_WORDS,
     KEY,
@@ -31,7 +39,6 @@ from eca_detectors.values.rows import (
 # An end also says which takes are its run's.
 _FIRST_TAKE, _STOP_TAKE = ENTRY_WORDS, ENTRY_WORDS + 1
 _TAKES, _ENDS = range(2)
-_TARGET, _SOURCE = range(2)
 
 
 class Trails(NamedTuple):
@@ -82,14 +89,14 @@ class Occurrences:
         self._layout, self._resources = layout, resources
         self._groups: dict[int, tuple[Group, Words]] = {}
         moves: list[tuple[int, int]] = []
-        firsts, bindings = [], layout.bindings
+        firsts, bindings, by_name = [], layout.bindings, moves_by_name(stream, layout)
         binds = [n < len(s.leaves) for s in scan.steps for n in range(len(s.leaves + s.forbidden))]
         for number, leaf in enumerate(all_leaves(scan)):
             firsts.append(len(moves))
             if binds[number] and isinstance(group := bindings[leaf.name], Group):
                 self._groups[number] = group, group.members.sources(stream)
             elif binds[number]:
-                moves += _moves(leaf.name, stream, layout)
+                moves += by_name[leaf.name]
         self._firsts = np.array([*firsts, len(moves)], np.int64)
         self._moves = np.array(moves, np.int64).reshape(-1, 2)
         self._matches = self._events = 0
@@ -124,15 +131,6 @@ class Occurrences:
             )
 
 
-def _moves(name: str, stream: Layout, layout: Layout) -> list[tuple[int, int]]:
-    return [(layout[Bound(name)], SEQ)] + [
-        (layout[slot] + word, stream[Field(SELF, slot.feature)] + word)
-        for slot in layout.slots
-        if isinstance(slot, Field) and slot.name == name
-        for word in range(slot_words(slot))
-    ]
-
-
 @kernel
 def _bind(
     rows: Rows,
@@ -161,7 +159,7 @@ def _bind(
                     leaf = takes[take, LEAF]
                     row = first_row(takes[take, BLOCK], takes[take, ENTRY_LANES])
                 for move in range(firsts[leaf], firsts[leaf + 1]):
-                    out[at, moves[move, _TARGET]] = rows[row, moves[move, _SOURCE]]
+                    out[at, moves[move, TARGET]] = rows[row, moves[move, SOURCE]]
             lanes ^= 1 << lowest_bit(lanes)
             at += 1
 

@@ -5,7 +5,9 @@ step's. So all that a run watches at one time is a range of leaves. Both tables 
 row, at which the ranges of the last real one stop.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +31,7 @@ from eca_detectors.plan import (
 from eca_detectors.program.program import Program
 from eca_detectors.program.reads import PREVIOUS, slots_read
 from eca_detectors.reach import FOREVER
-from eca_detectors.values.layout import Computed, Field, Layout, slot_words
+from eca_detectors.values.layout import Bound, Computed, Field, Layout, slot_words
 from eca_detectors.values.pool import Pool
 from eca_detectors.values.rows import HEADER_WORDS, Words
 
@@ -44,13 +46,16 @@ STILL_NEEDED = 7  # the fewest events that it and the later steps take
 
 # A leaf
 PLANE, PROGRAM, FIRST_MOVE, CONSUMES = range(4)
-FILLED = 4  # in an AllOf, the word of a run that is not NULL once the leaf has its event
+TAKES_ONE = 4
 
-# A move copies a word of an event that is taken into the run, for terms to read.
+# A move copies a word of an event into another row: here into the run, for terms to read.
 TARGET, SOURCE = range(2)
 
 RUN_WORDS = 12
-"""The words of a run before the fields that terms read. `run` names them."""
+"""The words of a run that `run` names. After them come bits for the leaves that are filled, and
+then the fields that terms read."""
+
+LEAVES_PER_WORD = 32
 
 
 class Pattern(NamedTuple):
@@ -75,14 +80,27 @@ def planes_of(scan: Scan) -> dict[tuple[Accept, ...], int]:
     return {accepts: plane for plane, accepts in enumerate(distinct, CONSUMED + 1)}
 
 
+def moves_by_name(stream: Layout, layout: Layout) -> defaultdict[str, list[tuple[int, int]]]:
+    """The moves that bind an event of the stream to each name, in a row of `layout`."""
+    moves = defaultdict[str, list[tuple[int, int]]](list)
+    for slot in layout.slots:
+        if isinstance(slot, Bound | Field):
+            source = stream[replace(slot, name=SELF)]
+            moves[slot.name] += [(layout[slot] + n, source + n) for n in range(slot_words(slot))]
+    return moves
+
+
 class Compiled:
     def __init__(self, scan: Scan, stream: Layout, pool: Pool) -> None:
-        self._scan, self._stream = scan, stream
+        self._scan, self._stream, self._leaves = scan, stream, all_leaves(scan)
         self._terms = list(_terms_by_leaf(scan))
-        self._reads = [_names_read(terms) for terms in self._terms]
+        self._reads = [  # the names of other events that each leaf's terms read
+            _names_read(terms) - {leaf.name}
+            for leaf, terms in zip(self._leaves, self._terms, strict=True)
+        ]
         self._bound = self._bound_layout()
         self.run_width = self._bound.width
-        tested = {n: leaf for n, leaf in enumerate(all_leaves(scan)) if self._terms[n]}
+        tested = {n: leaf for n, leaf in enumerate(self._leaves) if self._terms[n]}
         self.programs = Programs([self._program(*each, pool) for each in tested.items()], pool)
         leaves, moves = self._leaf_tables(dict(zip(tested, self.programs.offsets, strict=True)))
         last = scan.steps[-1]
@@ -99,16 +117,15 @@ class Compiled:
         )
 
     def _bound_layout(self) -> Layout:
-        own = [Computed(str(word), Kind.BOOL) for word in range(HEADER_WORDS, RUN_WORDS)]
-        in_sets = (leaf for step in self._scan.steps if _is_set(step) for leaf in step.leaves)
-        filled = [Field(leaf.name, EVENT_TIME) for leaf in in_sets]
+        words = RUN_WORDS + len(self._leaves) // LEAVES_PER_WORD + 1
         read = [
             slot
-            for leaf, terms in zip(all_leaves(self._scan), self._terms, strict=True)
+            for leaf, terms in zip(self._leaves, self._terms, strict=True)
             for slot in slots_read(terms)
             if isinstance(slot, Field) and slot.name != leaf.name
         ]
-        return Layout([*own, *filled, *read], ())
+        own = [Computed(str(word), Kind.BOOL) for word in range(HEADER_WORDS, words)]
+        return Layout([*own, *read], ())
 
     def _program(self, number: int, leaf: Leaf, pool: Pool) -> Program:
         features = [slot.feature for slot in self._stream.slots if isinstance(slot, Field)]
@@ -116,28 +133,18 @@ class Compiled:
         return Program(pool, candidate, self._bound, terms=self._terms[number])
 
     def _leaf_tables(self, programs: dict[int, int]) -> tuple[Words, Words]:
-        planes = planes_of(self._scan)
+        planes, consumed = planes_of(self._scan), set(self._scan.consume)
+        by_name = moves_by_name(self._stream, self._bound)
         leaves: list[list[int]] = []
         moves: list[tuple[int, int]] = []
         for step in self._scan.steps:
             for place, leaf in enumerate((*step.leaves, *step.forbidden)):
                 binds = place < len(step.leaves)
-                consumes = binds and leaf.name in self._scan.consume
-                is_in_set = binds and _is_set(step)
-                filled = self._bound[Field(leaf.name, EVENT_TIME)] if is_in_set else NONE
-                program = programs.get(len(leaves), NONE)
-                leaves.append([planes[leaf.accepts], program, len(moves), consumes, filled])
-                moves += self._moves(leaf.name) if binds else []
-        leaves.append([NONE, NONE, len(moves), False, NONE])
+                consumes, program = binds and leaf.name in consumed, programs.get(len(leaves), NONE)
+                leaves.append([planes[leaf.accepts], program, len(moves), consumes, step.most == 1])
+                moves += by_name[leaf.name] + by_name[PREVIOUS] if binds else []
+        leaves.append([NONE, NONE, len(moves), False, False])
         return np.array(leaves, np.int64), np.array(moves, np.int64).reshape(-1, 2)
-
-    def _moves(self, name: str) -> list[tuple[int, int]]:
-        return [
-            (self._bound[slot] + word, self._stream[Field(SELF, slot.feature)] + word)
-            for slot in self._bound.slots
-            if isinstance(slot, Field) and slot.name in (name, PREVIOUS)
-            for word in range(slot_words(slot))
-        ]
 
     def _step_table(self) -> Words:
         steps, own, rows = self._scan.steps, 0, []
@@ -161,8 +168,8 @@ class Compiled:
 
     def _is_read(self, step: ScanStep, first: int, stop: int) -> bool:
         """Whether the terms of some leaves read an event that the step has taken."""
-        names, leaves = {PREVIOUS, *(leaf.name for leaf in step.leaves)}, all_leaves(self._scan)
-        return any(names & self._reads[n] - {leaves[n].name} for n in range(first, stop))
+        names = {PREVIOUS, *(leaf.name for leaf in step.leaves)}
+        return not all(map(names.isdisjoint, self._reads[first:stop]))
 
 
 def _is_set(step: ScanStep) -> bool:
@@ -184,9 +191,9 @@ def _terms_by_leaf(scan: Scan) -> Iterator[list[Expression]]:
         own = {leaf.name for leaf in step.leaves}
         bound |= own
         for leaf in (*step.leaves, *step.forbidden):
-            siblings = own - {leaf.name} if leaf.name in own else set()
+            siblings = own if leaf.name in own else set()
             yield [
-                _unless_open(term, names & siblings)
+                _unless_open(term, (names & siblings) - {leaf.name})
                 for term, names in mentioned
                 if leaf.name in names and names - {leaf.name} <= bound
             ]

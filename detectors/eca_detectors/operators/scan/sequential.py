@@ -24,13 +24,13 @@ from eca_detectors.operators.scan.keys import (
 )
 from eca_detectors.operators.scan.matches import Trails, confirm, has_room
 from eca_detectors.operators.scan.pattern import FORBIDDEN, NONE, OWN, PLANE, Pattern
+from eca_detectors.operators.scan.reading import advance
 from eca_detectors.operators.scan.run import (
     ENDS,
     HAS_ENDED,
     LINK,
     START,
     Runner,
-    advance,
     begin_run,
     drop_trail,
 )

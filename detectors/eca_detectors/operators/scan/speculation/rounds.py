@@ -15,7 +15,8 @@ from eca_detectors.operators.scan.index import Index
 from eca_detectors.operators.scan.keys import NEXT
 from eca_detectors.operators.scan.matches import Trails, confirm, has_room
 from eca_detectors.operators.scan.pattern import NONE, Pattern
-from eca_detectors.operators.scan.run import ENDS, START, TAKES, Runner, advance
+from eca_detectors.operators.scan.reading import advance
+from eca_detectors.operators.scan.run import ENDS, START, TAKES, Runner
 from eca_detectors.operators.scan.speculation import board as boards
 from eca_detectors.operators.scan.speculation.markov import MATCHED, PIECES, state_of
 from eca_detectors.operators.scan.speculation.tree import (

@@ -1,0 +1,136 @@
+"""`Scan` on the queries of Mayer et al.: against plain Python, and with speculation."""
+
+import argparse
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow.compute as pc
+
+import eca
+from benchmarks.harness import Contender, Ratio, markdown_table, race, rate, ratio_table
+from benchmarks.quotes import Query, Quotes, q1, q2, q3
+from benchmarks.suites import Report, Settings
+from eca_detectors.operators.scan.operator import Scanner
+from eca_detectors.operators.scan.speculation.markov import Markov
+from eca_detectors.operators.scan.speculation.speculator import Counts
+
+PAPER_QUOTES, NEAR_QUOTES = 500_000, 100_000
+VERSIONS = (2, 4, 8, 16, 32)
+MODELS = {"Markov": None, "0%": 0.0, "50%": 0.5, "100%": 1.0}
+PREDICTABLE = 0.25
+"""A completion rate this close to 0 or 1 counts as predictable."""
+
+
+@dataclass(frozen=True)
+class Result:
+    query: Query
+    quotes: Quotes
+    is_scan_bound: bool
+    completion: float
+    answer: tuple[int, int]
+    seconds: dict[str, float]
+
+
+def settings_of(settings: Settings) -> Iterator[tuple[Query, Quotes, bool]]:
+    """Sizes at which about 100%, 50% and 10% of the windows match.
+
+    The index answers the paper's queries a block at a time. Only a term between two events, as in
+    "Q1 near", must be tested on each quote of each window, which makes the scan the main cost.
+    """
+    paper, near = Quotes(settings.count(PAPER_QUOTES)), Quotes(settings.count(NEAR_QUOTES))
+    for query in (*map(q1, (40, 2000, 3400)), *map(q2, (1, 0.3, 0.09)), *map(q3, (10, 250, 430))):
+        yield query, paper, False
+    for size in 2, 8, 13:
+        yield q1(size, near=True), near, True
+
+
+def answer_of(matches: Any) -> tuple[int, int]:
+    """How many, and the sum of the seqs that they bind."""
+    chunks = matches.to_arrow()["bindings"].chunks
+    return len(matches), sum(pc.sum(chunk.items.flatten()).as_py() or 0 for chunk in chunks)
+
+
+def measure(query: Query, quotes: Quotes, is_scan_bound: bool, rounds: int) -> Result:
+    def engine(strategy: str, threads: int) -> Contender:
+        return Contender(
+            lambda: eca.detect(query.pattern, quotes.table, strategy=strategy, threads=threads),
+            answer_of,
+        )
+
+    def python_answer(found: tuple[list[list[int]], int]) -> tuple[int, int]:
+        return len(found[0]), sum(sum(taken) + len(taken) for taken in found[0])
+
+    found = matches, windows = query.in_python(quotes.rows)
+    contenders = {
+        "Python": Contender(lambda: query.in_python(quotes.rows), python_answer),
+        "sequential": engine("sequential", 1),
+        "speculative": engine("speculative", 2),
+        "auto": engine("auto", 2),
+    }
+    answer = python_answer(found)
+    seconds = race(contenders, answer, rounds)
+    return Result(query, quotes, is_scan_bound, len(matches) / windows, answer, seconds)
+
+
+def counts_of(result: Result, versions: int, fixed: float | None) -> Counts:
+    detector = eca.Detector(result.query.pattern, strategy="speculative", threads=versions)
+    (scanner,) = (each for each in detector._engine._graph.operators if isinstance(each, Scanner))
+    assert scanner.speculator is not None
+    scanner.speculator.model = Markov(fixed)
+    parts = answer_of(detector.push(result.quotes.table)), answer_of(detector.close())
+    if (answer := tuple(map(sum, zip(*parts, strict=True)))) != result.answer:
+        raise AssertionError(f"{result.query.name} gave {answer}, not {result.answer}")
+    return scanner.speculator.counts
+
+
+def speeds(results: list[Result]) -> str:
+    def row(result: Result) -> list[str]:
+        python, alone, *others = result.seconds.values()
+        rates = [rate(result.quotes.count, seconds) for seconds in (python, alone)]
+        gains = [f"{alone / seconds:.2f}x" for seconds in others]
+        completion = f"{result.completion:.0%}"
+        return [result.query.name, completion, *rates, f"{python / alone:.1f}x", *gains]
+
+    header = ["Query", "Completed", "Python", "Sequential", "Gain", "Speculative", "Auto"]
+    return markdown_table(header, map(row, results))
+
+
+def useful_work(results: list[Result]) -> str:
+    def row(result: Result, model: str) -> list[str]:
+        counts = [counts_of(result, versions, MODELS[model]) for versions in VERSIONS]
+        shares = [f"{each.useful_pieces / max(each.pieces, 1):.0%}" for each in counts]
+        return [result.query.name, model, *shares]
+
+    header = ["Useful work", "Guesses by", *(f"k = {versions}" for versions in VERSIONS)]
+    rows = [
+        row(result, model)
+        for result in results
+        for model in (MODELS if result.is_scan_bound else ["Markov"])
+    ]
+    return markdown_table(header, rows)
+
+
+def ratios(results: list[Result]) -> Iterator[Ratio]:
+    def gains(chosen: list[Result], slower: str, faster: str) -> list[float]:
+        return [result.seconds[slower] / result.seconds[faster] for result in chosen]
+
+    over_python = gains(results, "Python", "sequential")
+    yield Ratio("Sequential against Python, best", max(over_python), 20)
+    yield Ratio("Sequential against Python, worst", min(over_python), 20)
+    for result in results:
+        if result.is_scan_bound and min(result.completion, 1 - result.completion) < PREDICTABLE:
+            (gain,) = gains([result], "sequential", "speculative")
+            yield Ratio(f"Speculation on 2 threads, {result.query.name}", gain, 1.3)
+    yield Ratio("Auto on 2 threads, worst", min(gains(results, "sequential", "auto")), 0.95)
+
+
+def run(settings: Settings) -> Report:
+    results = [measure(*setting, settings.rounds) for setting in settings_of(settings)]
+    return Report([speeds(results), useful_work(results), ratio_table(ratios(results))])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m benchmarks.scan", description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="a tenth of the quotes, one round")
+    print(run(Settings(parser.parse_args().quick)).text)
