@@ -3,8 +3,12 @@
 from eca_detectors.operators.scan.operator import Scanner
 
 
+def scanners_of(detector):
+    return [each for each in detector._engine._graph.operators if isinstance(each, Scanner)]
+
+
 def scanner_of(detector):
-    (scanner,) = (each for each in detector._engine._graph.operators if isinstance(each, Scanner))
+    (scanner,) = scanners_of(detector)
     return scanner
 
 

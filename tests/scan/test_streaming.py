@@ -10,7 +10,7 @@ from eca.compiler import compile_plan
 from eca_detectors.explain import describe
 from eca_detectors.operators.scan.run import AT, START
 from eca_detectors.operators.scan.sequential import RUNS
-from tests.scan.engines import scanner_of, state_of
+from tests.scan.engines import scanner_of, scanners_of, state_of
 
 A, B, C = (EventType(name, k=int, x=int) for name in "ABC")
 SAME_X = Scan(A, B, C, within=20, consume=True).where(C["x"] == A["x"])
@@ -132,6 +132,25 @@ def test_more_leaves_than_a_word_has_bits():
     detector.push(history[:100])
     (match,) = eca.Detector.restore(pattern, detector.snapshot()).push(history[100:])
     assert [match[f"x{x}"]["x"] for x in range(150)] == list(range(150))
+
+
+@pytest.mark.parametrize("around", [lambda scan: scan, lambda scan: Once(scan, cooldown=500)])
+def test_keys_are_spread_over_threads_and_still_make_one_snapshot(around):
+    count, rng = 300_000, np.random.default_rng(1)
+    types = pa.DictionaryArray.from_arrays(rng.integers(0, 3, count), ["A", "B", "C"])
+    columns = {"k": rng.integers(0, 50, count), "x": rng.integers(0, 4, count)}
+    table = pa.table({"type": types, "time": np.arange(count), **columns})
+    scan = Scan(Repeat(A, 2), B, C, within=900, consume=True).where(C["x"] == B["x"])
+    pattern = around(scan.by("k"))
+    detector = eca.Detector(pattern, threads=3)
+    parts = [detector.push(table[:-1000])]
+    assert len(scanners_of(detector)) == 3
+    detector = eca.Detector.restore(pattern, detector.snapshot())
+    parts += [detector.push(table[-1000:]), detector.close()]
+    found = [id_ for part in parts for id_ in part.to_arrow()["id"].to_pylist()]
+    expected = eca.detect(pattern, table, strategy="sequential").to_arrow()["id"].to_pylist()
+    assert len(found) > 1000
+    assert sorted(found) == sorted(expected)
 
 
 @pytest.mark.parametrize(

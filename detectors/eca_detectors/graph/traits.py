@@ -13,6 +13,7 @@ from eca_detectors.plan import (
     Once,
     Pick,
     RulePlan,
+    Scan,
     Sequence,
     Step,
     Ticks,
@@ -43,7 +44,8 @@ def _is_monotone(node: Node) -> bool:
 
 def is_split_by_key(node: Node) -> bool:
     """Whether it reads one arrival at a time, so that only its keys can spread its work."""
-    if not isinstance(node, Join) or node.context not in (Context.CHRONICLE, Context.CONTINUOUS):
+    in_turn = isinstance(node, Join) and node.context in (Context.CHRONICLE, Context.CONTINUOUS)
+    if not in_turn and not isinstance(node, Scan):
         return False
     return any(isinstance(each, Leaf) and each.key for each in plan_walk.descendants(node))
 
