@@ -30,10 +30,8 @@ from eca_storage.database import resolve_url
 
 FilePath = str | os.PathLike[str]
 
-_DATABASE = re.compile(
-    r"\s*((jdbc:)?(postgres|pgsql|postgis)[\w+]*://|(host|hostaddr|dbname|user|service)\s*=[^/]*\s)",
-    re.IGNORECASE,
-)
+_URL = re.compile(r"\s*(jdbc:)?(postgres|pgsql|postgis)[\w+]*://", re.IGNORECASE)
+_SETTINGS = re.compile(r"(^|\s)(host|hostaddr|dbname|password|service)\s*=")
 
 
 def backfill(
@@ -56,7 +54,7 @@ def backfill(
     settings are left alone. The events are checked at once; detection runs when the result is used.
     """
     how = checked_options(options)
-    url = resolve_url(source) if isinstance(source, str) and _DATABASE.match(source) else None
+    url = _database_url(source)
     if url is None and as_live:
         raise EcaError("as_live needs a database as the source: files do not say what came late")
     if url is not None and how != FileOptions():
@@ -73,6 +71,14 @@ def backfill(
 
 def period_of(since: int | None, until: int | None) -> Period:
     return Period(-FOREVER if since is None else since, FOREVER if until is None else until)
+
+
+def _database_url(source: object) -> str | None:
+    """`host=db1` is an address in libpq's other spelling, unless a folder has that name."""
+    if not isinstance(source, str):
+        return None
+    is_settings = _SETTINGS.search(source) and not os.path.exists(source.partition("/")[0])  # noqa: PTH110
+    return resolve_url(source) if _URL.match(source) or is_settings else None
 
 
 def _as_rules(given: Pattern | Rules, plan: Plan) -> Rules:

@@ -85,8 +85,9 @@ imports = Table(
     "imports",
     metadata,
     *_key(Text, "digest"),
+    *_key(BigInteger, "skipped"),
     *_required(Text, "name", "reading"),
-    *_required(BigInteger, "size", "rows", "skipped", "after_seq", "upto_seq"),
+    *_required(BigInteger, "size", "rows", "after_seq", "upto_seq"),
     *_required(Boolean, "finished"),
 )
 

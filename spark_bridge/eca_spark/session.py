@@ -32,6 +32,8 @@ _OWN_DRIVER = {"spark.app.name": "eca", "spark.ui.showConsoleProgress": "false"}
 _LOCAL = {
     "spark.driver.bindAddress": _LOOPBACK,
     "spark.driver.host": _LOOPBACK,
+    # The heavy work is done outside the JVM, so optimizing its code costs more than it saves.
+    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m",
     "spark.driver.memory": "2g",
     "spark.ui.enabled": "false",
     "spark.sql.shuffle.partitions": str(max(4, 2 * (os.cpu_count() or 1))),
