@@ -11,7 +11,7 @@ from eca_detectors.graph.traits import takes_stragglers
 from eca_detectors.limits import Limits
 from eca_detectors.plan import Leaf, Node, Plan
 from eca_detectors.reach import FOREVER, with_values
-from eca_detectors.strategies.planner import assign, strategy_named
+from eca_detectors.strategies.planner import Strategy, assign, strategy_named
 
 _UNITS = {"d": 86_400_000_000, "h": 3_600_000_000, "m": 60_000_000, "s": 1_000_000, "ms": 1000}
 
@@ -45,7 +45,8 @@ def describe(plan: Plan, slack: int = 0, strategy: str = "auto") -> list[Part]:
         part = workshop.Part(unnamed(node), unordered)
         if isinstance(node, Leaf) and part not in graph.of_part:  # it is a Scan's alone
             part = workshop.Part(whole_type(node, node.accepts[0]), unordered)
-        number = graph.of_part[part]
+        on_gpu = (number for number in draft.operators if strategies[number] is Strategy.GPU)
+        number = next(on_gpu, _main_operator(graph, graph.of_part[part]))
         parts.append(
             Part(
                 draft.index,
@@ -53,7 +54,7 @@ def describe(plan: Plan, slack: int = 0, strategy: str = "auto") -> list[Part]:
                 tuple(draft.inputs),
                 tuple(draft.rules),
                 tuple(draft.roots),
-                str(strategies[_main_operator(graph, number)]),
+                str(strategies[number]),
                 "; ".join(dict.fromkeys(_state(graph, draft.operators))) or "none",
             )
         )

@@ -5,6 +5,7 @@ import pytest
 
 from eca_detectors.gpu import offload, probe, segments
 from eca_detectors.gpu.device import open_device
+from eca_detectors.strategies.pace import Pace
 from tests.gpu.shim import Gpu
 
 
@@ -17,11 +18,12 @@ def _no_device_is_remembered():
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """A machine whose `cupy` is the shim."""
+    """A machine whose `cupy` is the shim, and whose speed does not change the size of sections."""
     if not shutil.which("g++"):
         pytest.skip("the kernels are built with g++")
     monkeypatch.setitem(sys.modules, "cupy", shim := Gpu())
     monkeypatch.setattr(offload, "may_have_gpu", lambda: True)
+    monkeypatch.setattr(Pace, "observe", lambda *_: None)
     return shim
 
 

@@ -96,7 +96,11 @@ class Gpu:
         self.refuses = lambda size: False  # whether there is no memory for so many words
         self.is_lost = False
         self._random, self._lock = np.random.default_rng(0), threading.RLock()
-        runtime = SimpleNamespace(CUDARuntimeError=CUDARuntimeError, getDeviceCount=lambda: 1)
+        runtime = SimpleNamespace(
+            CUDARuntimeError=CUDARuntimeError,
+            getDeviceCount=lambda: 1,
+            getDeviceProperties=lambda device: {"name": b"g++"},
+        )
         self.cuda = SimpleNamespace(
             Device=lambda device: nullcontext(),
             Stream=SimpleNamespace(null=nullcontext()),

@@ -43,6 +43,10 @@ class Device:
         # CuPy builds its own kernels when they are first used, and that may fail as well.
         self.download(self.prefix_sums(self.upload(np.arange(2))))
 
+    @property
+    def name(self) -> str:
+        return str(self._cupy.cuda.runtime.getDeviceProperties(0)["name"].decode())
+
     def empty(self, *shape: int) -> Array:
         with self._current():
             return self._cupy.empty(shape, np.int64)

@@ -42,7 +42,8 @@ class Movable(Operator):
             try:
                 return self._on_device(self._twin or self._move_to_device(), inputs, heartbeat)
             except DeviceError as error:
-                logger.warning("a node of rule %r falls back to the CPU: %s", self._rule, error)
+                cause = str(error)  # a record that held the error would keep its frames' arrays
+                logger.warning("a node of rule %r falls back to the CPU: %s", self._rule, cause)
                 self._placement.failed()
         if self._twin is not None:
             self._move_to_cpu(self._twin)

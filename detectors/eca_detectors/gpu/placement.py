@@ -17,7 +17,7 @@ _HEAVY_ROW_SECONDS, _HEAVY_SECTION_SECONDS = 0.2e-6, 100e-6
 
 _PATIENCE_SECONDS = 0.1
 _OPENING_SECONDS = 2.0  # about what importing CuPy and starting CUDA take
-_LEASE_SECONDS = 10.0  # after which the CPU is measured again, since the events may have changed
+_LEASE_SECONDS = 60.0  # after which the CPU is measured again, since the events may have changed
 _MOVES_REPAID = 20  # a stay lasts this many times as long as the move before it
 _LEAST_GAIN = 1.25
 _RETRY_SECTIONS = 32

@@ -1,0 +1,134 @@
+"""What `auto` moves. The clock is the test's own, so no outcome depends on the machine's speed."""
+
+import sys
+
+import pytest
+
+from eca import CHRONICLE, Before
+from eca_detectors.gpu import offload, placement
+from eca_detectors.gpu.placement import ByCost, Stopwatch
+from eca_detectors.gpu.probe import DeviceProbe
+from eca_detectors.operators.probe import Probe
+from eca_detectors.strategies.pace import Pace
+from tests.engine.support import A, B, Driver, random_events
+from tests.gpu.test_state import batches, on_cpu, table
+
+RULE = Before(A, B, within=40).where(A["x"] < B["x"])
+
+
+def simulate(cost, sections, rows=1000, *, is_device_open=True):
+    """Where each section ran, if `cost(number, on_device)` is how long it takes."""
+    policy, seconds, places = ByCost(is_device_open=is_device_open), 0.0, []
+    for number in range(sections):
+        places.append(policy.wants_device(rows, seconds))
+        seconds += cost(number, places[-1])
+    return places
+
+
+def test_a_heavy_node_moves_and_stays_while_the_device_is_faster():
+    places = simulate(lambda _, on_device: 0.001 if on_device else 0.005, 5000)
+
+    assert all(places[100:])
+
+
+def test_opening_the_device_waits_until_it_can_be_repaid():
+    assert 400 <= simulate(lambda *_: 0.005, 1000, is_device_open=False).index(True) < 500
+
+
+@pytest.mark.parametrize(
+    ("rows", "cost"),
+    [
+        (100_000, lambda *_: 0.005),  # cheap rows
+        (1, lambda *_: 0.00005),  # single events, whose cost is Python's
+        (100_000, lambda number, _: 0.005 if number % 500 else 20.0),  # pauses, or compiling
+    ],
+)
+def test_a_light_node_never_moves(rows, cost):
+    assert not any(simulate(cost, 20_000, rows))
+
+
+def test_a_slower_device_is_tried_ever_more_rarely():
+    places = simulate(lambda _, on_device: 0.006 if on_device else 0.005, 20_000)
+
+    assert sum(places[:1000]) > sum(places[10_000:])
+    assert 0 < sum(places) < 0.03 * len(places)
+
+
+def test_a_node_that_has_become_light_comes_back_though_the_device_beats_its_old_cost():
+    places = simulate(
+        lambda n, on_device: 0.002 if on_device else 0.005 if n < 100 else 1e-5, 40_000
+    )
+
+    assert places[200]
+    assert not any(places[32_000:])
+
+
+def test_threads_that_work_at_once_count_once(monkeypatch):
+    times = iter([0, 1, 3, 4, 10, 12])
+    monkeypatch.setattr(placement, "perf_counter", lambda: next(times))
+    stopwatch = Stopwatch()
+    with stopwatch, stopwatch:
+        pass
+    with stopwatch:
+        pass
+
+    assert stopwatch.seconds == 6
+
+
+def test_the_fixed_cost_of_a_step_on_the_device_does_not_shrink_sections():
+    pace = Pace()
+    pace.on_device.add("a probe")
+    for _ in range(20):
+        pace.observe(pace.size, 0.008 + pace.size * 1e-7, steps=4, rows=pace.size)
+
+    assert pace.size > 50_000
+
+
+@pytest.fixture
+def costs(monkeypatch):
+    """The seconds that a probe's section seems to take."""
+    costs, now = {Probe: 0.2, DeviceProbe: 0.01}, [0.0]
+
+    def charge(kind, process):
+        def charged(*arguments):
+            now[0] += costs[kind]
+            return process(*arguments)
+
+        monkeypatch.setattr(kind, "process", charged)
+
+    for kind in costs:
+        charge(kind, kind.process)
+    monkeypatch.setattr(placement, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(ByCost, "moved", lambda *_: None)
+    return costs
+
+
+def test_auto_moves_a_node_by_its_cost_with_no_match_lost(gpu, costs):
+    pushed = batches(random_events(3000, 1, types="AB"), 20)
+    driver, outputs, placed = Driver(RULE, threads=1), [], []
+    for number, batch in enumerate(pushed):
+        costs[DeviceProbe] = 0.01 if number < 80 else 0.3
+        outputs.append(driver.push(batch))
+        placed.append(driver.engine.operators_on_gpu)
+
+    assert (placed[10], placed[70], placed[140]) == (0, 1, 0)
+    assert table(outputs) == on_cpu(RULE, pushed)
+
+
+def test_auto_goes_on_without_a_device_that_cannot_be_opened(gpu, costs, monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    pushed, driver = batches(random_events(1000, 1, types="AB"), 20), Driver(RULE, threads=1)
+
+    assert table([driver.push(batch) for batch in pushed]) == on_cpu(RULE, pushed)
+    assert "falls back to the CPU: CuPy cannot be imported" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("pattern", "strategy", "has_gpu"),
+    [(RULE, "auto", False), (RULE, "ups", True), (RULE.context(CHRONICLE), "auto", True)],
+)
+def test_nothing_is_even_measured_that_cannot_move(gpu, monkeypatch, pattern, strategy, has_gpu):
+    monkeypatch.setattr(offload, "may_have_gpu", lambda: has_gpu)
+    monkeypatch.setattr(placement, "perf_counter", lambda: pytest.fail("it was measured"))
+
+    assert len(Driver(pattern, strategy=strategy).push(random_events(100, 1)))
