@@ -1,0 +1,56 @@
+"""Whatever befalls the workers and Postgres, each match has its effect exactly once.
+
+The seed fixes the order of the faults and what is written, though not the timing.
+"""
+
+import random
+import time
+from contextlib import nullcontext
+
+import pytest
+
+from tests.faults import audit, shop, writers
+from tests.faults.havoc import Havoc
+from tests.faults.pooler import pooled
+from tests.live.support import Database, Processes
+
+long = [pytest.mark.slow, pytest.mark.timeout(3600)]
+
+
+@pytest.mark.parametrize(
+    ("seed", "faults", "through_pooler"),
+    [
+        pytest.param(1, 8, False, id="short"),
+        pytest.param(2, 200, False, id="long", marks=long),
+        pytest.param(3, 40, True, id="pooled", marks=long),
+    ],
+)
+def test_effects_equal_detect_over_the_history(own_server, tmp_path, seed, faults, through_pooler):
+    rng, url = random.Random(seed), own_server.url
+    writers.create_tables(url)
+    route = pooled(url, 20) if through_pooler else nullcontext(url)
+    with Database(url) as db, route as workers_url, Processes(tmp_path) as processes:
+        db.install(shop.rules)
+        for _ in range(30):
+            writers.write_once(db.connection, rng)
+        db.run_once(shop.rules)  # Compiles the kernels, which a worker might never live to do.
+        havoc = Havoc(rng, own_server, db, processes, workers_url)
+        havoc.wait_for_both()
+        with writers.writing(url, seed):
+            havoc.wait_for_progress()
+            for fault in rng.sample(havoc.faults * (faults // len(havoc.faults)), faults):
+                time.sleep(rng.uniform(0, 0.3))
+                fault()
+                if rng.random() < 0.6:  # Else the next one strikes during the recovery.
+                    havoc.wait_for_progress()
+                havoc.supervise()
+            for rule in shop.PATTERNS:
+                fired = "SELECT EXISTS (SELECT FROM effects WHERE rule = %s)"
+                havoc.wait_for(lambda rule=rule, fired=fired: db.value(fired, rule), rule)
+        audit.wait_for_effects(db, havoc.supervise)
+        havoc.stop()
+        counts = audit.audit(db)
+        leaders = db.value("SELECT epoch FROM eca.head")
+        print(f"{faults} faults, {leaders} leaders, {counts.total()} effects: {dict(counts)}")
+        assert counts.keys() == shop.PATTERNS.keys()
+        assert leaders > 2
