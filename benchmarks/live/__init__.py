@@ -1,0 +1,1 @@
+"""The parts of `benchmarks.database`. Each has its `rules`, and a `run(stage, settings)`."""
