@@ -8,9 +8,19 @@ from typing import Any
 import pyarrow.compute as pc
 
 import eca
-from benchmarks.harness import Contender, Ratio, markdown_table, race, rate, ratio_table
+from benchmarks import page
+from benchmarks.harness import (
+    Contender,
+    Ratio,
+    check,
+    markdown_table,
+    race,
+    rate,
+    ratio_table,
+    times,
+)
 from benchmarks.quotes import Query, Quotes, q1, q2, q3
-from benchmarks.suites import Report, Settings
+from benchmarks.suites import Settings
 from eca_detectors.operators.scan.operator import Scanner
 from eca_detectors.operators.scan.speculation.markov import Markov
 from eca_detectors.operators.scan.speculation.speculator import Counts
@@ -79,8 +89,7 @@ def counts_of(result: Result, versions: int, fixed: float | None) -> Counts:
     assert scanner.speculator is not None
     scanner.speculator.model = Markov(fixed)
     parts = answer_of(detector.push(result.quotes.table)), answer_of(detector.close())
-    if (answer := tuple(map(sum, zip(*parts, strict=True)))) != result.answer:
-        raise AssertionError(f"{result.query.name} gave {answer}, not {result.answer}")
+    check(result.query.name, tuple(map(sum, zip(*parts, strict=True))), result.answer)
     return scanner.speculator.counts
 
 
@@ -88,9 +97,9 @@ def speeds(results: list[Result]) -> str:
     def row(result: Result) -> list[str]:
         python, alone, *others = result.seconds.values()
         rates = [rate(result.quotes.count, seconds) for seconds in (python, alone)]
-        gains = [f"{alone / seconds:.2f}x" for seconds in others]
+        gains = [times(alone / seconds) for seconds in others]
         completion = f"{result.completion:.0%}"
-        return [result.query.name, completion, *rates, f"{python / alone:.1f}x", *gains]
+        return [result.query.name, completion, *rates, times(python / alone), *gains]
 
     header = ["Query", "Completed", "Python", "Sequential", "Gain", "Speculative", "Auto"]
     return markdown_table(header, map(row, results))
@@ -125,12 +134,12 @@ def ratios(results: list[Result]) -> Iterator[Ratio]:
     yield Ratio("Auto on 2 threads, worst", min(gains(results, "sequential", "auto")), 0.95)
 
 
-def run(settings: Settings) -> Report:
+def run(settings: Settings) -> list[str]:
     results = [measure(*setting, settings.rounds) for setting in settings_of(settings)]
-    return Report([speeds(results), useful_work(results), ratio_table(ratios(results))])
+    return [speeds(results), useful_work(results), ratio_table(ratios(results))]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.scan", description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a tenth of the quotes, one round")
-    print(run(Settings(parser.parse_args().quick)).text)
+    print("\n\n".join([*run(Settings(parser.parse_args().quick)), page.provenance()]))

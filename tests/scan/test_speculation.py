@@ -79,6 +79,19 @@ def test_the_model_learns_which_way_to_guess(window, wrong_way):
     assert learnt > useful_share(Markov(0.5)) > useful_share(Markov(wrong_way))
 
 
+def test_windows_that_mostly_match_are_speculated_on_before_they_close():
+    pattern, events = echo(5000), quotes(4000, 100)
+    detector = eca.Detector(pattern, strategy="speculative", threads=4)
+    speculator = scanner_of(detector).speculator
+    speculator.model = Markov(1.0)
+    matches = [
+        match for at in range(0, 4000, 500) for match in detector.push(events[at : at + 500])
+    ]
+    assert speculator.counts.completed > 100
+    matches += detector.close()
+    assert ids(matches) == ids(eca.detect(pattern, events, strategy="sequential"))
+
+
 def test_threads_are_gone_after_a_call_even_if_it_fails():
     before = threading.active_count()
     with pytest.raises(eca.LimitError):

@@ -105,10 +105,12 @@ def test_many_long_runs_that_break_off(contiguous):
     assert not eca.detect(pattern, burst(("A", 30_000), ("C", 1), ("B", 1)))
 
 
-def test_a_run_that_jumped_over_its_events_lists_them_all():
-    pattern = Scan(Repeat(A), B, within="10d", consume=True).select(n=eca.Count(A))
-    (match,) = eca.detect(pattern, burst(("A", 20_000), ("B", 1)))
-    assert match["n"] == 20_000
+@pytest.mark.parametrize(("contiguous", "taken"), [(False, 20_000), (True, 11_000)])
+def test_a_run_that_jumped_over_its_events_lists_them_all(contiguous, taken):
+    steps = Repeat(A.where(A["x"] != 9000)), B
+    pattern = Scan(*steps, within="10d", consume=True, contiguous=contiguous).select(n=eca.Count(A))
+    (match,) = eca.detect(pattern, burst(("A", 20_001), ("B", 1)))
+    assert match["n"] == taken
 
 
 def test_a_waiting_run_goes_on_where_it_stopped():

@@ -102,6 +102,20 @@ def _last_block_below(ranks: Words, plane: int, low: int, high: int, rank: int) 
 
 
 @inlined
+def all_fitting(index: Index, plane: int, start: int, stop: int) -> int:
+    """The row up to which every event fits, in whole blocks. `start` begins one, within a key."""
+    first = low = start >> BLOCK_BITS
+    high = stop >> BLOCK_BITS
+    while low < high:
+        middle = (low + high + 1) >> 1
+        if index.ranks[middle, plane] - index.ranks[first, plane] == (middle - first) << BLOCK_BITS:
+            low = middle
+        else:
+            high = middle - 1
+    return low << BLOCK_BITS
+
+
+@inlined
 def nth_free(index: Index, plane: int, start: int, stop: int, nth: int) -> int:
     """As `nth_fitting`, but it goes on from there to the first that is not consumed."""
     while True:

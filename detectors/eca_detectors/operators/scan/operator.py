@@ -16,7 +16,14 @@ from eca_detectors.operators.scan.keys import RECORD_WORDS, Keys, append
 from eca_detectors.operators.scan.matches import Occurrences, Trails, empty_trails
 from eca_detectors.operators.scan.pattern import NONE, Compiled, planes_of
 from eca_detectors.operators.scan.run import ENTRY_WORDS, LINK, Runner, trail_length
-from eca_detectors.operators.scan.sequential import ALARMS, FREE_RUN, RUNS, Visit, visit_keys
+from eca_detectors.operators.scan.sequential import (
+    ALARMS,
+    FREE_RUN,
+    RUNS,
+    SPECULATED,
+    Visit,
+    visit_keys,
+)
 from eca_detectors.operators.scan.speculation.governor import Governor
 from eca_detectors.operators.scan.speculation.speculator import Speculator
 from eca_detectors.plan import Kind, Scan
@@ -53,7 +60,7 @@ class Scanner(Operator):
         self._planes = len(planes_of(scan)) + 1
         self._alarms = Timeline(Layout((), layout.key_kinds))
         self._new_record = np.array([[FOREVER, 0, 0, 0]], np.int64)
-        self._counters = np.array([NONE, 0, 0], np.int64)
+        self._counters = np.array([NONE, 0, 0, NONE], np.int64)
         self._runs = blank(0, self._compiled.run_width)
         self._found: list[Rows] = []
         self._generation = NONE  # of the streams, when the index was made
@@ -132,7 +139,9 @@ class Scanner(Operator):
         pattern, index, at = self._compiled.pattern, self._index, 0
         _held, programs = self._compiled.programs.loaded()
         alarms = blank(len(keys), HEADER_WORDS)
-        visit = Visit(keys, heartbeat, backlog, heartbeat == _NO_HEARTBEAT, alarms, self._counters)
+        defers_open = self.speculator is not None and self.speculator.runs_open_windows
+        is_silent = heartbeat == _NO_HEARTBEAT
+        visit = Visit(keys, heartbeat, backlog, defers_open, is_silent, alarms, self._counters)
         while at < len(keys):
             streams, records = self._streams, self._records.view
             state = Keys(streams.view, records, streams.generation, self._new_record)
@@ -145,11 +154,11 @@ class Scanner(Operator):
             elif status == sequential.NO_TRAIL:
                 self._longer_trails()
             elif status == sequential.BACKLOG and self.speculator is not None:
-                record = records.rows[row]
+                record, self._counters[SPECULATED] = records.rows[row], at
                 self.speculator.run(index, record, heartbeat, self._trails, self._longer_trails)
         self._compiled.programs.check(programs)
         self._alarms.add(alarms[: self._counters[ALARMS]].copy())
-        self._counters[ALARMS] = 0
+        self._counters[ALARMS], self._counters[SPECULATED] = 0, NONE
 
     def _collect(self) -> None:
         if self._trails.counts.any():

@@ -161,7 +161,8 @@ class Compiled:
                 in_bulk &= not any(PREVIOUS in names for names in self._reads)
             else:
                 in_bulk = not self._is_read(step, own, watched)
-            is_blind = step.most is None and is_unread and not self._scan.contiguous
+            may_break = self._scan.contiguous and bool(self._terms[own])
+            is_blind = step.most is None and is_unread and not may_break
             rows.append([own, forbidden, least, most, step.each, in_bulk, is_blind, needed])
             own, needed = following, needed - least
         return np.array([*rows, [own, own, 0, 0, 0, 0, 0, 0]], np.int64)

@@ -2,7 +2,7 @@
 
 from eca_detectors.native.jit import inlined
 from eca_detectors.native.memory import highest_bit, lowest_bit
-from eca_detectors.operators.scan.index import CONSUMED, Index, nth_fitting
+from eca_detectors.operators.scan.index import CONSUMED, Index, all_fitting, nth_fitting
 from eca_detectors.operators.scan.lanes import (
     BLOCK_BITS,
     LAST_LANE,
@@ -65,7 +65,7 @@ def advance(pattern: Pattern, index: Index, runner: Runner, stop: int) -> None:
             has_matched = _read(pattern, index, runner, block, span)
         if has_matched:
             end_match(pattern, runner, run[AT] - 1)
-        elif not run[AT] & LAST_LANE and not (pattern.contiguous and run[COUNT]):
+        elif not run[AT] & LAST_LANE and run[AT] < stop:
             _jump(pattern, index, run, stop)
 
 
@@ -192,9 +192,11 @@ def _jump(pattern: Pattern, index: Index, run: Words, stop: int) -> None:
         beyond, stop = forbidden, min(stop, run[GIVEN])
     stop = _next_fitting(pattern, index, run, forbidden, beyond, stop)
     is_blind = steps[step, IS_BLIND] and beyond > forbidden and not (run[MUST_LIST] or run[ENDS])
+    if is_blind and pattern.contiguous:
+        stop = all_fitting(index, pattern.leaves[own, PLANE], at, stop)
     if is_blind and stop - at > _FAR:
         run[AT], run[TAKES] = stop, NONE
-    else:
+    elif not (pattern.contiguous and run[COUNT]):
         run[AT] = _next_fitting(pattern, index, run, first, forbidden, stop)
 
 

@@ -48,12 +48,14 @@ from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, Words
 DONE, NO_RECORD, NO_RUN, NO_TRAIL, BACKLOG = range(5)
 
 FREE_RUN, ALARMS, RUNS = range(3)
+SPECULATED = 3  # the place among a visit's keys of the last that has had its turn at speculation
 
 
 class Visit(NamedTuple):
     keys: Words
     heartbeat: int
     backlog: int  # it returns at a key with so many rows from a closed window on, for speculation
+    defers_open: bool  # and from an open one
     is_silent: bool  # the matches have been given before
     alarms: Rows  # for keys that need a visit at some time even if no event comes
     counters: Words
@@ -77,7 +79,8 @@ def visit_keys(
         record = keys.records.rows[row]
         slot, begin, end = locate(keys.streams, visit.keys[at])
         catch_up(keys, index, runner.runs, record, begin, end)
-        status = _run_windows(pattern, index, runner, trails, visit, record)
+        backlog = FOREVER if at == visit.counters[SPECULATED] else visit.backlog
+        status = _run_windows(pattern, index, runner, trails, visit, record, backlog)
         if status != DONE:
             return status, at, row
         oldest = min(record[NEXT], end)
@@ -97,7 +100,13 @@ def visit_keys(
 
 @inlined
 def _run_windows(
-    pattern: Pattern, index: Index, runner: Runner, trails: Trails, visit: Visit, record: Words
+    pattern: Pattern,
+    index: Index,
+    runner: Runner,
+    trails: Trails,
+    visit: Visit,
+    record: Words,
+    backlog: int,
 ) -> int:
     runs, end = runner.runs, record[END]
     is_idle = not pattern.consumes and not _may_have_matched(pattern, index, record)
@@ -116,7 +125,7 @@ def _run_windows(
                     return DONE
                 record[NEXT] = after_window(pattern, start)
                 continue
-            if is_closed and end - start >= visit.backlog:
+            if (is_closed or visit.defers_open) and end - start >= backlog:
                 return BACKLOG
             if visit.counters[FREE_RUN] == NONE:
                 return NO_RUN

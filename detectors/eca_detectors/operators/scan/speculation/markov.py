@@ -19,6 +19,7 @@ MATCHED, FAILED = 0, LEVELS + 1
 _STATES = LEVELS + 2
 
 _SMOOTHING = 0.7
+_MOSTLY = 0.6
 _FIRST_SAMPLE, _LARGEST_SAMPLE = 16, 2048
 
 
@@ -35,6 +36,10 @@ class Markov:
         self._transitions[:, [MATCHED, FAILED]] = 0.5
         self._transitions[[MATCHED, FAILED]] = np.eye(_STATES)[[MATCHED, FAILED]]
         self._predict()
+
+    @property
+    def mostly_completes(self) -> bool:
+        return bool(self.completion[PIECES, LEVELS] > _MOSTLY)
 
     def update(self) -> None:
         totals = self.seen.sum(axis=1)

@@ -16,12 +16,13 @@ from eca_detectors.operators.scan.keys import NEXT
 from eca_detectors.operators.scan.matches import Trails, confirm, has_room
 from eca_detectors.operators.scan.pattern import NONE, Pattern
 from eca_detectors.operators.scan.reading import advance
-from eca_detectors.operators.scan.run import ENDS, START, TAKES, Runner
+from eca_detectors.operators.scan.run import ENDS, HAS_ENDED, START, TAKES, Runner
 from eca_detectors.operators.scan.speculation import board as boards
 from eca_detectors.operators.scan.speculation.markov import MATCHED, PIECES, state_of
 from eca_detectors.operators.scan.speculation.tree import (
     ABANDONS,
     COMPLETES,
+    IS_CLOSED,
     MATCHES,
     PIECES_RUN,
     ROOT,
@@ -44,7 +45,7 @@ from eca_detectors.operators.scan.windows import after_window
 from eca_detectors.values.rows import Rows, Words
 
 # Why the kernel has returned
-DONE, IDLE, NO_TRAIL, SAMPLED = range(4)
+DONE, IDLE, NO_TRAIL, SAMPLED, _GO_ON = range(5)
 
 _PATIENCE = 1 << 17
 """Spins after which a thread lets others have its core."""
@@ -85,10 +86,9 @@ def take_part(
             spins = 0
         elif is_leader and boards.is_round_over(board):
             sweep(pattern, tree)
-            if not _confirm_roots(pattern, index, tree, choice, record, trails):
-                return NO_TRAIL
-            if tree.tally[SAMPLES] >= choice.sample:
-                return SAMPLED
+            status = _confirm_roots(pattern, index, tree, choice, record, trails)
+            if status != _GO_ON:
+                return status
             count = _choose(pattern, index, tree, choice, stretch, record, boards.capacity(board))
             if not count:
                 return DONE
@@ -111,15 +111,17 @@ def _run_piece(pattern: Pattern, index: Index, tree: Tree, programs: Words, node
 @inlined
 def _confirm_roots(
     pattern: Pattern, index: Index, tree: Tree, choice: Choice, record: Words, trails: Trails
-) -> bool:
-    """A finished root depends on nothing, so its matches stand. False if they lack room."""
+) -> int:
+    """A finished root depends on nothing, so its matches stand."""
     tally = tree.tally
     while tally[ROOT] >= 0 and is_finished(tree, tally[ROOT]):
         root = tally[ROOT]
         run, node = tree.runs[root], tree.nodes[root]
+        if not (run[HAS_ENDED] or node[IS_CLOSED]):
+            return DONE  # It has to wait for events, and the windows behind it for it.
         if run[ENDS]:
             if not has_room(trails, max(run[TAKES], run[ENDS])):
-                return False
+                return NO_TRAIL
             confirm(pattern, index, run, tree.takes[root], tree.ends[root], trails)
         node[STATES + node[PIECES_RUN]] = state_of(pattern, run)
         for piece in range(STATES, STATES + node[PIECES_RUN]):
@@ -130,7 +132,7 @@ def _confirm_roots(
         tally[MATCHES] += run[ENDS] > 0
         record[NEXT] = after_window(pattern, run[START])
         tally[ROOT] = node[COMPLETES if run[ENDS] else ABANDONS]
-    return True
+    return SAMPLED if tally[SAMPLES] >= choice.sample else _GO_ON
 
 
 @inlined

@@ -1,4 +1,4 @@
-"""Speculates over the closed windows of one key, on threads that last for as long as that takes."""
+"""Speculates over the windows of one key, on threads that last for as long as that takes."""
 
 import os
 import threading
@@ -47,6 +47,11 @@ class Speculator:
     def counts(self) -> Counts:
         return Counts(*self._tally[WINDOWS:].tolist())
 
+    @property
+    def runs_open_windows(self) -> bool:
+        """It pays if most match before they close, for one that does not is run in vain."""
+        return self._compiled.pattern.matches_once and self.model.mostly_completes
+
     def run(
         self,
         index: Index,
@@ -59,7 +64,8 @@ class Speculator:
         pattern, backlog = self._compiled.pattern, int(record[END] - record[NEXT])
         nodes, window = _NODES_PER_VERSION * self._versions, min(pattern.events or backlog, backlog)
         tree = empty_tree(pattern, nodes, self._compiled.run_width, window, self._tally)
-        board, stretch = empty_board(self._versions), Stretch(int(record[END]), heartbeat)
+        board = empty_board(self._versions)
+        stretch = Stretch(int(record[END]), heartbeat, self.runs_open_windows)
         candidates = blank(nodes + 3, 2), np.empty(nodes + 3)
         # A spinning thread without a core of its own would only be in the way.
         threads = min(self._versions, os.cpu_count() or 1) if backlog > _FEW_ROWS else 1

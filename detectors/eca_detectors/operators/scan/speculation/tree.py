@@ -44,11 +44,12 @@ ABANDONS, COMPLETES = range(2)
 STOP = 2  # the row after its window
 SEEN = 3  # the last sweep that found it in the tree
 PIECES_RUN = 4
-STATES = 5  # the run's Markov state before each piece, and after the last
+IS_CLOSED = 5  # or else its window ends, so far, with the key's last event
+STATES = 6  # the run's Markov state before each piece, and after the last
 _NODE_WORDS = STATES + PIECES + 1
 
 NO_WINDOW = -2
-"""In place of a child: no further window has closed."""
+"""In place of a child: there is no further window to run yet."""
 
 # The words of `Tree.tally`. Those from WINDOWS on are the fields of `Counts`.
 ROOT, SWEEP, SAMPLES, WINDOWS, MATCHES, ROUNDS, RUN, USEFUL, WRONG, ROLLBACKS = range(10)
@@ -72,6 +73,7 @@ class Stretch(NamedTuple):
 
     end: int
     heartbeat: int
+    runs_open_windows: bool
 
 
 def empty_tree(pattern: Pattern, nodes: int, run_width: int, window: int, tally: Words) -> Tree:
@@ -114,10 +116,11 @@ def add_version(
         if start >= stretch.end:
             return NO_WINDOW
         stop, is_closed = window_end(pattern, index, start, stretch.end, stretch.heartbeat, stop)
-        if not is_closed:
+        may_match = earliest_match(pattern, index, start, stop) < stop
+        if not is_closed and not (may_match and stretch.runs_open_windows):
             return NO_WINDOW
-        if earliest_match(pattern, index, start, stop) < stop:
-            tree.nodes[node, STOP] = stop
+        if may_match:
+            tree.nodes[node, STOP], tree.nodes[node, IS_CLOSED] = stop, is_closed
             _begin(tree, node, start)
             base = start >> BLOCK_BITS
             for block in range(base, ((stop - 1) >> BLOCK_BITS) + 1):
