@@ -44,7 +44,8 @@ def printable(text: str) -> str:
 def _table(rows: list[Row], columns: Sequence[str], title: str | None) -> Table:
     table = Table(title=title and Text(title), title_justify="left", box=box.SIMPLE_HEAD)
     for column in columns:
-        numeric = any(type(row.get(column)) in (int, float) for row in rows)
+        kinds = {type(row[column]) for row in rows if row.get(column) is not None}
+        numeric = bool(kinds) and kinds <= {int, float}
         table.add_column(_cell(column), justify="right" if numeric else "left", overflow="fold")
     for row in rows:
         table.add_row(*(_cell(row.get(column)) for column in columns))

@@ -238,8 +238,8 @@ def _check_still_open(transaction: sqlalchemy.RootTransaction, raw: Connection) 
 
 
 def _described(error: BaseException) -> str:
-    """The traceback, from the first frame that is not in this file."""
+    """The traceback, from the first frame that is not the worker's own."""
     frames = error.__traceback__
-    while frames and frames.tb_frame.f_code.co_filename == __file__:
+    while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
         frames = frames.tb_next
     return "".join(traceback.format_exception(type(error), error, frames)).rstrip()

@@ -50,7 +50,7 @@ def test_a_failure_undoes_only_its_own_work_and_dies_after_its_retries(shop, par
     rules = each_order(**{"action": lambda match: None, part: fussy}, retries=2)
     _, dead, _ = run_to_the_end(shop, rules, 1, 2, 3)
     assert (dead.state, dead.attempts, shop.effects()) == ("dead", 3, ["1", "3"])
-    assert "in fussy" in dead.error
+    assert dead.error.splitlines()[1].endswith("in fussy")
     assert "ValueError: no twos" in dead.error
 
     broken = False

@@ -242,4 +242,5 @@ def test_pitfall_many_rows_at_once(shop, processes, rows):
     assert counts == list(range(10000, rows + 1, 10000))
     if (status := Path(f"/proc/{worker.pid}/status")).exists():
         peak_kilobytes = int(status.read_text().partition("VmHWM:")[2].split()[0])
+        print(f"peak memory: {peak_kilobytes} kB")
         assert peak_kilobytes < 1_000_000
