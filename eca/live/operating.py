@@ -72,6 +72,12 @@ def find_rule(connection: Connection, name: str) -> StoredRule:
     return stored[name]
 
 
+def headline(error: str | None) -> str | None:
+    """The line of a traceback that names the exception."""
+    lines = (error or "").rpartition("Traceback (most recent call last):\n")[2].splitlines()
+    return next((line for line in lines if line and not line.startswith(" ")), None)
+
+
 def _firing_id(text: str) -> str:
     try:
         return UUID(text).hex

@@ -47,7 +47,8 @@ def firings(
         print(printable(found[0].error or ""))
     else:
         brief = (
-            row | {"error": _headline(each.error)} for row, each in zip(rows, found, strict=False)
+            row | {"error": operating.headline(each.error)}
+            for row, each in zip(rows, found, strict=False)
         )
         print_rows(brief, columns=_COLUMNS, empty="No firings.")
     if len(found) > len(rows):
@@ -84,9 +85,3 @@ def _row(firing: "StoredFiring") -> dict[str, object]:
     row = firing._asdict() | {"key": record.key, "bindings": record.bindings}
     del row["record"], row["pattern"]
     return row | {"values": record.values}
-
-
-def _headline(error: str | None) -> str | None:
-    """The line of a traceback that names the exception."""
-    lines = (error or "").rpartition("Traceback (most recent call last):\n")[2].splitlines()
-    return next((line for line in lines if line and not line.startswith(" ")), None)
