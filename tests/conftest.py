@@ -1,13 +1,11 @@
 """Fixtures that give tests a real Postgres."""
 
-import itertools
-
 import pytest
 
-from eca_storage import database, urls
 from eca_storage.local_server import temporary_server
+from eca_storage.rehearsal import temporary_database
 
-_numbers = itertools.count()
+pytest_plugins = ["pytester"]
 
 
 @pytest.fixture(scope="session")
@@ -19,11 +17,14 @@ def shared_server():
 @pytest.fixture
 def database_url(shared_server):
     """A fresh, empty database on a server that all tests share."""
-    name = f"test_{next(_numbers)}"
-    with database.session(shared_server.url) as admin:
-        admin.execute(f"CREATE DATABASE {name}")
-        yield urls.with_database(shared_server.url, name)
-        admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+    with temporary_database(shared_server.url) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def eca_server(shared_server):
+    """Spares the plugin's fixtures a server of their own."""
+    return shared_server.url
 
 
 @pytest.fixture

@@ -13,8 +13,6 @@ from eca_storage.history import StoredEvent
 
 def new_firing(record: MatchRecord, pattern: str) -> NewFiring:
     """`pattern` is the hash of the pattern that matched."""
-    bound = (seqs if isinstance(seqs, tuple) else (seqs,) for seqs in record.bindings.values())
-    seqs = sorted({seq for seqs in bound for seq in seqs if seq > 0})  # A tick is no stored event.
     return NewFiring(
         record.id,
         record.rule,
@@ -22,9 +20,14 @@ def new_firing(record: MatchRecord, pattern: str) -> NewFiring:
         record.key_text,
         record.time,
         record.seq,
-        seqs,
+        stored_seqs(record),
         record.to_json(),
     )
+
+
+def stored_seqs(record: MatchRecord) -> list[int]:
+    bound = (seqs if isinstance(seqs, tuple) else (seqs,) for seqs in record.bindings.values())
+    return sorted({seq for seqs in bound for seq in seqs if seq > 0})  # A tick is no stored event.
 
 
 def match_of(

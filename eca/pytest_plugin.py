@@ -1,0 +1,65 @@
+"""Fixtures for testing rules. Every pytest run loads this, so each imports what it needs itself."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from eca.rules import Rules
+    from eca.testing import LiveSandbox, Sandbox
+
+
+@pytest.fixture
+def eca_sandbox() -> "Iterator[Callable[..., Sandbox]]":
+    """Makes an `eca.testing.Sandbox`, whose timeline is shown if the test fails."""
+    from eca.testing import Sandbox
+
+    made: list[Sandbox] = []
+
+    def make(rules: "Rules", **options: Any) -> Sandbox:
+        made.append(Sandbox(rules, **options))
+        return made[-1]
+
+    yield make
+    for sandbox in made:
+        print(sandbox.timeline())
+
+
+@pytest.fixture(scope="session")
+def eca_server() -> Iterator[str]:
+    """The URL of the Postgres server for tests: ECA_TEST_SERVER_URL, or else a temporary one."""
+    from eca_storage import urls
+    from eca_storage.local_server import temporary_server
+
+    if url := os.environ.get("ECA_TEST_SERVER_URL"):
+        yield urls.normalize(url)
+    else:
+        with temporary_server(fsync="off") as server:
+            yield server.url
+
+
+@pytest.fixture
+def eca_database(eca_server: str, monkeypatch: pytest.MonkeyPatch) -> Iterator[str]:
+    """The URL of a new, empty database. ECA_DATABASE_URL names it for the length of the test."""
+    from eca_storage.database import URL_VARIABLE
+    from eca_storage.rehearsal import temporary_database
+
+    with temporary_database(eca_server) as url:
+        monkeypatch.setenv(URL_VARIABLE, url)
+        yield url
+
+
+@pytest.fixture
+def eca_live(eca_database: str) -> "Iterator[Callable[..., LiveSandbox]]":
+    """Starts an `eca.testing.LiveSandbox` on `eca_database`, and stops it after the test."""
+    from eca.testing import LiveSandbox
+
+    with ExitStack() as stack:
+
+        def start(rules: "Rules", **options: Any) -> LiveSandbox:
+            return stack.enter_context(LiveSandbox(rules, eca_database, **options))
+
+        yield start

@@ -1,0 +1,6 @@
+"""Tests for rules: `Sandbox` needs no database, and `LiveSandbox` runs a worker on a real one."""
+
+from eca.testing.live import LiveSandbox
+from eca.testing.sandbox import Sandbox
+
+__all__ = ["LiveSandbox", "Sandbox"]

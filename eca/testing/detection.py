@@ -1,0 +1,79 @@
+"""The worker's detection, on a history that is kept in memory."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from eca.language.durations import from_micros
+from eca.live.definitions import merge
+from eca.live.records import match_of, stored_seqs
+from eca.matches import Match
+from eca_detectors.engine import Engine
+from eca_detectors.errors import EventError
+from eca_detectors.intake import from_json
+from eca_detectors.output import Output
+from eca_detectors.plan import Plan
+from eca_storage.history import StoredEvent
+
+
+class _Group(NamedTuple):
+    plan: Plan
+    engine: Engine
+    slack: int
+
+
+class Detection:
+    def __init__(self, plans: Mapping[str, Plan], slacks: Mapping[str, int], start: int) -> None:
+        self.history: dict[int, StoredEvent] = {}
+        self.late: dict[int, str] = {}  # Why, by seq.
+        self.schemas = {schema.type: schema for schema in merge(plans.values()).schemas}
+        alike = defaultdict(list)
+        for name, plan in plans.items():
+            alike[slacks[name]].append(plan)
+        self._groups = []
+        for slack, members in alike.items():
+            plan = merge(members)
+            self._groups.append(_Group(plan, Engine(plan, slack, threads=1), slack))
+        self.advance(start)  # The ticks of Every begin at an engine's first clock.
+
+    def push(self, event: StoredEvent, arrival: int) -> list[Match]:
+        self.history[event.seq] = event
+        row = {name: [getattr(event, name)] for name in ("type", "time", "seq", "data")}
+        rows = pa.table(row | {"old": pa.array([event.old], pa.string())})
+        outputs = []
+        for group in self._groups:
+            if all(schema.type != event.type for schema in group.plan.schemas):
+                continue
+            if arrival - event.time > group.slack:
+                self.late[event.seq] = f"late for a slack of {from_micros(group.slack)}"
+                continue
+            events, rejected = from_json(rows, group.plan)
+            if rejected:
+                raise EventError(f"the worker would reject this {event.type}: {rejected[0].cause}")
+            outputs.append(group.engine.push(events))
+        return self._matches(outputs)
+
+    def advance(self, clock: int) -> list[Match]:
+        return self._matches([group.engine.advance(clock) for group in self._groups])
+
+    def held_back(self, names: Collection[str], clock: int) -> list[Match]:
+        """What these rules would have matched by now, were it not for their slack."""
+        outputs = [
+            Engine.restore(plan, engine.snapshot(), threads=1).advance(clock + slack)
+            for plan, engine, slack in self._groups
+            if slack and any(rule.name in names for rule in plan.rules)
+        ]
+        return [match for match in self._matches(outputs) if match.rule in names]
+
+    def _matches(self, outputs: Iterable[Output]) -> list[Match]:
+        matches = [match for output in outputs for match in self._read(output)]
+        return sorted(matches, key=lambda match: match.time)
+
+    def _read(self, output: Output) -> Iterator[Match]:
+        for failure in output.failures.values():
+            raise failure
+        for record in output.records() if len(output) else ():
+            events = {seq: self.history[seq] for seq in stored_seqs(record)}
+            yield match_of(record, events, self.schemas)

@@ -1,0 +1,97 @@
+"""A sandbox's matches, what their conditions said, and their actions."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NoReturn
+
+from eca.live.calling import Caller, callers
+from eca.matches import Match
+from eca.rules import Rules
+from eca_detectors.errors import EcaError
+
+
+class Outcome(StrEnum):
+    FIRED = "fired"
+    SKIPPED = "skipped by its condition"
+    UNDECIDED = "its condition needs db"
+
+
+@dataclass
+class Firing:
+    match: Match
+    outcome: Outcome
+    has_run: bool = False
+
+
+class _DatabaseUsed(BaseException):
+    """Not an Exception, which the user's function might catch."""
+
+
+class _NoDatabase:
+    def __getattr__(self, name: str) -> NoReturn:
+        raise _DatabaseUsed
+
+    def __enter__(self) -> NoReturn:
+        raise _DatabaseUsed
+
+    def __exit__(self, *exception: object) -> None: ...
+
+
+class Firings:
+    def __init__(self, rules: Rules, db: Any, conditions: bool) -> None:
+        self.all: list[Firing] = []
+        self._callers = {rule.name: callers(rule) for rule in rules}
+        self._db = _NoDatabase() if db is None else db
+        self._conditions = conditions
+
+    def add(self, matches: Iterable[Match]) -> None:
+        self.all += [Firing(match, self.judge(match)) for match in matches]
+
+    def judge(self, match: Match) -> Outcome:
+        condition, _ = self._callers[match.rule]
+        if condition is None or not self._conditions:
+            return Outcome.FIRED
+        try:
+            return Outcome.FIRED if self._call(condition, match) else Outcome.SKIPPED
+        except _DatabaseUsed:
+            return Outcome.UNDECIDED
+
+    def fired(self, names: Collection[str]) -> list[Firing]:
+        """A condition that needs the database fails only the tests that ask about its rule."""
+        own = [firing for firing in self.all if firing.match.rule in names]
+        for firing in own:
+            if firing.outcome is Outcome.UNDECIDED:
+                raise EcaError(
+                    f"the condition of rule {firing.match.rule!r} uses db, and a Sandbox has no "
+                    "database: give it conditions=False or a stand-in as db=, or use a LiveSandbox"
+                )
+        fired = (firing for firing in own if firing.outcome is Outcome.FIRED)
+        return sorted(fired, key=lambda firing: firing.match.time)
+
+    def run(self, firing: Firing) -> None:
+        _, action = self._callers[firing.match.rule]
+        try:
+            if action:
+                self._call(action, firing.match)
+        except _DatabaseUsed:
+            raise EcaError(
+                f"the action of rule {firing.match.rule!r} uses db, and a Sandbox has no "
+                "database: give it a stand-in as db=, or use a LiveSandbox"
+            ) from None
+        firing.has_run = True
+
+    def _call(self, function: Caller, match: Match) -> Any:
+        value = function(match, self._db)
+        if not inspect.isawaitable(value):
+            return value
+        # As in the worker, on a loop of its own: the test may be running on another.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, _awaited(value)).result()
+
+
+async def _awaited(value: Awaitable[Any]) -> Any:
+    return await value

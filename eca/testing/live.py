@@ -1,0 +1,154 @@
+"""Rules under a real worker, on a database that is thrown away afterwards."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any, Self
+
+import sqlalchemy
+
+from eca.events import Time
+from eca.language.durations import Duration
+from eca.language.leaves import EventType
+from eca.live.catalog import catalog_for
+from eca.live.definitions import merge
+from eca.live.emitting import emit
+from eca.live.installing import install
+from eca.live.records import event_of, match_of, stored_seqs
+from eca.live.worker import Worker
+from eca.matches import Match
+from eca.rules import Rules
+from eca.testing.assertions import Observed
+from eca.testing.definitions import plans_and_slacks
+from eca.testing.timeline import SHOWN, timeline
+from eca_detectors.errors import EcaError
+from eca_detectors.records import MatchRecord
+from eca_storage import database, firings, head, history, schema, stored_rules, urls
+from eca_storage.firings import StoredFiring
+from eca_storage.rehearsal import next_future_time, set_clock
+
+
+class LiveSandbox(Observed):
+    """Installs the rules in the database at `url` and runs a worker, until `close`.
+
+    Use it only on a database made for the test: `advance` moves that database's clock for good.
+    `tables` is a SQLAlchemy MetaData, or SQL, that creates the tables first. `feed_existing`
+    stands for `eca install --existing`. `options` are those of `eca.Worker`.
+    """
+
+    def __init__(
+        self,
+        rules: Rules,
+        url: str,
+        *,
+        tables: sqlalchemy.MetaData | str | None = None,
+        feed_existing: bool = False,
+        allow_failures: bool = False,
+        timeout: Duration = "5m",
+        **options: Any,
+    ) -> None:
+        self.url = urls.normalize(url)
+        self.engine: sqlalchemy.Engine = database.engine(self.url)
+        self.worker = Worker(rules, self.url, **{"backoff": 0, "grace": 5} | options)
+        self._allow_failures = allow_failures
+        self._timeout = timeout
+        with ExitStack() as stack:
+            self._connection = stack.enter_context(database.connect(self.url))
+            if schema.revision(self._connection) and stored_rules.load(self._connection):
+                raise EcaError(
+                    f"{urls.redact(self.url)} has rules installed, so it may be in use: "
+                    "a LiveSandbox needs a database of its own"
+                )
+            if isinstance(tables, str):
+                self._connection.execute(tables.encode())
+            elif tables is not None:
+                tables.create_all(self.engine)
+            live = [rule for rule in rules if rule.coupling is None]
+            super().__init__(rules, *plans_and_slacks(live, catalog_for(self.url)))
+            self._schemas = {each.type: each for each in merge(self._plans.values()).schemas}
+            if feed_existing:
+                install(rules, self.url, existing=True)
+            stack.enter_context(self.worker)
+            self._open = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._open.close()
+
+    def execute(self, statement: Any, parameters: Any = None) -> list[tuple[Any, ...]]:
+        """Commits SQL or a SQLAlchemy statement and gives its rows, settling before and after."""
+        self.settle()
+        with self.engine.begin() as connection:
+            runnable = sqlalchemy.text(statement) if isinstance(statement, str) else statement
+            result = connection.execute(runnable, parameters)
+            rows = [tuple(row) for row in result] if result.returns_rows else []
+        self.settle()
+        return rows
+
+    def emit(
+        self,
+        type: EventType | str,
+        data: Mapping[str, Any] | None = None,
+        /,
+        *,
+        time: Time | None = None,
+    ) -> None:
+        emit(self._connection, type, data, time)
+
+    def settle(self) -> None:
+        """Waits until all that is due has been done. Fails if a rule or a firing has died."""
+        __tracebackhide__ = True
+        self._move_clock(0)
+
+    def timeline(self) -> str:
+        now = head.catch_up(self._connection)
+        latest = history.look_up(self._connection, range(max(1, now.seq - SHOWN), now.seq + 1))
+        events = [event_of(each, self._schemas.get(each.type)) for each in latest.values()]
+        found = firings.search(self._connection, limit=SHOWN + 1)
+        return timeline(events, [(self._match(each), each.state) for each in found], self.now)
+
+    def _clock(self) -> int:
+        return head.catch_up(self._connection).clock
+
+    def _move_clock(self, to: int) -> None:
+        """It stops at each future event, which the database's own clock would not release yet."""
+        __tracebackhide__ = True
+        while True:
+            self.worker.settle(self._timeout)
+            now = head.read(self._connection).clock
+            waiting = next_future_time(self._connection)
+            if waiting is not None and waiting <= max(now, to):
+                set_clock(self._connection, waiting - 1, release_upto=waiting)
+            elif now < to:
+                set_clock(self._connection, to, release_upto=to)
+            else:
+                break
+        if not self._allow_failures:
+            self._check_failures()
+
+    def _check_failures(self) -> None:
+        __tracebackhide__ = True
+        for rule in stored_rules.active(self._connection).values():
+            if rule.failure:
+                raise AssertionError(f"rule {rule.name!r} has stopped: {rule.failure}")
+        for firing in firings.search(self._connection, state="dead", limit=1):
+            raise AssertionError(f"a firing of rule {firing.rule!r} has died:\n{firing.error}")
+
+    def _firings(self, names: list[str]) -> list[Match]:
+        __tracebackhide__ = True
+        self.settle()
+        done = reversed(firings.search(self._connection, state="done"))
+        matches = [self._match(firing) for firing in done if firing.rule in names]
+        return sorted(matches, key=lambda match: match.time)
+
+    def _firing_ids(self) -> set[str]:
+        return {match.id for match in self._firings(list(self._plans))}
+
+    def _match(self, firing: StoredFiring) -> Match:
+        record = MatchRecord.from_json(firing.record)
+        events = history.look_up(self._connection, stored_seqs(record))
+        return match_of(record, events, self._schemas)
