@@ -1,0 +1,41 @@
+"""The cookbook's page is the only copy of its rules and of their tests."""
+
+import re
+
+import pytest
+
+from eca.explain.findings import check
+from eca.testing import Sandbox
+from eca.testing.tables import Tables
+from tests.docs.pages import ROOT, blocks, run_python
+
+PAGE = ROOT / "docs/cookbook.md"
+TESTS = [name for b in blocks(PAGE, "python") for name in re.findall(r"def test_(\w+)", b.text)]
+
+
+@pytest.fixture(scope="module")
+def cookbook():
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        yield run_python(PAGE, monkeypatch)
+
+
+def test_every_rule_has_a_test_and_no_warning(cookbook):
+    assert [rule.name for rule in cookbook.rules] == TESTS
+    assert len(TESTS) >= 15
+    assert check(cookbook.rules, Tables(cookbook.TABLES, []).catalog) == []
+
+
+@pytest.mark.parametrize("rule", TESTS)
+def test_recipe(rule, cookbook, monkeypatch):
+    made, messages = [], []
+
+    def sandbox(*arguments, **options):
+        made.append(Sandbox(*arguments, **options))
+        return made[-1]
+
+    monkeypatch.setattr(cookbook, "Sandbox", sandbox)
+    monkeypatch.setattr(cookbook, "notify", messages.append)
+    getattr(cookbook, f"test_{rule}")()
+    [box] = made
+    box.run_actions(rule)
+    assert len(messages) == len(box.fired(rule)) > 0

@@ -1,0 +1,71 @@
+"""What the manual shows must work: its Python runs, its commands exist, its links resolve."""
+
+import re
+import shlex
+from urllib.parse import unquote
+
+import pytest
+import typer
+
+from eca.cli.app import build
+from tests.docs.pages import PAGES, blocks, name_of, prose, run_python, run_tests
+
+TESTED_APART = {"docs/cookbook.md", "docs/quickstart.md"}
+WITH_PYTHON = [p for p in PAGES if blocks(p, "python") and name_of(p) not in TESTED_APART]
+
+_COMMAND = re.compile(r"(?:^|[|&;(]|uv run|uvx)\s*eca ([^|&;)\n]*)", re.M)
+
+
+@pytest.mark.parametrize("page", WITH_PYTHON, ids=name_of)
+def test_the_python_runs(page, request, tmp_path, monkeypatch, database_url):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ECA_DATABASE_URL", database_url)
+    run_tests(run_python(page, monkeypatch), request)
+
+
+@pytest.fixture(scope="module")
+def app():
+    return typer.main.get_command(build())
+
+
+def unknown_words(line, command):
+    """The first subcommand that `eca LINE` makes up, or else its unknown flags."""
+    words = shlex.split(line, comments=True)
+    while words and hasattr(command, "commands") and not words[0].startswith("-"):
+        if words[0] not in command.commands:
+            return words[:1]
+        command = command.commands[words.pop(0)]
+    known = {flag for each in command.params for flag in (*each.opts, *each.secondary_opts)}
+    flags = (word.strip("[]").partition("=")[0] for word in words)
+    return [flag for flag in flags if re.match("--?[a-z]", flag) and flag not in {*known, "--help"}]
+
+
+def test_made_up_commands_and_flags_are_noticed(app):
+    assert unknown_words("db url  # --nothing", app) == []
+    assert unknown_words("db fly", app) == ["fly"]
+    assert unknown_words("run rules.py --once --twice=2", app) == ["--twice"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_the_commands_and_flags_exist(page, app):
+    shell = "\n".join(block.text for block in blocks(page, "sh", "bash", "shell"))
+    lines = _COMMAND.findall(shell.replace("\\\n", " "))
+    lines += re.findall(r"`eca ([a-z][^`]*)`", prose(page))
+    assert {line: words for line in lines if (words := unknown_words(line, app))} == {}
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_the_links_resolve(page):
+    text = re.sub(r"`[^`]*`", "", prose(page))
+    broken = []
+    for link in re.findall(r'(?:\]\(|(?:src|href)=")(?!\w+:)([^)"\s]+)', text):
+        path, _, anchor = unquote(link).partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert broken == []
