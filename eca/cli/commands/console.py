@@ -1,0 +1,40 @@
+"""`eca console`."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from eca.cli.options import Db
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(console)
+
+
+def console(
+    host: Annotated[
+        str,
+        typer.Option(help="The address to listen on. Any but loopback needs ECA_CONSOLE_TOKEN."),
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8300,
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Another name to answer for, such as a proxy's."),
+    ] = None,
+    db: Db = None,
+) -> None:
+    """Serve a web page of the rules, their graphs and firings, and why they fired or not."""
+    from eca.console import app
+    from eca.console.access import TOKEN_VARIABLE, Access
+    from eca_storage import database, schema
+
+    access = Access(host, allow_host or (), os.environ.get(TOKEN_VARIABLE, ""))
+    url = database.resolve_url(db)
+    with database.session(url) as connection:
+        schema.require(connection)
+    app.serve(app.build(url, access), host, port, _announce)
+
+
+def _announce(address: str) -> None:
+    print(f"The console is at {address} (Ctrl-C stops it).", flush=True)

@@ -1,0 +1,46 @@
+"""`eca why`."""
+
+from typing import Annotated
+
+import typer
+
+from eca.cli.commands.pause import RuleName
+from eca.cli.file_options import parse_time_flag
+from eca.cli.options import Db, Json
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(why)
+
+
+def why(
+    rule: RuleName,
+    key: Annotated[
+        list[str] | None,
+        typer.Argument(
+            show_default=False,
+            help="A value for each field of the key. Put -- before one that begins with -.",
+        ),
+    ] = None,
+    limit: Annotated[
+        int, typer.Option(min=1, max=1000, help="Show this many of the last events and firings.")
+    ] = 50,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Answer as of this time, not of now.")
+    ] = None,
+    search: Annotated[
+        int,
+        typer.Option(min=1, max=2**62, help="Look for the key in this many of the last events."),
+    ] = 1_000_000,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Say why a rule fired for a key, or did not."""
+    from eca.cli import why_report
+    from eca.why import asking
+    from eca_storage import database, schema
+
+    bounds = asking.Bounds(limit, search, parse_time_flag("--until", until))
+    with schema.installed(database.resolve_url(db)) as connection:
+        answer = asking.why(connection, rule, key or [], bounds)
+    print(why_report.as_json(answer) if as_json else why_report.as_text(answer))

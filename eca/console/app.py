@@ -1,0 +1,75 @@
+"""The console's routes, and serving them."""
+
+import socket
+from collections.abc import Callable
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from eca.console import actions, pages
+from eca.console.access import Access
+from eca.console.guard import Guard
+from eca.console.rendering import render
+from eca_detectors.errors import EcaError
+from eca_storage import urls
+from eca_storage.errors import StorageError
+
+
+def build(url: str, access: Access) -> Guard:
+    # Names go in the query, since a rule may be called "a/b", or "..".
+    routes = [
+        Route("/", pages.overview),
+        Route("/rule", pages.rule),
+        Route("/firings", pages.firings),
+        Route("/firing", pages.firing),
+        Route("/why", pages.why),
+        Route("/login", pages.login),
+        Route("/login", actions.login, methods=["POST"]),
+        Route("/pause", actions.pause, methods=["POST"]),
+        Route("/resume", actions.resume, methods=["POST"]),
+        Route("/retry", actions.retry, methods=["POST"]),
+        Mount("/static", StaticFiles(packages=[(__package__, "static")])),
+    ]
+    errors = (HTTPException, EcaError, StorageError)
+    app = Starlette(routes=routes, exception_handlers=dict.fromkeys(errors, _error_page))
+    app.state.url, app.state.access = url, access
+    app.state.database = urls.parse(url).get("dbname", "")
+    return Guard(app, access)
+
+
+def serve(app: Guard, address: str, port: int, announce: Callable[[str], None]) -> None:
+    """Until it is interrupted. `announce` gets the page's URL once that can be opened."""
+    is_ipv6 = ":" in address
+    try:
+        family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
+        listener = socket.create_server((address, port), family=family)
+    except (OSError, UnicodeError) as error:
+        raise EcaError(f"cannot listen on {address}, port {port}: {error}") from None
+    with listener:
+        announce(f"http://{f'[{address}]' if is_ipv6 else address}:{listener.getsockname()[1]}/")
+        server_for(app).run([listener])
+
+
+def server_for(app: Guard) -> uvicorn.Server:
+    config = uvicorn.Config(
+        app,
+        log_level="warning",
+        lifespan="off",
+        ws="none",
+        server_header=False,
+        timeout_graceful_shutdown=3,
+    )
+    return uvicorn.Server(config)
+
+
+def _error_page(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        status, message = error.status_code, error.detail
+    else:
+        status, message = 503 if isinstance(error, StorageError) else 400, str(error)
+    return render(request, "error", status=status, message=message)

@@ -1,0 +1,167 @@
+"""Puts the question to a database."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from eca.live.needs import Plans
+from eca.live.operating import find_rule
+from eca.why import fates, words
+from eca.why.answer import Answer
+from eca.why.gathering import gather
+from eca.why.keys import KeyReader, key_fields, parse_key
+from eca.why.reasoning import Reasoning, reason
+from eca.why.sightings import Standing, sight
+from eca_detectors import plan_format, plan_walk
+from eca_detectors.graph.traits import takes_stragglers
+from eca_detectors.intake import from_json
+from eca_detectors.reach import reach
+from eca_storage import head, history, inquiries, workers
+from eca_storage.database import Connection
+
+_MOST_REPLAYED = 2_000
+
+
+class Bounds(NamedTuple):
+    limit: int = 50  # of the events shown, and of the firings
+    search: int = 1_000_000  # how many of the history's last events are searched for the key
+    until: int | None = None  # the time as of which to answer
+
+
+def why(connection: Connection, rule: str, key: Sequence[str], bounds: Bounds) -> Answer:
+    """`key` has each part of the key as text. Nothing is written."""
+    return _Asking(connection, rule, key, bounds).answer()
+
+
+class _Asking:
+    def __init__(
+        self, connection: Connection, name: str, parts: Sequence[str], bounds: Bounds
+    ) -> None:
+        self._connection, self._parts, self._bounds = connection, parts, bounds
+        with inquiries.one_snapshot(connection):
+            self._rule, self._head = find_rule(connection, name), head.read(connection)
+            self._plan = plan_format.loads(self._rule.plan)
+            self._root = self._plan.rules[0]
+            self._key = parse_key(self._root, parts)
+            types = plan_walk.event_types(self._root)
+            outside = inquiries.outside_history(connection, types, self._head.seq)
+            self._now = inquiries.now(connection)
+        reader, last = KeyReader(self._plan, self._key), self._head.seq
+        self._clock = self._rule.place.clock
+        if bounds.until is not None and bounds.until < self._now:
+            outside, self._clock = outside.slice(0, 0), min(self._clock, bounds.until)
+            last = min(last, history.last_arrived_before(connection, bounds.until + 1))
+        searched = range(max(self._head.pruned_seq, last - bounds.search) + 1, last + 1)
+        most = max(_MOST_REPLAYED, bounds.limit)
+        self._gathered = gather(connection, reader, types, searched, most)
+        self._outside = reader.split(outside)[0].slice(0, bounds.limit)
+
+    def answer(self) -> Answer:
+        rows, limit = self._gathered.rows, self._bounds.limit
+        events, standing = self._read(pa.concat_tables([rows, self._outside]))
+        shown = pa.concat_tables([rows.slice(max(len(rows) - limit, 0)), self._outside])
+        seqs, begin = shown["seq"].to_pylist(), self._cut_at() or self._rule.start.clock
+        found = reason(self._plan, self._key, events, begin, standing.horizon, seqs)
+        firings, has_more = self._fates(found)
+        notes = [*self._holdups(), *self._limits(found, has_more)]
+        notes += [
+            f"The next {name} is at {words.moment(at)}." for name, at in found.next_ticks.items()
+        ]
+        return Answer(
+            self._rule.name,
+            list(zip(key_fields(self._root), self._parts, strict=True)),
+            self._clock,
+            sight(self._plan, self._key, shown, standing),
+            found.trace.findings,
+            firings,
+            has_more,
+            notes,
+        )
+
+    def _read(self, rows: pa.Table) -> tuple[pa.Table, Standing]:
+        """The event table of those that have taken part."""
+        rule, seqs = self._rule, rows["seq"].to_pylist()
+        events, rejected = from_json(rows, self._plan)
+        rejections = inquiries.rejections(self._connection, rule.name, seqs)
+        rejections |= {each.seq: each.cause for each in rejected}
+        horizon = self._clock - (0 if takes_stragglers(self._root) else rule.slack)
+        standing = Standing(rule, self._head.seq, self._now, horizon, rejections)
+        columns = zip(seqs, rows["time"].to_pylist(), rows["arrival"].to_pylist(), strict=True)
+        read = {row[0] for row in columns if standing.status(*row)[0] == "read"}
+        is_read = [seq in read for seq in events["seq"].to_pylist()]
+        return events.filter(pa.array(is_read, pa.bool_())), standing
+
+    def _cut_at(self) -> int | None:
+        """The time before which events that the rule has read are missing from the replay."""
+        after = self._gathered.after
+        if after <= self._rule.start.seq:
+            return None
+        if after <= self._head.pruned_seq:
+            return self._head.pruned_clock
+        return history.arrival(self._connection, after)
+
+    def _fates(self, found: Reasoning) -> tuple[list[fates.Fate], bool]:
+        connection, rule, (limit, search, until) = self._connection, self._rule, self._bounds
+        stored = inquiries.firings_of_key(
+            connection, rule.name, self._key.text, until=until, most=limit + 1, search=search
+        )
+        known = {
+            firing.id: fates.of_firing(connection, rule, firing) for firing in reversed(stored)
+        }
+        # Of the matches of one time, any may be among the firings that the limit has left out.
+        oldest = min(fate.time for fate in known.values()) if len(stored) > limit else None
+        unfired = [
+            fates.of_unfired(match, rule, self._head)
+            for match in found.matches
+            if match.id not in known and (oldest is None or match.time > oldest)
+        ]
+        past = sorted([*known.values(), *unfired], key=lambda fate: fate.time)
+        coming = [
+            fates.of_coming(match, due) for match, due in found.coming if match.id not in known
+        ]
+        return past[-limit:] + coming[:limit], len(past) > limit
+
+    def _holdups(self) -> Iterator[str]:
+        rule = self._rule
+        if rule.removed:
+            yield "The rule has been removed, and reads no more events."
+        elif problem := rule.failure or Plans([rule]).problems(self._connection).get(rule.name):
+            yield f"The rule's detection has stopped: {problem}."
+        if rule.paused:
+            yield "The rule is paused: it detects, but its actions wait."
+        if not workers.live(self._connection):
+            yield "No worker is running, so the rule's clock stands still."
+        if keyless := self._gathered.keyless:
+            yield (
+                f"The key is null or unreadable in {words.counted(len(keyless), 'event')} of the "
+                f"rule's types, which no key has therefore seen; the last is #{keyless[-1]}."
+            )
+
+    def _limits(self, found: Reasoning, has_more_firings: bool) -> Iterator[str]:
+        limit, gathered = self._bounds.limit, self._gathered
+        if len(gathered.rows) > limit:
+            yield f"Only the last {limit:,} events are explained: see --limit and --until."
+        if has_more_firings:
+            yield f"Only the last {limit:,} firings are shown: see --limit and --until."
+        if found.has_left_out:
+            yield "There were too many findings to list, and the older ones are left out."
+        for operator in found.trace.unfinished:
+            yield f"{operator} has too many combinations to explain: try a lower --limit."
+        if (since := found.since or self._cut_at()) is not None:
+            yield f"{self._cut(found, since)} {self._doubt(since)}"
+
+    def _cut(self, found: Reasoning, since: int) -> str:
+        when = words.moment(since)
+        if found.since is not None or len(self._gathered.rows) >= _MOST_REPLAYED:
+            return f"There is too much to replay it all, so the replay begins at {when}."
+        if self._gathered.after <= self._head.pruned_seq:
+            return f"The history up to {when} has been pruned, so the replay begins there."
+        return f"The history was searched only back to {when}: see --search and --until."
+
+    def _doubt(self, since: int) -> str:
+        if (bounds := reach(self._root)) is None:
+            return (
+                "Earlier events can affect this rule at any distance, so the findings may be wrong."
+            )
+        return f"Findings up to {words.moment(since + bounds.before)} may lack earlier events."

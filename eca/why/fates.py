@@ -1,0 +1,78 @@
+"""What became of a key's matches."""
+
+from dataclasses import dataclass
+
+from eca.events import time_to_micros
+from eca.why import words
+from eca.why.replay import Occurrence
+from eca_detectors.records import MatchRecord
+from eca_storage import inquiries
+from eca_storage.database import Connection
+from eca_storage.firings import StoredFiring
+from eca_storage.head import Head
+from eca_storage.stored_rules import StoredRule
+
+
+@dataclass(frozen=True)
+class Fate:
+    """`state` is a firing's, or "paused", "coming", or "unfired" for a match without a firing."""
+
+    id: str
+    time: int
+    bindings: words.Bindings
+    state: str
+    text: str
+    error: str | None = None
+
+    def __str__(self) -> str:
+        return f"{words.bindings(self.bindings)}: {self.text}"
+
+    @property
+    def is_stored(self) -> bool:
+        return self.state not in ("coming", "unfired")
+
+
+def of_firing(connection: Connection, rule: StoredRule, firing: StoredFiring) -> Fate:
+    record = MatchRecord.from_json(firing.record)
+    state, text = firing.state, _story(connection, rule, firing)
+    if state == "pending" and rule.paused:
+        state, text = "paused", "it waits until the rule is resumed"
+    if firing.backfilled:
+        text += "; a backfill found it"
+    elif firing.pattern != rule.pattern:
+        text += "; an earlier pattern of the rule found it"
+    error = firing.error and words.without_passwords(firing.error)
+    return Fate(firing.id, record.time, record.bindings, state, text, error)
+
+
+def of_coming(match: Occurrence, due: int | None) -> Fate:
+    when = "" if due is None else f" at {words.moment(due)}"
+    text = f"it will match{when}, unless another event prevents that"
+    return Fate(match.id, match.time, match.bindings, "coming", text)
+
+
+def of_unfired(match: Occurrence, rule: StoredRule, head: Head) -> Fate:
+    text = "it matches in this replay, but no firing was found"
+    if head.firings_pruned_before is not None and match.time < head.firings_pruned_before:
+        text += ": the firings of that time have been pruned"
+    elif rule.superseded:
+        text += ": the rule has been changed, and a new version does not fire for the past"
+    return Fate(match.id, match.time, match.bindings, "unfired", text)
+
+
+def _story(connection: Connection, rule: StoredRule, firing: StoredFiring) -> str:
+    ran = f" at {words.moment(time_to_micros(firing.ran_at))}" if firing.ran_at else ""
+    attempts = words.counted(firing.attempts, "attempt")
+    if firing.state == "done":
+        return f"its action ran{ran}" + (f", after {attempts}" if firing.attempts > 1 else "")
+    if firing.state == "skipped":
+        return f"the rule's condition (when=) said no{ran}, so its action did not run"
+    if firing.state == "dead":
+        return f"it was given up after {attempts}"
+    if not inquiries.can_be_run(connection, rule.name, firing.pattern):
+        return "it waits for a worker that has its version of the rule"
+    if firing.attempts and firing.due_at:
+        return (
+            f"{attempts} failed; the next is due at {words.moment(time_to_micros(firing.due_at))}"
+        )
+    return "it is running, or queued"

@@ -1,0 +1,72 @@
+"""Explains `Before` and `And`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from eca.language.durations import from_micros
+from eca.why import waiting
+from eca.why.inquiry import Finding, Inquiry, about, named, unused
+from eca.why.misses import Loosened, nearest
+from eca.why.replay import Occurrence
+from eca_detectors.plan import Context, Join, Node, Pick, Step
+from eca_detectors.reach import consumes, join_pick, keeps_one
+
+
+def explain(inquiry: Inquiry, join: Join) -> Iterator[Finding]:
+    results = inquiry.replay.past(join)
+    if consumes(join):
+        for result in inquiry.of_interest(results):
+            text = f"paired, and under {join.context.name} that uses them up"
+            yield about(result, "consumed", text, by=result.seq)
+    sides = [(join.left, join.right), (join.right, join.left)]
+    for own, other in sides[1:] if join.ordered else sides:
+        lonely = unused(inquiry.replay.past(own), inquiry.replay.of(join))
+        for arrival in inquiry.of_interest(lonely):
+            yield from _unpaired(inquiry, join, arrival, other)
+    for own, other in sides[:1] if join.ordered else sides:
+        yield from _waiting(inquiry, join, own, other)
+
+
+def _unpaired(inquiry: Inquiry, join: Join, arrival: Occurrence, other: Node) -> Iterator[Finding]:
+    misses = list(nearest(inquiry, arrival, partial(_loosened, join), join.where))
+    for miss in misses:
+        if miss.faults:
+            yield about(miss.together, "refused", " and ".join(miss.faults))
+        elif consumes(join):
+            text = f"would pair, but {join.context.name} had used up or passed over one of them"
+            yield about(miss.together, "consumed", text)
+    if not misses and join.ordered:
+        yield about(arrival, "unpaired", f"found no {named(other)} at an earlier time")
+
+
+def _loosened(join: Join, keeps_terms: bool) -> Loosened:
+    terms = join.where if keeps_terms else ()
+    loose = Join(join.left, join.right, join.ordered, Context.RECENT, where=terms)
+    windows = {}
+    if join.within is not None:
+        windows[f"do not lie within {from_micros(join.within)}"] = replace(
+            loose, within=join.within
+        )
+    if join.gap is not None:
+        fault = f"leave more than {from_micros(join.gap)} after {named(join.left)}"
+        windows[fault] = replace(loose, gap=join.gap)
+    return Loosened(loose, windows)
+
+
+def _waiting(inquiry: Inquiry, join: Join, own: Node, other: Node) -> Iterator[Finding]:
+    replay, awaited = inquiry.replay, named(other)
+    pick = join_pick(join) if keeps_one(join) else Pick.EACH
+    open_ = waiting.still_open(inquiry, [Step(own, pick=pick, gap=join.gap)], join.within)
+    in_time = {each.bound for each in open_}
+    occurrences, results = replay.past(own), replay.past(join)
+    free = unused(occurrences, results) if consumes(join) else occurrences
+    if join.context is Context.CHRONICLE:
+        spent = frozenset().union(*(result.seqs for result in results))
+        free = [each for each in free if spent.isdisjoint(each.seqs)]
+    for each in inquiry.of_interest(each for each in free if each.bound in in_time):
+        yield waiting.waits(each, awaited, waiting.deadline(inquiry, each, join.within, join.gap))
+    chosen = {Pick.FIRST: "an older one is chosen", Pick.LAST: "a newer one is chosen"}
+    for each in inquiry.of_interest(unused(free, [*replay.of(join), *open_])):
+        until = waiting.deadline(inquiry, each, join.within, join.gap)
+        yield from waiting.waited_in_vain(inquiry, each, awaited, until, chosen.get(pick, ""))

@@ -1,0 +1,120 @@
+"""A key given as text, and which events have it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eca.explain.formulas import field
+from eca.why.words import counted
+from eca_detectors import plan_walk
+from eca_detectors.errors import EcaError, EventError
+from eca_detectors.intake import Spelling, canonical_json, from_json
+from eca_detectors.intake.columns import CELL_TYPES
+from eca_detectors.intake.json_text import parse_json
+from eca_detectors.intake.misfit import Misfit
+from eca_detectors.intake.values import to_cell
+from eca_detectors.plan import Accept, EventSchema, Kind, Leaf, Plan, RulePlan
+from eca_detectors.records import Cell, MatchRecord
+from eca_detectors.values.keys import detached, key_text, key_words
+from eca_detectors.values.pool import Pool
+
+
+@dataclass(frozen=True)
+class Key:
+    """`text` is canonical, as in a match. A rule without a key has one with no cells."""
+
+    kinds: tuple[Kind, ...]
+    cells: tuple[Cell, ...]
+    text: str
+
+
+def key_fields(rule: RulePlan) -> list[str]:
+    """What the first leaf calls each part of the key."""
+    return next(([field("", part) for part in leaf.key] for leaf in plan_walk.leaves(rule)), [])
+
+
+def parse_key(rule: RulePlan, parts: Sequence[str]) -> Key:
+    kinds, fields = plan_walk.key_kinds(rule), key_fields(rule)
+    if len(parts) != len(kinds):
+        wanted = f"is keyed by {', '.join(fields)}: give {counted(len(kinds), 'value')}"
+        advice = f"{wanted}, not {len(parts)}" if kinds else "has no key: give none"
+        raise EcaError(f"rule {rule.name!r} {advice}")
+    cells = tuple(map(_cell, parts, kinds, fields))
+    columns = [pa.array([cell], CELL_TYPES[kind]) for cell, kind in zip(cells, kinds, strict=True)]
+    return Key(kinds, cells, _texts(columns, kinds)[0].as_py() if kinds else "")
+
+
+def key_parts(record: MatchRecord) -> list[str]:
+    """A match's key as `parse_key` reads it."""
+    return [
+        str(cell) if kind is Kind.JSON else _spelt(value)
+        for (kind, cell), value in zip(record.key_cells, record.key, strict=True)
+    ]
+
+
+class KeyReader:
+    """Reads only the keys, so that an event which the rule rejects is still found by its own."""
+
+    def __init__(self, plan: Plan, key: Key) -> None:
+        self._key = key
+        self._leaves = {
+            Leaf(accept.type, (Accept(accept.type),), leaf.key, leaf.key_kinds)
+            for leaf in plan_walk.leaves(plan.rules[0])
+            for accept in leaf.accepts
+        }
+        rules = tuple(RulePlan(str(n), leaf) for n, leaf in enumerate(self._leaves))
+        self._plan = Plan(rules, tuple(map(self._only_keys, plan.schemas)))
+
+    def split(self, rows: pa.Table) -> tuple[pa.Table, pa.Table]:
+        """Of the history's rows, those with the key, and those with no key at all."""
+        if not self._key.kinds or not len(rows):
+            return rows, rows.slice(0, 0)
+        events, _ = from_json(rows, self._plan)
+        own, keyed = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
+        for leaf in self._leaves:
+            columns = [part.column for part in leaf.key]
+            if not set(columns) <= set(events.column_names):
+                continue
+            alike = events.filter(pc.equal(events["type"].cast(pa.string()), leaf.name))
+            alike = alike.select(["seq", *dict.fromkeys(columns)]).drop_null()
+            if len(alike):
+                texts = _texts([alike[c].combine_chunks() for c in columns], self._key.kinds)
+                keyed.append(alike["seq"].to_numpy())
+                own.append(alike["seq"].filter(pc.equal(texts, self._key.text)).to_numpy())
+        seqs = rows["seq"].to_numpy()
+        is_own, is_keyed = (np.isin(seqs, np.concatenate(found)) for found in (own, keyed))
+        return rows.filter(is_own), rows.filter(~is_keyed)
+
+    def _only_keys(self, schema: EventSchema) -> EventSchema:
+        read = {
+            part.field for leaf in self._leaves if leaf.name == schema.type for part in leaf.key
+        }
+        fields = tuple((name, kind) for name, kind in schema.fields if name in read)
+        return EventSchema(schema.type, fields, schema.change)
+
+
+def _cell(text: str, kind: Kind, name: str) -> Cell:
+    cell: Cell
+    try:
+        is_json = kind is Kind.JSON
+        cell = canonical_json(parse_json(text)) if is_json else to_cell(text, kind, Spelling())
+    except (Misfit, EventError, ValueError):
+        cell = None
+    if cell is None:
+        raise EcaError(f"the key's {name} is of type {kind}, and {text!r} cannot be read as that")
+    return cell
+
+
+def _spelt(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value.total_seconds() if isinstance(value, timedelta) else value)
+
+
+def _texts(columns: Sequence[pa.Array], kinds: Sequence[Kind]) -> pa.Array:
+    pool = Pool()
+    return key_text(detached(key_words(columns, kinds, pool), kinds, pool), kinds)

@@ -1,0 +1,201 @@
+"""Explains `Scan`, a window at a time.
+
+To see how far a run has come, its window is replayed alone and followed by probes that fit every
+step and pass every term. If the run is alive they complete it, and the match shows what it had
+taken. If not, the same question at earlier events finds the one that ended it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from eca.compiler.expressions import mentions
+from eca.compiler.predicates import connect, test
+from eca.language.durations import from_micros
+from eca.why import words
+from eca.why.inquiry import Finding, Inquiry, about, first_for_which
+from eca.why.replay import PROBE, RANK, Occurrence, Scene
+from eca_detectors.graph.demand import stream_leaves
+from eca_detectors.operators.scan.pattern import all_leaves
+from eca_detectors.plan import Accept, Constant, Expression, Kind, Leaf, Op, Read, Scan, Terms
+
+_MOST_WINDOWS = 50
+
+
+def explain(inquiry: Inquiry, scan: Scan) -> Iterator[Finding]:
+    replay = inquiry.replay
+    yield from _matches(inquiry, scan)
+    seqs = {each.seq for leaf in stream_leaves(scan).values() for each in replay.of(leaf)}
+    stream = [seq for seq in replay.now.seqs if seq in seqs]
+    if scan.every:
+        starts = list(range(0, len(stream), scan.every))
+    else:
+        openers = {each.seq for leaf in scan.steps[0].leaves for each in replay.of(leaf)}
+        starts = [at for at, seq in enumerate(stream) if seq in openers]
+    starts = [at for at in starts if stream[at] in inquiry.shown]
+    inquiry.has_left_out |= len(starts) > _MOST_WINDOWS
+    for at in reversed(starts[-_MOST_WINDOWS:]):
+        events = stream[at : at + scan.count] if scan.count else stream[at:]
+        spent = _consumed(inquiry, scan, None if scan.every else events[0]).intersection(events)
+        # Which of the sliding windows has consumed an event cannot be told from the matches.
+        if not (spent if scan.every else events[0] in spent):
+            yield from _Window(inquiry, scan, events, spent).explain()
+
+
+def _matches(inquiry: Inquiry, scan: Scan) -> Iterator[Finding]:
+    if not scan.consume:
+        return
+    held = {each.id: due for each, due in inquiry.replay.coming(scan)}
+    for match in inquiry.of_interest(inquiry.replay.of(scan)):
+        if match.id not in held:
+            text = f"matched, which consumed {', '.join(scan.consume)}"
+            yield about(match, "consumed", text, by=match.seq)
+        else:
+            due = held[match.id]
+            until = "" if due is None else f", at the latest until {words.moment(due)}"
+            text = f"waits for an earlier window, which may yet consume its events{until}"
+            yield about(match, "waiting", text, until=due)
+
+
+def _consumed(inquiry: Inquiry, scan: Scan, opener: int | None) -> set[int]:
+    """What the windows before the opener's consume, or else all windows."""
+    rank = inquiry.replay.rank
+    return {
+        seq
+        for match in (inquiry.replay.of(scan) if scan.consume else ())
+        if opener is None or min(map(rank.__getitem__, match.seqs)) < rank[opener]
+        for name, seq in match.bound
+        if name in scan.consume
+    }
+
+
+class _Window:
+    def __init__(self, inquiry: Inquiry, scan: Scan, events: list[int], spent: set[int]) -> None:
+        self._inquiry, self._replay, self._scan = inquiry, inquiry.replay, scan
+        self._events = [seq for seq in events if seq not in spent]
+        self._is_full = len(events) == scan.count
+        self._probes = sum(step.least * len(step.leaves) for step in scan.steps)
+        self._until = None if scan.within is None else self._time(events[0]) + scan.within
+
+    def explain(self) -> Iterator[Finding]:
+        ender = first_for_which(self._events, lambda seq: self._run(self._upto(seq)) is None)
+        read = self._events[: None if ender is None else self._events.index(ender)]
+        run = self._run(self._upto(read[-1])) if read else None
+        if run is None:
+            return
+        has_matched = any(not each.probed for each in self._matches(self._upto(self._events[-1])))
+        taken, awaited = run.without_probes(), run.probed[0]
+        if taken.bindings and (not has_matched or self._scan.steps[-1].each):
+            taken = replace(taken, time=max(map(self._time, taken.seqs)))
+            tried = read if ender is None else [*read, ender]
+            if not has_matched:
+                yield from self._refusal(taken, awaited, tried)
+            end = self._end(taken, self._lacking(run), read, ender)
+            if not has_matched or end.outcome == "waiting":
+                yield end
+
+    def _end(self, taken: Occurrence, lacks: str, read: list[int], ender: int | None) -> Finding:
+        time = self._replay.now.clock if ender is None else self._time(ender)
+        is_in_time = self._run(Scene(tuple(read), time, self._probes)) is not None
+        if ender is not None and is_in_time:
+            text = f"still needed {lacks} when {self._interruption(ender)} ended the run"
+            return about(taken, "blocked", text, time=time, by=ender)
+        if self._until is None:
+            window = f"window of {words.counted(self._scan.count or 0, 'event')}"
+            if self._is_full:
+                text = f"still needed {lacks} when the {window} ended"
+                return about(taken, "expired", text, time=self._time(read[-1]))
+            return about(taken, "waiting", f"waits for {lacks}, in a {window}")
+        end = words.moment(self._until)
+        if is_in_time:
+            return about(taken, "waiting", f"waits for {lacks}, until {end}", until=self._until)
+        length = from_micros(self._scan.within or 0)
+        text = f"still needed {lacks} when the window of {length} ended at {end}"
+        return about(taken, "expired", text, time=self._until, until=self._until)
+
+    def _interruption(self, seq: int) -> str:
+        if self._scan.contiguous:
+            return f"#{seq}, which a contiguous Scan cannot pass over,"
+        forbidden = (leaf for step in self._scan.steps for leaf in step.forbidden)
+        names = " or ".join(leaf.name for leaf in forbidden if seq in self._fitting(leaf))
+        return f"{names} #{seq}, under Not({names}),"
+
+    def _lacking(self, run: Occurrence) -> str:
+        names = run.probed
+        counts = {name: names.count(name) for name in dict.fromkeys(names)}
+        if self._scan.steps[-1].each:
+            counts[names[-1]] = 1
+        return ", then ".join(
+            f"{count:,} more {name}" if name in run.without_probes().bindings or count > 1 else name
+            for name, count in counts.items()
+        )
+
+    def _refusal(self, taken: Occurrence, name: str, tried: list[int]) -> Iterator[Finding]:
+        """Of the last event that fitted the awaited leaf, but that a term kept out."""
+        terms = [term for term in self._scan.where if name in mentions(term)]
+        last = max(taken.seqs, key=self._replay.rank.__getitem__)
+        fitting = self._fitting(next(leaf for leaf in all_leaves(self._scan) if leaf.name == name))
+        passed_over = [seq for seq in tried[tried.index(last) + 1 :] if seq in fitting]
+        if not terms or not passed_over:
+            return
+        seq = passed_over[-1]
+        scene = Scene((*(s for s in tried if s in taken.seqs), seq), self._time(seq), self._probes)
+
+        def is_taken(kept: Terms) -> bool:
+            others = tuple(term for term in self._scan.where if term not in terms)
+            # Only the tried event is spared the other terms, so the run up to it is the same.
+            spared = tuple(self._sparing(term, name, seq) for term in terms if term not in kept)
+            matches = self._matches(scene, (*others, *spared, *kept))
+            return any(taken.bound | {(name, seq)} <= each.bound for each in matches)
+
+        if is_taken(()) and (failed := [term for term in terms if not is_taken((term,))]):
+            seqs = {**taken.bindings, name: seq}
+            quoted = " and ".join(self._inquiry.quoted(term, seqs, last) for term in failed)
+            text = f"did not take {name} #{seq}, which fails {quoted}"
+            yield about(taken, "refused", text, time=self._time(seq), by=seq)
+
+    def _sparing(self, term: Expression, name: str, seq: int) -> Expression:
+        rank = Constant(Kind.INT, self._replay.rank[seq])
+        return test(Op.OR, term, test(Op.EQUAL, Read(name, RANK), rank))
+
+    def _upto(self, seq: int) -> Scene:
+        seqs = self._events[: self._events.index(seq) + 1]
+        return Scene(tuple(seqs), self._time(seq), self._probes)
+
+    def _run(self, scene: Scene) -> Occurrence | None:
+        return next((each for each in self._matches(scene) if each.probed), None)
+
+    def _matches(self, scene: Scene, where: Terms | None = None) -> list[Occurrence]:
+        """Those of this window."""
+        scan = self._scan if where is None else replace(self._scan, where=where)
+        found = self._replay.of(_probed(scan, len(self._events) + self._probes), scene)
+        return found if scan.every else [each for each in found if self._events[0] in each.seqs]
+
+    def _fitting(self, leaf: Leaf) -> set[int | None]:
+        return {each.seq for each in self._replay.of(leaf)}
+
+    def _time(self, seq: int) -> int:
+        return self._replay.time_of(seq)
+
+
+def _probed(scan: Scan, length: int) -> Scan:
+    """For one window of one key, which is as long as the events that it is given."""
+
+    def unkeyed(leaf: Leaf, *more: Accept) -> Leaf:
+        return Leaf(leaf.name, (*leaf.accepts, *more))
+
+    def lenient(term: Expression) -> Expression:
+        zero = Constant(Kind.INT, 0)
+        probes = [test(Op.LESS, Read(name, RANK), zero) for name in sorted(mentions(term))]
+        return connect(Op.OR, [term, *probes])
+
+    steps = tuple(
+        replace(
+            step,
+            leaves=tuple(unkeyed(leaf, Accept(PROBE)) for leaf in step.leaves),
+            forbidden=tuple(map(unkeyed, step.forbidden)),
+        )
+        for step in scan.steps
+    )
+    count, every = scan.count and length, scan.every and length
+    where = tuple(map(lenient, scan.where))
+    return replace(scan, steps=steps, where=where, consume=(), count=count, every=every)

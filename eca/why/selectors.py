@@ -1,0 +1,95 @@
+"""Explains the operators that choose among one operand's occurrences."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from eca.explain.formulas import formula, period
+from eca.why import words
+from eca.why.inquiry import Finding, Inquiry, about, first_for_which
+from eca.why.replay import Occurrence, Scene
+from eca_detectors.plan import Choose, Having, Once, Pick, Timer, Union
+
+
+def explain_having(inquiry: Inquiry, having: Having) -> Iterator[Finding]:
+    failed = inquiry.failed_terms(having.operand, having.terms)
+    for each in inquiry.missing(having.operand, having):
+        yield about(each, "dropped", f"was dropped by having {' and '.join(failed(each))}")
+
+
+def explain_choose(inquiry: Inquiry, choose: Choose) -> Iterator[Finding]:
+    scope = f"period ({period(choose.period)})" if choose.period else "key"
+    for each in inquiry.missing(choose.operand, choose):
+        given = _neighbour(inquiry, choose, each, later=choose.pick is Pick.LAST)
+        text = f"was dropped: the {choose.pick} of its {scope} is {given}"
+        yield about(each, "dropped", text, by=given.seq)
+    for each, due in inquiry.replay.coming(choose):
+        if inquiry.concerns(each) and each.time <= inquiry.replay.now.clock:
+            end = "the end" if due is None else words.moment(due)
+            text = f"is the {choose.pick} of its {scope} so far, and waits until {end}"
+            yield about(each, "waiting", text, until=due)
+
+
+def explain_once(inquiry: Inquiry, once: Once) -> Iterator[Finding]:
+    replay = inquiry.replay
+    for each in inquiry.missing(once.operand, once):
+        given = _neighbour(inquiry, once, each, later=False)
+        yield about(each, "dropped", f"was dropped: Once had given {given}", by=given.seq)
+    if not (results := replay.past(once)):
+        return
+    probed = replace(once, operand=Union((once.operand, replay.probe)))
+    if not any(each.probed for each in replay.of(probed, replace(replay.now, probes=1))):
+        until = None if once.cooldown is None else results[-1].time + once.cooldown
+        ends = [] if until is None else [words.moment(until)]
+        ends += [f"{once.until.name} comes"] if once.until else []
+        text = f"keeps Once quiet until {', or until '.join(ends)}"
+        yield about(results[-1], "waiting", text, until=until)
+
+
+def explain_timer(inquiry: Inquiry, timer: Timer) -> Iterator[Finding]:
+    replay = inquiry.replay
+    settings = {each.bound: each for each in replay.past(timer.operand)}
+    for each in replay.of(timer):
+        if each.time >= replay.now.clock and each.bound in settings:
+            unless = f", unless {timer.unless.name} comes" if timer.unless else ""
+            text = f"has set the timer for {words.moment(each.time)}{unless}"
+            yield about(settings[each.bound], "waiting", text, until=each.time)
+    for each in inquiry.missing(timer.operand, timer):
+        yield _unrung(inquiry, timer, each)
+
+
+def _unrung(inquiry: Inquiry, timer: Timer, setting: Occurrence) -> Finding:
+    replay = inquiry.replay
+
+    def is_gone(scene: Scene) -> bool:
+        return all(each.bound != setting.bound for each in replay.of(timer, scene))
+
+    earlier = tuple(seq for seq in replay.now.seqs if replay.time_of(seq) <= setting.time)
+    then = replay.just_after(setting.seq) if setting.seq else Scene(earlier, setting.time)
+    later = replay.now.seqs[len(then.seqs) :]
+    by = None if is_gone(then) else first_for_which(later, lambda s: is_gone(replay.just_after(s)))
+    if by is None:
+        return about(setting, "dropped", _no_timer(inquiry, timer, setting))
+    clears = timer.unless and any(each.seq == by for each in replay.of(timer.unless))
+    cause = f"{timer.unless.name} #{by} cleared" if timer.unless and clears else f"#{by} replaced"
+    text = f"set the timer, which {cause}"
+    return about(setting, "blocked" if clears else "dropped", text, time=replay.time_of(by), by=by)
+
+
+def _no_timer(inquiry: Inquiry, timer: Timer, setting: Occurrence) -> str:
+    settings = inquiry.replay.of(timer.operand, values=[timer.when])
+    at = settings.index(setting)
+    if settings[at].values[0][1] is None:
+        return f"set no timer, and cleared any other: {formula(timer.when)} is null"
+    if at and settings[at - 1].values == settings[at].values:
+        return f"changed nothing: {settings[at - 1]} had the same {formula(timer.when)}"
+    return "has no timer: its time never comes, or a later occurrence took its place"
+
+
+def _neighbour(
+    inquiry: Inquiry, node: Choose | Once, dropped: Occurrence, *, later: bool
+) -> Occurrence:
+    """The node's nearest result before, or after, an occurrence that it has dropped."""
+    occurrences, given = inquiry.replay.of(node.operand), inquiry.bounds(node)
+    at = occurrences.index(dropped)
+    others = occurrences[at:] if later else occurrences[at::-1]
+    return next((each for each in others if each.bound in given), dropped)

@@ -1,0 +1,124 @@
+"""Explains `Seq`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from eca.compiler.expressions import mentions
+from eca.language.durations import from_micros
+from eca.why import absences, waiting
+from eca.why.inquiry import Finding, Inquiry, about, named, unused
+from eca.why.misses import Loosened, nearest
+from eca.why.replay import Occurrence
+from eca_detectors import plan_walk
+from eca_detectors.plan import Absence, Pick, Sequence, Step
+from eca_detectors.reach import span, terminator_index
+
+
+def explain(inquiry: Inquiry, sequence: Sequence) -> Iterator[Finding]:
+    yield from absences.explain(inquiry, sequence)
+    positive = absences.without_absences(sequence)
+    steps = _steps(sequence)
+    lonely = unused(inquiry.replay.past(steps[-1].node), inquiry.replay.of(positive))
+    for terminator in inquiry.of_interest(lonely):
+        yield from _unpaired(inquiry, positive, terminator)
+    for at, step in enumerate(sequence.steps[: terminator_index(sequence)]):
+        if isinstance(step, Step):
+            yield from _waiting(inquiry, sequence, at, step)
+
+
+def _steps(sequence: Sequence) -> list[Step]:
+    return [step for step in sequence.steps if isinstance(step, Step)]
+
+
+def _unpaired(inquiry: Inquiry, positive: Sequence, terminator: Occurrence) -> Iterator[Finding]:
+    steps = _steps(positive)
+    terms = tuple(term for step in steps for term in step.where)
+    misses = list(nearest(inquiry, terminator, partial(_loosened, positive), terms))
+    for miss in misses:
+        if miss.faults:
+            yield about(miss.together, "refused", " and ".join(miss.faults))
+        else:
+            text = "would match, but First or Last chose another, with which the rest failed"
+            yield about(miss.together, "dropped", text)
+    if misses:
+        return
+    for at in reversed(range(len(steps) - 1)):
+        tail = _loosened(Sequence(tuple(steps[at:])), keeps_terms=False).node
+        if unused([terminator], inquiry.replay.of(tail)):
+            text = f"found no {named(steps[at].node)} before {named(steps[at + 1].node)}"
+            yield about(terminator, "unpaired", text)
+            return
+
+
+def _loosened(positive: Sequence, keeps_terms: bool) -> Loosened:
+    strict = _steps(positive)
+    steps = [Step(step.node, step.where if keeps_terms else (), Pick.LAST) for step in strict]
+    steps[-1] = replace(steps[-1], pick=Pick.EACH)
+    windows = {}
+    if positive.within is not None:
+        fault = f"do not lie within {from_micros(positive.within)}"
+        windows[fault] = Sequence(tuple(steps), positive.within)
+    for at, step in enumerate(strict):
+        if step.gap is not None:
+            fault = f"leave more than {from_micros(step.gap)} after {named(step.node)}"
+            windows[fault] = Sequence(
+                (*steps[:at], replace(steps[at], gap=step.gap), *steps[at + 1 :])
+            )
+    return Loosened(Sequence(tuple(steps)), windows)
+
+
+def _waiting(inquiry: Inquiry, sequence: Sequence, at: int, step: Step) -> Iterator[Finding]:
+    """Of the steps up to `step`, which is at `at`."""
+    replay = inquiry.replay
+    following, later = next(
+        (n, each) for n, each in enumerate(sequence.steps) if n > at and isinstance(each, Step)
+    )
+    awaited, own = named(later.node), replay.past(step.node)
+    head = _head(sequence, following, has_begun=span(later.node) > 0)
+    gap = None if span(later.node) else step.gap
+    open_ = waiting.still_open(inquiry, head, sequence.within)
+    for each in inquiry.of_interest(open_):
+        last = next((o for o in reversed(own) if o.bound <= each.bound), None)
+        if last is not None:
+            waiter = replace(each, time=last.time)
+            yield waiting.waits(
+                waiter, awaited, waiting.deadline(inquiry, waiter, sequence.within, gap)
+            )
+    if step is not _steps(sequence)[0]:
+        return
+    # A first step may also be waiting as a part of more steps.
+    used = [*replay.of(absences.without_absences(sequence)), *open_]
+    for count in range(following + 1, terminator_index(sequence) + 1):
+        if isinstance(next_step := sequence.steps[count], Step):
+            longer = _head(sequence, count, has_begun=span(next_step.node) > 0)
+            used += waiting.still_open(inquiry, longer, sequence.within)
+    for each in inquiry.of_interest(unused(own, used)):
+        until = waiting.deadline(inquiry, each, sequence.within, gap)
+        causes = [f"{n.leaf.name} has come" for n in head if isinstance(n, Absence)]
+        causes += [f"{step.pick.title()} chooses another"] * (step.pick is not Pick.EACH)
+        yield from waiting.waited_in_vain(inquiry, each, awaited, until, ", or ".join(causes))
+
+
+def _head(sequence: Sequence, count: int, *, has_begun: bool) -> list[Step | Absence]:
+    """The first steps, without what depends on the events that are yet to come.
+
+    If the next step is a composite, it may have begun, and so the step before it is left open.
+    """
+    steps = sequence.steps[:count]
+    known = {
+        name
+        for step in steps
+        for name in plan_walk.names(step.node if isinstance(step, Step) else step.leaf)
+    }
+    last = max(at for at, step in enumerate(steps) if isinstance(step, Step))
+    head: list[Step | Absence] = []
+    for at, step in enumerate(steps):
+        where = tuple(term for term in step.where if mentions(term) <= known)
+        is_open = has_begun and at >= last
+        if isinstance(step, Step):
+            pick = step.pick if where == step.where and not is_open else Pick.EACH
+            head.append(Step(step.node, where, pick, None if is_open else step.gap))
+        elif where == step.where and not is_open and any(isinstance(s, Step) for s in steps[:at]):
+            head.append(step)
+    return head

@@ -1,0 +1,90 @@
+"""Each of a key's events: whether the rule has read it, and which leaves it fits."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import pyarrow as pa
+
+from eca.language.durations import from_micros
+from eca.why import words
+from eca.why.inquiry import Inquiry
+from eca.why.keys import Key
+from eca.why.leaves import Fit, fits
+from eca.why.replay import Replay
+from eca_detectors.intake import from_json
+from eca_detectors.plan import Plan
+from eca_storage.stored_rules import StoredRule
+
+Status = Literal["read", "before", "late", "rejected", "settling", "unread", "inbox", "future"]
+
+
+@dataclass(frozen=True)
+class Sighting:
+    seq: int | None  # None until it reaches the history
+    type: str
+    time: int
+    data: str  # JSON
+    old: str | None
+    status: Status
+    detail: str  # why it has taken no part, unless it is "read"
+    leaves: list[Fit]
+
+    @property
+    def title(self) -> str:
+        return f"#{self.seq} {self.type}" if self.seq else self.type
+
+    @property
+    def remarks(self) -> list[str]:
+        return [self.detail] * bool(self.detail) + list(map(str, self.leaves))
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How far a rule has come. Times are microseconds."""
+
+    rule: StoredRule
+    last_seq: int  # of the history
+    now: int
+    horizon: int  # The rule's operators have seen the events up to this time.
+    rejections: Mapping[int, str]
+
+    def status(self, seq: int, time: int, arrival: int) -> tuple[Status, str]:
+        rule, slack = self.rule, from_micros(self.rule.slack)
+        if seq > self.last_seq:
+            if time > self.now:
+                return "future", "its time has not come"
+            return "inbox", "is in the inbox: no worker has taken it yet"
+        if seq <= rule.start.seq:
+            return "before", "came before the rule was installed"
+        if arrival - time > rule.slack:
+            delay = from_micros(-((time - arrival) // 1000) * 1000)
+            return "late", f"was late: it came {delay} after its time, and the slack is {slack}"
+        if seq in self.rejections:
+            return "rejected", f"was rejected: {self.rejections[seq]}"
+        if seq > rule.place.seq:
+            return "unread", "has not been read by the rule yet"
+        if time > self.horizon:
+            end = words.moment(time + rule.slack)
+            return "settling", f"waits out the slack of {slack}, until {end}"
+        return "read", ""
+
+
+def sight(plan: Plan, key: Key, rows: pa.Table, standing: Standing) -> list[Sighting]:
+    """In position order."""
+    events, _ = from_json(rows, plan)
+    clock = max(events["time"].to_pylist(), default=0)
+    replay = Replay(plan, key, events, clock, clock)
+    leaves = fits(Inquiry(replay, replay.now.seqs), plan.rules[0])
+    return [
+        Sighting(
+            row["seq"] if row["seq"] <= standing.last_seq else None,
+            row["type"],
+            row["time"],
+            row["data"],
+            row["old"],
+            *standing.status(row["seq"], row["time"], row["arrival"]),
+            leaves.get(row["seq"], []),
+        )
+        for row in rows.sort_by([("time", "ascending"), ("seq", "ascending")]).to_pylist()
+    ]

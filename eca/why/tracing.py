@@ -1,0 +1,53 @@
+"""Gathers the findings of every operator of a rule."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import assert_never
+
+from eca.explain.labels import title
+from eca.why import joins, scans, selectors, sequences
+from eca.why.inquiry import Finding, Inquiry
+from eca.why.replay import TooMuch
+from eca_detectors import plan, plan_walk
+
+
+@dataclass(frozen=True)
+class Trace:
+    findings: list[Finding]  # in time order; at one time, an operand's come first
+    unfinished: list[str]  # the operators that were too much work to explain in full
+
+
+def trace(inquiry: Inquiry, root: plan.Node) -> Trace:
+    by_node: list[list[Finding]] = []
+    unfinished = []
+    for node in dict.fromkeys(plan_walk.descendants(root)):
+        by_node.append([])
+        try:
+            for finding in _explain(inquiry, node):
+                by_node[-1].append(replace(finding, operator=title(node)))
+        except TooMuch:
+            unfinished.append(title(node))
+    distinct = {(f.operator, f.text): f for found in reversed(by_node) for f in found}
+    return Trace(sorted(distinct.values(), key=lambda finding: finding.time), unfinished)
+
+
+def _explain(inquiry: Inquiry, node: plan.Node) -> Iterable[Finding]:
+    match node:
+        case plan.Leaf() | plan.Ticks() | plan.Union():
+            return ()
+        case plan.Sequence():
+            return sequences.explain(inquiry, node)
+        case plan.Join():
+            return joins.explain(inquiry, node)
+        case plan.Scan():
+            return scans.explain(inquiry, node)
+        case plan.Having():
+            return selectors.explain_having(inquiry, node)
+        case plan.Choose():
+            return selectors.explain_choose(inquiry, node)
+        case plan.Once():
+            return selectors.explain_once(inquiry, node)
+        case plan.Timer():
+            return selectors.explain_timer(inquiry, node)
+        case _:
+            assert_never(node)

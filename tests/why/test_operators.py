@@ -1,0 +1,145 @@
+"""What is said of each operator. An event is written as its type, its second, and its x."""
+
+import re
+
+import pytest
+
+import eca
+from eca_detectors.errors import EcaError
+from tests.conformance.cases import NAMES
+from tests.why.support import SECOND, reasoning
+
+STORIES = [
+    ("Seq(A, Not(B), within=5)", "A1", 2,
+     ["waiting: A #1 waits until :06, and goes on unless B comes"]),
+    ("Seq(A, Not(B), within=5)", "B0 A1 B3 B4", 4,
+     ["blocked: A #2 was blocked by B #3, under Not(B)"]),
+    ("Seq(A, Not(B), within=5)", "A1 B7", 8,
+     ["spared: A #1 was not blocked by B #2, which lies outside the range of Not(B)"]),
+    ("Seq(A, Not(B), within=5).where(B['x'] >= A['x'])", "A1=9 B2=4", 8,
+     ["spared: A #1 was not blocked by B #2, which fails A.x <= B.x (A.x is 9, B.x is 4)"]),
+    ("Seq(Not(A), B, within=3)", "A1 B4", 4, ["blocked: B #2 was blocked by A #1, under Not(A)"]),
+    ("Seq(A, Not(B), C)", "A1 B2 A3", 4,
+     ["dropped: A #1 is no candidate for C now: B has come",
+      "waiting: A #3 waits for C, with no time limit"]),
+    ("Seq(A, B, within=3)", "B0 A1 B5", 5,
+     ["unpaired: B #1 found no A before B",
+      "expired: A #2 expired at :04, unmatched by any B",
+      "refused: A #2, B #3 do not lie within 3s"]),
+    ("Seq(A, B, C, within=9).where(A['x'] < C['x'])", "A1=5 B2 C3=4", 4,
+     ["waiting: A #1 waits for B until :10",
+      "waiting: A #1, B #2 waits for C until :10",
+      "refused: A #1, B #2, C #3 fail A.x < C.x (A.x is 5, C.x is 4)"]),
+    ("Seq(Last(A, within=2), B)", "A1 A2 B5", 5,
+     ["expired: A #1 expired at :03, unmatched by any B",
+      "expired: A #2 expired at :04, unmatched by any B",
+      "refused: A #2, B #3 leave more than 2s after A"]),
+    ("Before(A, B)", "A1 B1", 1,
+     ["unpaired: B #2 found no A at an earlier time",
+      "waiting: A #1 waits for B, with no time limit"]),
+    ("Before(A, B, context=CHRONICLE)", "A1 B2 B3", 3,
+     ["consumed: A #1, B #2 paired, and under CHRONICLE that uses them up",
+      "consumed: A #1, B #3 would pair, but CHRONICLE had used up or passed over one of them"]),
+    ("And(A, B, within=4, context=RECENT)", "A1 A2", 3,
+     ["dropped: A #1 is no candidate for B now: a newer one is chosen",
+      "waiting: A #2 waits for B until :06"]),
+    ("A.having(Sum(A['x'], within=5) > 10)", "A1=4 A2=7", 3,
+     ["dropped: A #1 was dropped by having sum(A.x within 5s) > 10 (sum(A.x within 5s) is 4)"]),
+    ("First(A, per=10)", "A1 A2", 3,
+     ["dropped: A #2 was dropped: the first of its period (10s) is A #1"]),
+    ("Last(A, per=10)", "A1 A2", 3,
+     ["dropped: A #1 was dropped: the last of its period (10s) is A #2",
+      "waiting: A #2 is the last of its period (10s) so far, and waits until :10"]),
+    ("Once(A, cooldown=5, until=B)", "A1 A2", 3,
+     ["waiting: A #1 keeps Once quiet until :06, or until B comes",
+      "dropped: A #2 was dropped: Once had given A #1"]),
+    ("Once(A, until=B)", "A1 B2", 3, []),
+    ("At(A, A['x'], unless=B)", "A1=9 B2 A3=20 A4=30 A5=30", 6,
+     ["blocked: A #1 set the timer, which B #2 cleared",
+      "waiting: A #4 has set the timer for :30, unless B comes",
+      "dropped: A #3 set the timer, which #4 replaced",
+      "dropped: A #5 changed nothing: A #4 had the same from_seconds(A.x)"]),
+    ("At(A, A['x'])", "A1", 2,
+     ["dropped: A #1 set no timer, and cleared any other: from_seconds(A.x) is null"]),
+    ("Scan(Repeat(A, 3), B, within=5, consume=True)", "A1 A2 A3 B4 A5", 6,
+     ["consumed: A #1 #2 #3, B #4 matched, which consumed A, B",
+      "waiting: A #5 waits for 2 more A, then B, until :10"]),
+    ("Scan(A, AllOf(B, C), within=3)", "A1 C2 B5", 5,
+     ["expired: A #1, C #2 still needed B when the window of 3s ended at :04"]),
+    ("Scan(A, Not(C), B, within=9)", "A1 C2 B3", 3,
+     ["blocked: A #1 still needed B when C #2, under Not(C), ended the run"]),
+    ("Scan(A, B.where(x=1), within=9, contiguous=True)", "A1 B2=0 B3=1", 3,
+     ["blocked: A #1 still needed B when #2, which a contiguous Scan cannot pass over, "
+      "ended the run"]),
+    ("Scan(A, B, within=Events(2)).where(B['x'] > B.previous['x'])", "A1=5 B2=3", 3,
+     ["refused: A #1 did not take B #2, which fails previous.x < B.x (previous.x is 5, B.x is 3)",
+      "expired: A #1 still needed B when the window of 2 events ended"]),
+    ("Scan(A, B, within=Events(3), every=Events(2))", "B1 B2 B3 A4", 4,
+     ["waiting: A #4 waits for B, in a window of 3 events"]),
+    ("Scan(A, B, within=9, consume=True).where(A['x'] == B['x'])", "A1=1 A2=2 B3=2", 3,
+     ["waiting: A #1 waits for B, until :10",
+      "waiting: A #2, B #3 waits for an earlier window, which may yet consume its events, "
+      "at the latest until :10",
+      "refused: A #1 did not take B #3, which fails A.x == B.x (A.x is 1, B.x is 2)"]),
+    ("Seq(Not(A), Every(10).named('tick'), within=5)", "A7", 25,
+     ["blocked: tick at :10 was blocked by A #1, under Not(A)",
+      "spared: tick at :20 was not blocked by A #1, which lies outside the range of Not(A)"]),
+]  # fmt: skip
+
+
+def events(text):
+    return [
+        eca.Event(type_, int(time), {"x": int(x)} if x else {})
+        for type_, time, x in re.findall(r"([A-Z])(\d+)=?(\d*)", text)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("code", "history", "clock", "story"), STORIES, ids=[s[0] for s in STORIES]
+)
+def test_story(code, history, clock, story):
+    found = reasoning(eval(code, dict(NAMES)), events(history), clock * SECOND)
+    told = [f"{f.outcome}: {f.text}".replace("1970-01-01 00:00", "") for f in found.trace.findings]
+    assert told == story
+
+
+def test_an_event_counts_only_for_the_leaf_whose_key_it_has():
+    sent, got = NAMES["A"].named("sent").by("x"), NAMES["A"].named("got").by("y")
+    history = [eca.Event("A", 1, {"x": 2, "y": 1}), eca.Event("A", 2, {"x": 1, "y": 2})]
+    found = reasoning(eca.Seq(sent, got), history, 2 * SECOND, ["1"])
+    assert not found.matches
+    assert [(f.outcome, f.bindings) for f in found.trace.findings] == [
+        ("unpaired", {"got": 1}),
+        ("waiting", {"sent": 2}),
+    ]
+
+
+def test_a_replay_with_too_many_matches_keeps_the_later_events():
+    history = [eca.Event("AB"[second % 2], second) for second in range(420)]
+    found = reasoning(eca.And(NAMES["A"], NAMES["B"]), history, 420 * SECOND)
+    assert found.since == 210 * SECOND
+    assert len(found.matches) == 105 * 105
+    assert found.has_left_out
+
+
+def test_only_the_last_ticks_of_a_busy_schedule_are_replayed():
+    day = 86_400 * SECOND
+    found = reasoning(eca.Or(eca.Every("1ms").named("tick"), NAMES["A"]), events("A0"), day)
+    assert day - SECOND < found.since < day
+    assert 50 < len(found.matches) <= 200
+    assert found.next_ticks == {"tick": day + 1000}
+
+
+@pytest.mark.parametrize(
+    ("fields", "key", "message"),
+    [
+        (["k"], [], "is keyed by k: give 1 value, not 0"),
+        (["k", "x"], ["1"], "is keyed by k, x: give 2 values, not 1"),
+        ([], ["1"], "has no key: give none"),
+        (["k"], ["1.5"], "the key's k is of type int, and '1.5' cannot be read as that"),
+        (["k"], [""], "cannot be read"),
+    ],
+)
+def test_a_wrong_key_is_refused(fields, key, message):
+    with pytest.raises(EcaError, match=re.escape(message)):
+        reasoning(NAMES["A"].by(*fields), events("A1"), SECOND, key)

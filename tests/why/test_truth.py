@@ -1,0 +1,75 @@
+"""On random rules, the findings are held against the reference, which also knows the future."""
+
+import random
+import re
+
+import pytest
+
+from eca.compiler import compile_plan
+from eca.events import time_to_micros
+from eca.explain.labels import title
+from eca.why.words import seqs_of
+from eca_detectors import plan, plan_walk
+from tests.conformance.generators import OPERATORS, scenario
+from tests.reference import interpret
+from tests.why.support import reasoning
+
+
+def pairs(bindings):
+    return {(name, seq) for name, seqs in bindings.items() for seq in seqs_of(seqs)}
+
+
+def check(seed, top):
+    rng = random.Random(seed)
+    key = rng.choice([["k"], None])
+    case = scenario(rng, top=top, key=key, keyed=bool(key), depth=rng.choice([1, 1, 2]), length=16)
+    root = compile_plan(case.pattern).rules[0].root
+    if any(isinstance(node, plan.Ticks) for node in plan_walk.descendants(root)):
+        return
+    wanted = (1,) if key else ()
+    now = rng.choice(case.events[len(case.events) // 2 :]).time
+    past = [event for event in case.events if event.time <= now]
+    found = reasoning(case.pattern, case.events, time_to_micros(now), list(map(str, wanted)))
+
+    so_far = [pairs(m.bindings) for m in interpret(case.pattern, past) if m.key == wanted]
+    given = [pairs(each.bindings) for each in found.matches + [m for m, _ in found.coming]]
+    assert sorted(map(sorted, given)) == sorted(map(sorted, so_far)), case
+    assert not found.trace.unfinished
+
+    for finding in found.trace.findings:
+        assert not re.search(r"\0|None|fails? *$|by +#", finding.text), (case, finding)
+    if all(isinstance(node, plan.Leaf) for node in plan_walk.operands(root)):
+        ever = [pairs(match.bindings) for match in case.expected if match.key == wanted]
+        own = [each for each in found.trace.findings if each.operator == title(root)]
+        check_against_the_future(case, root, own, ever, so_far, len(past))
+
+
+def check_against_the_future(case, root, findings, ever, so_far, last_seq):
+    for finding in findings:
+        bound = pairs(finding.bindings)
+        if isinstance(root, plan.Scan):
+            continue  # Another window may take the same events.
+        if finding.outcome == "expired":
+            assert not any(bound <= match for match in ever), (case, finding)
+        elif finding.outcome in ("blocked", "refused"):
+            assert bound not in ever, (case, finding)
+    if isinstance(root, plan.Scan) and root.consume:
+        return  # What a later window takes depends on what is yet to be consumed.
+    waiting = [pairs(each.bindings) for each in findings if each.outcome == "waiting"]
+    for match in ever:
+        begun = {(name, seq) for name, seq in match if seq <= last_seq}
+        if begun and match not in so_far:
+            assert begun <= set().union(*waiting), (case, match)
+
+
+@pytest.mark.parametrize("top", sorted(OPERATORS))
+def test_findings_agree_with_the_reference(top):
+    for seed in range(6):
+        check(seed, top)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("top", sorted(OPERATORS))
+def test_findings_agree_with_the_reference_at_length(top):
+    for seed in range(6, 80):
+        check(seed, top)
