@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Self
 
 import psycopg
@@ -11,7 +12,8 @@ from pyspark.sql import DataFrame, SparkSession
 from eca.events import micros_to_time
 from eca.live.definitions import live_slack
 from eca.rules import Rule
-from eca_detectors.plan import Plan
+from eca_detectors import plan_walk
+from eca_detectors.plan import Plan, RulePlan
 from eca_spark.replay import job
 from eca_spark.replay.groups import Vantage
 from eca_spark.sources.history import HistorySource
@@ -56,9 +58,21 @@ class Past:
                 "that depend on its events may be missing or different",
                 stacklevel=3,
             )
-        seqs = max(first, self.head.pruned_seq), self.head.seq
-        source = HistorySource(spark, replay.plan, self.url, seqs, imported=not as_live)
-        return job.run(spark, replace(replay, vantages=vantages), source, shape)
+        seqs, found = (max(first, self.head.pruned_seq), self.head.seq), []
+        for existing_upto, plan in self._by_existing_rows(replay.plan, as_live).items():
+            source = HistorySource(spark, plan, self.url, seqs, not as_live, existing_upto)
+            own = replace(replay, plan=plan, vantages=vantages)
+            found.append(job.run(spark, own, source, shape))
+        return reduce(lambda some, more: some.union(more), found)
+
+    def _by_existing_rows(self, plan: Plan, as_live: bool) -> dict[int, Plan]:
+        """Rules that were shown a table's rows when they began have a history of their own."""
+        alike: dict[int, list[RulePlan]] = {}
+        for rule in plan.rules:
+            stored = self.installed.get(rule.name) if as_live else None
+            upto = stored.existing_upto if stored and stored.existing_upto > stored.start.seq else 0
+            alike.setdefault(upto, []).append(rule)
+        return {upto: plan_walk.subplan(plan, rules) for upto, rules in alike.items()} or {0: plan}
 
     def _vantage(self, name: str, as_live: bool, as_far_as_worker: bool) -> Vantage:
         end, slack = Place(self.head.seq, self.head.clock), self.slacks[name]

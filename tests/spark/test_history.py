@@ -104,6 +104,22 @@ def test_a_role_that_can_only_read_sees_what_is_committed(spark, db):
     assert [row["values"]["id"] for row in eca.backfill(spark, last, url, since).collect()] == [2]
 
 
+@pytest.mark.slow
+def test_as_live_shows_existing_rows_to_the_rules_that_saw_them(spark, db):
+    db.create_shop()
+    db.order(1)
+    rules = eca.Rules()
+    rules.add(Insert("orders"), name="earlier")
+    db.install(rules)
+    db.order(2)
+    rules.add(Insert("orders"), name="later")
+    db.install(rules, existing=True)
+    db.order(3)
+    db.run_once(rules)
+    assert [len(fired(db, rule.name)) for rule in rules] == [2, 3]
+    assert ids(eca.backfill(spark, rules, db.url, as_live=True)) == fired(db)
+
+
 def test_no_password_is_shown(spark, db):
     url = urls.build(urls.parse(db.url) | {"dbname": "absent", "password": "sesame"})
     with pytest.raises(Exception, match="cannot connect") as caught:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
@@ -24,16 +25,19 @@ _TASK_ROWS = 1_000_000
 MOST_CONNECTIONS = 32  # Postgres allows 100 by default.
 
 
+@dataclass(frozen=True, repr=False)  # The URL may hold a password.
 class HistorySource:
-    def __init__(
-        self, spark: SparkSession, plan: Plan, url: str, seqs: Range, *, imported: bool
-    ) -> None:
-        self._spark, self._plan, self._url = spark, plan, url
-        self._seqs, self._imported = seqs, imported
+    spark: SparkSession
+    plan: Plan
+    url: str
+    seqs: Range
+    imported: bool
+    existing_upto: int  # See `Selection`.
 
     def scan(self, selection: Selection) -> Scan:
-        stored = scan_rows(self._spark, self._url, self._seqs, selection, imported=self._imported)
-        return Scan(stored.frame, partial(_events, self._plan, stored.read), stored.rows)
+        selection = replace(selection, existing_upto=self.existing_upto)
+        stored = scan_rows(self.spark, self.url, self.seqs, selection, imported=self.imported)
+        return Scan(stored.frame, partial(_events, self.plan, stored.read), stored.rows)
 
 
 def scan_rows(
