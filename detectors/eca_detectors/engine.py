@@ -61,7 +61,7 @@ class Engine:
     ) -> None:
         self.plan = plan
         self._strategy, self._threads = strategy_named(strategy), _thread_count(threads)
-        self._clock, self._pace = Clock(slack), Pace()
+        self._clock, self._pace = Clock(slack), Pace(len(plan.schemas))
         self._new_graph = partial(Graph, plan, slack, limits, shard)
         self._use(self._new_graph())
         self._ran: set[int] = set()

@@ -9,8 +9,9 @@ from eca_detectors import plan_walk
 from eca_detectors.plan import Kind, Plan
 from eca_detectors.section import Router
 from eca_detectors.values.columns import contiguous
+from eca_detectors.values.interning import HASH
 from eca_detectors.values.keys import is_pooled, key_words
-from eca_detectors.values.pool import HASH, Pool
+from eca_detectors.values.pool import Pool
 from eca_detectors.values.rows import Words
 
 _FACTOR = np.uint64(0xD1342543DE82EF95)

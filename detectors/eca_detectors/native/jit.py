@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.ccallback import CFunc
+from numba.core.types import unliteral
 
 from eca_detectors.native.lowering import KernelCompiler
 
@@ -33,7 +34,11 @@ def kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """Compiles a helper that only kernels call."""
-    return cast(Function, _compiled(function, forceinline=True, no_cpython_wrapper=True))
+    compiled = _compiled(function, forceinline=True, no_cpython_wrapper=True)
+    typed = compiled.get_call_template
+    # Numba would compile it once more for each constant that it is called with.
+    compiled.get_call_template = lambda types, named: typed(tuple(map(unliteral, types)), named)
+    return cast(Function, compiled)
 
 
 def entry_point(function: Callable[..., int], arguments: int) -> CFunc:

@@ -13,6 +13,7 @@ from typing import Any
 
 from numba import types
 from numba.core import cgutils, ir
+from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, DefaultPassBuilder
 from numba.core.compiler_machinery import register_pass
 from numba.core.ir_utils import get_definition, guard
@@ -73,10 +74,37 @@ class _Lower(Lower):  # type: ignore[misc]
         return is_tuple and any(map(self._counts_from_end, definition.items))
 
 
+class _NoEngine:
+    def set_env(self, name: str, env: Any) -> None:
+        """There is no machine code to give the environment to."""
+
+
+class _HelperLibrary(JITCodeLibrary):  # type: ignore[misc]
+    """A helper only ever runs inlined in a kernel, which is optimized as a whole. Numba would
+    optimize it and make machine code for it too, and again for each helper that calls it."""
+
+    codegen = _NoEngine()
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+
 @register_pass(mutates_CFG=True, analysis_only=False)
 class _Lowering(NativeLowering):  # type: ignore[misc]
     _name = "eca_lowering"
     lowering_class = _Lower
+
+    def run_pass(self, state: Any) -> bool:
+        if state.flags.forceinline and state.flags.no_cpython_wrapper:
+            state.library = _HelperLibrary(state.targetctx.codegen(), state.func_id.func_qualname)
+        return bool(super().run_pass(state))
 
 
 class KernelCompiler(Compiler):  # type: ignore[misc]

@@ -56,6 +56,11 @@ def store(builder: Any, address: Any, word: Any) -> None:
 
 
 @primitive(types.int64, types.int64)
+def load_unaligned(builder: Any, address: Any) -> Any:
+    return builder.load(pointer(builder, address), align=1)
+
+
+@primitive(types.int64, types.int64)
 def load_byte(builder: Any, address: Any) -> Any:
     return builder.zext(builder.load(pointer(builder, address, ir.IntType(8))), _WORD)
 

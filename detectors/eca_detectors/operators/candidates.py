@@ -10,8 +10,8 @@ from eca_detectors.plan import Call, Kind, Op, Pick, Read, Terms
 from eca_detectors.program.instructions import LANES, passing
 from eca_detectors.program.reads import slot_of
 from eca_detectors.values.groups import event_count, event_seq, holds_event
+from eca_detectors.values.interning import PoolView
 from eca_detectors.values.layout import POOLED_KINDS, Layout
-from eca_detectors.values.pool import PoolView
 from eca_detectors.values.rows import (
     DEADLINE,
     KEY,

@@ -37,8 +37,8 @@ from eca_detectors.state.directory import (
 )
 from eca_detectors.state.store import Store
 from eca_detectors.values.groups import binding_table
+from eca_detectors.values.interning import PoolView
 from eca_detectors.values.layout import Mark
-from eca_detectors.values.pool import PoolView
 from eca_detectors.values.rows import SEQ, TIME, Rows, Words, blank, joined, left_is_next, trimmed
 
 ARRIVAL = Mark("arrival")

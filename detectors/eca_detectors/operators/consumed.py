@@ -12,8 +12,9 @@ from eca_detectors.reach import FOREVER
 from eca_detectors.state.directory import RunsView, has_room, locate, push, run_key
 from eca_detectors.state.runs import Retention, Runs
 from eca_detectors.values.groups import binding_table, event_count, event_seq
+from eca_detectors.values.interning import PoolView
 from eca_detectors.values.layout import Layout
-from eca_detectors.values.pool import Pool, PoolView
+from eca_detectors.values.pool import Pool
 from eca_detectors.values.rows import HEADER_WORDS, KEY, SEQ, TIME, Rows, Words, blank
 
 _FEW = 256

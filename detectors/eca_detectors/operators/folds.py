@@ -16,8 +16,8 @@ from eca_detectors.program.scalars import (
     copy_value,
     is_null,
 )
+from eca_detectors.values.interning import PoolView
 from eca_detectors.values.layout import POOLED_KINDS, words_of
-from eca_detectors.values.pool import PoolView
 from eca_detectors.values.rows import Rows
 
 

@@ -14,7 +14,7 @@ from eca_detectors.sharding import Shard, shard_of
 from eca_detectors.values.columns import column_type, to_words
 from eca_detectors.values.keys import is_pooled, key_words
 from eca_detectors.values.layout import Field, Layout, Search
-from eca_detectors.values.pool import Pool
+from eca_detectors.values.pool import Pool, is_plain_text, text_buffers
 from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, Words, blank
 
 
@@ -75,6 +75,9 @@ class Source(Origin):
         """The rows whose key has no null, and their keys."""
         if not self._key:
             return picks, 0
+        text = section.column(self._columns[self._key[0]]) if len(self._key) == 1 else None
+        if text is not None and is_plain_text(text) and not text.null_count:
+            return picks, self._pool.intern(*text_buffers(text), picks)
         columns = [self._take(section, picks, input_) for input_ in self._key]
         if any(column.null_count for column in columns):
             valid = np.all([c.is_valid().to_numpy(zero_copy_only=False) for c in columns], axis=0)

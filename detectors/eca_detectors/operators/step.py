@@ -26,8 +26,9 @@ from eca_detectors.reach import FOREVER
 from eca_detectors.state.directory import RunsView, locate, look_ahead, run_key
 from eca_detectors.state.runs import Retention, Runs
 from eca_detectors.values.groups import binding_table
+from eca_detectors.values.interning import PoolView
 from eca_detectors.values.layout import START, Layout, Mark, Slot, from_second
-from eca_detectors.values.pool import Pool, PoolView
+from eca_detectors.values.pool import Pool
 from eca_detectors.values.rows import Rows, Words, blank, trimmed
 
 _LARGEST_PIECE = 1 << 17

@@ -10,8 +10,9 @@ from eca_detectors.plan import SELF, Aggregate
 from eca_detectors.program.program import overflow
 from eca_detectors.program.reads import counted, slot_of
 from eca_detectors.values.groups import members_of, owners_of
+from eca_detectors.values.interning import PoolView
 from eca_detectors.values.layout import Bound, Field, Group
-from eca_detectors.values.pool import Pool, PoolView
+from eca_detectors.values.pool import Pool
 from eca_detectors.values.rows import NULL, Rows, Words, projected
 
 

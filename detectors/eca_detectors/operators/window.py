@@ -21,9 +21,10 @@ from eca_detectors.program.reads import counted, slot_of
 from eca_detectors.program.scalars import copy_value, is_null
 from eca_detectors.state.directory import FULL, RunsView, locate, look_ahead, push
 from eca_detectors.state.runs import Retention, Runs
+from eca_detectors.values.interning import PoolView
 from eca_detectors.values.layout import Bound, Computed, Field, Layout
 from eca_detectors.values.periods import period_bounds
-from eca_detectors.values.pool import Pool, PoolView
+from eca_detectors.values.pool import Pool
 from eca_detectors.values.rows import (
     HEADER_WORDS,
     KEY,

@@ -17,7 +17,7 @@ from eca_detectors.native.memory import (
 from eca_detectors.plan import INFINITE_TIME
 from eca_detectors.program import instructions as op
 from eca_detectors.program.instructions import ABOVE, BELOW, SAME, UNORDERED
-from eca_detectors.values.pool import BYTES, FIRST_WORD, SPAN_WORDS
+from eca_detectors.values.interning import BYTES, FIRST_WORD, SPAN_WORDS
 from eca_detectors.values.rows import NULL
 
 

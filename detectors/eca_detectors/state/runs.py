@@ -127,8 +127,9 @@ class Runs:
         """Sweeps, and leaves room for at least one of `incoming` more rows, mostly for all."""
         old, kept = self.view, self._kept()
         size, keys = int((kept[:, _END] - kept[:, _BEGIN]).sum()), len(kept)
-        # As many keys again as came since the last sweep is the best guess at what will come.
-        expected_keys = max(keys + keys // 2, min(int(old.counters[KEYS]), keys + incoming))
+        # As many keys as there were before this sweep is the best guess at what will come.
+        guess = max(int(old.counters[KEYS]), _FEW)
+        expected_keys = max(keys + keys // 2, min(guess, keys + incoming))
         self.view = self._new_view(expected_keys + new_keys, 5 * size + keys + 3 * incoming)
         _copy_runs(old.rows, kept, self.view)
         self.generation += 1

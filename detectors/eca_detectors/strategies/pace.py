@@ -2,19 +2,20 @@
 
 Too few, and Python's cost of a step outweighs the kernel's. Too many, and the rows between
 operators overflow the caches, and threads wait for the first and the last section. What an event
-costs cannot be known beforehand, so the rate follows the time that steps have taken.
+costs cannot be known beforehand, so the rate follows the time that steps have taken: their
+thread's own time, since on a busy machine smaller sections would only make matters worse.
 """
 
 _STEP_SECONDS = 0.001
 _DEVICE_SECONDS = 0.02  # a step on a GPU costs many launches and copies, however few its rows
 _MOST_ROWS = 1 << 18
 _SMALLEST, _FIRST, _LARGEST = 16, 1024, 1 << 20
-_LARGEST_CHANGE = 4.0
+_LARGEST_CHANGE = 8.0
 
 
 class Pace:
-    def __init__(self) -> None:
-        self.size = _FIRST
+    def __init__(self, event_types: int = 1) -> None:
+        self.size = min(_FIRST * max(event_types, 1), _LARGEST)
         self.on_device: set[object] = set()  # the operators that are on a GPU
 
     def observe(self, events: int, seconds: float, steps: int, rows: int) -> None:

@@ -106,13 +106,13 @@ class Parallel:
 
     def _do(self, index: int, number: int) -> tuple[int, int] | None:
         """Returns the thread's next task on the same section, if one has become ready."""
-        flight, began = self._flights[index], time.perf_counter()
+        flight, began = self._flights[index], time.thread_time()
         turn_passed = worked = True
         if number == _ROUTING:
             flight.section.route(self._graph.router)
         else:
             turn_passed, worked = self._step(index, number)
-        seconds = time.perf_counter() - began
+        seconds = time.thread_time() - began
         with self._changed:
             flight.seconds += seconds
             flight.steps += worked

@@ -33,7 +33,7 @@ class Sequential:
 
     def run(self, section: Section) -> set[int]:
         """Returns the operators that ran."""
-        graph, began = self._graph, time.perf_counter()
+        graph, began = self._graph, time.thread_time()
         section.route(graph.router)
         visited = self._woken(section)
         waiting = sorted(visited)
@@ -57,7 +57,7 @@ class Sequential:
         if len(self._alarms) > 2 * len(graph.operators) + 64:
             self.refresh()
         most_rows = max(map(len, given.values()), default=0)
-        self._pace.observe(section.size, time.perf_counter() - began, len(visited), most_rows)
+        self._pace.observe(section.size, time.thread_time() - began, len(visited), most_rows)
         return visited
 
     def _woken(self, section: Section) -> set[int]:

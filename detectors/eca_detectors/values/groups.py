@@ -4,8 +4,9 @@ import numpy as np
 
 from eca_detectors.native.jit import inlined
 from eca_detectors.native.memory import WORD_BYTES
+from eca_detectors.values.interning import BYTES, FIRST_WORD, PoolView
 from eca_detectors.values.layout import Bound, Field, Group, Layout, Slot
-from eca_detectors.values.pool import BYTES, FIRST_WORD, Pool, PoolView
+from eca_detectors.values.pool import Pool
 from eca_detectors.values.rows import KEY, NULL, SEQ, TIME, Rows, Words, projected
 
 _OFFSET, _MEMBER_WORDS = 0, 1

@@ -7,7 +7,8 @@ import numpy as np
 
 from eca_detectors.program.instructions import OVERFLOWED
 from eca_detectors.program.program import Program, overflow
-from eca_detectors.values.pool import Pool, PoolView
+from eca_detectors.values.interning import PoolView
+from eca_detectors.values.pool import Pool
 from eca_detectors.values.rows import Words
 
 
