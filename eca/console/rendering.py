@@ -9,9 +9,9 @@ import jinja2
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
-from eca.cli.commands.firings import _headline
 from eca.events import time_to_micros
 from eca.language.durations import SECOND, from_micros
+from eca.live.operating import headline
 from eca.why import words
 from eca.why.keys import key_parts
 from eca_detectors.records import MatchRecord
@@ -55,7 +55,7 @@ _TEMPLATES.filters.update(
     count="{:,}".format,
     counted=words.counted,
     duration=_rounded,
-    headline=_headline,
+    headline=headline,
     key_parts=key_parts,
     moment=_moment,
     record=MatchRecord.from_json,

@@ -54,7 +54,8 @@ class _Asking:
             last = min(last, history.last_arrived_before(connection, bounds.until + 1))
         searched = range(max(self._head.pruned_seq, last - bounds.search) + 1, last + 1)
         most = max(_MOST_REPLAYED, bounds.limit)
-        self._gathered = gather(connection, reader, types, searched, most)
+        selection = history.Selection(types, existing_upto=self._rule.existing_upto)
+        self._gathered = gather(connection, reader, selection, searched, most)
         self._outside = reader.split(outside)[0].slice(0, bounds.limit)
 
     def answer(self) -> Answer:

@@ -20,15 +20,15 @@ class Gathered:
 
 
 def gather(
-    connection: Connection, reader: KeyReader, types: set[str], seqs: range, most: int
+    connection: Connection, reader: KeyReader, selection: history.Selection, seqs: range, most: int
 ) -> Gathered:
     """The last `most` of the key's events among `seqs`."""
     rows, keyless = history.SCHEMA.empty_table(), list[int]()
     floor, after, stride = seqs.start - 1, seqs.stop - 1, _FIRST_STRIDE
-    while types and after > floor and len(rows) <= most and rows.nbytes < _MOST_BYTES:
+    while selection.types and after > floor and len(rows) <= most and rows.nbytes < _MOST_BYTES:
         upto, after = after, max(after - stride, floor)
         found, lacking = history.SCHEMA.empty_table(), list[int]()
-        for batch in history.read(connection, after, upto, history.Selection(types)):
+        for batch in history.read(connection, after, upto, selection):
             own, without = reader.split(batch)
             found = _last(pa.concat_tables([found, own]), most + 1)
             lacking += without["seq"].to_pylist()
@@ -36,7 +36,7 @@ def gather(
         stride = min(2 * stride, history.BATCH_ROWS)
     if len(rows) > most:
         after = rows["seq"][len(rows) - most - 1].as_py()
-    return Gathered(_last(rows, most), after if types else floor, keyless)
+    return Gathered(_last(rows, most), after if selection.types else floor, keyless)
 
 
 def _last(rows: pa.Table, count: int) -> pa.Table:

@@ -175,3 +175,14 @@ def test_a_new_pattern_does_not_fire_for_the_past(shop):
     shop.install(rules := rule_of(order))
     shop.run_once(rules)
     assert "a new version does not fire for the past" in why(shop, "rule").verdict
+
+
+def test_rows_that_were_already_there_count_only_for_the_rule_that_was_fed_them(shop):
+    shop.order(1)
+    shop.install(rules := unpaid("1h"))
+    rules.add(eca.Insert("orders").by("id"), lambda match: None, name="fed")
+    shop.install(rules, existing=True)
+    shop.run_once(rules)
+    assert [event.status for event in why(shop, "fed", "1").events] == ["read"]
+    assert why(shop, "fed", "1").verdict == "1 firing: 1 done."
+    assert not why(shop, "unpaid", "1").events
