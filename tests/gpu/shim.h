@@ -12,7 +12,7 @@ struct Index {
 static thread_local Index blockIdx, blockDim, threadIdx;
 
 static double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
-static long long __double_as_longlong(double number) { return __builtin_bit_cast(long long, number); }
+static long long __double_as_longlong(double real) { return __builtin_bit_cast(long long, real); }
 static long long __double2ll_rn(double number) { return __builtin_llrint(number); }
 static int __clzll(long long bits) { return bits ? __builtin_clzll(bits) : 64; }
 static long long __mul64hi(long long one, long long other) { return (__int128)one * other >> 64; }

@@ -23,7 +23,7 @@ def test_nvrtc_compiles_the_kernels_for_sm_90_without_a_warning(cupy):
     from cupy_backends.cuda.libs import nvrtc
 
     program = nvrtc.createProgram(cuda_source(), "eca.cu", (), ())
-    # RawModule adds the options after the first.
+    # What RawModule adds on an H100.
     added = "-arch=sm_90", "-ftz=true", "--device-as-default-execution-space"
     try:
         nvrtc.compileProgram(program, [*COMPILE_OPTIONS, *added])

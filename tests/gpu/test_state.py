@@ -235,3 +235,16 @@ def test_what_goes_to_the_device_is_what_explain_says(gpu, pattern, is_on_gpu):
     assert driver.engine.operators_on_gpu == is_on_gpu
     parts = describe(compile_plan(pattern), strategy="gpu")
     assert any(part.strategy == "gpu" for part in parts) == is_on_gpu
+
+
+def test_folds_of_infinities_and_nans_have_the_cpus_bits(gpu):
+    rng, odd = random.Random(1), [math.nan, math.inf, -math.inf, 1e300, -0.0, None]
+    values = [rng.choice(odd) if rng.random() < 0.02 else rng.gauss(0, 1) for _ in range(600)]
+    events = [("A", at, {"f": value}) for at, value in enumerate(values)]
+    pattern = A.select(**{f.__name__: f(A["f"], within=40) for f in (Sum, Min, eca.Max)})
+    found = Driver(pattern, strategy="gpu").push(events).to_arrow()
+
+    assert repr(found["values"].to_pylist()) == repr(
+        on_cpu(pattern, [events])["values"].to_pylist()
+    )
+    assert gpu.launches["fold_tiles"]

@@ -11,8 +11,9 @@ struct Share {
 };
 
 // Neighbouring threads take the same slice of neighbouring arrivals, and so read nearby rows.
-__device__ inline Share share_of(word thread, word threads, const word* rows, word width, word slices) {
-    word arrivals = threads / slices, at = thread % arrivals, slice = thread / arrivals;
+__device__ inline Share share_of(word threads, const word* rows, word width, word slices) {
+    word arrivals = threads / slices;
+    word at = thread_number() % arrivals, slice = thread_number() / arrivals;
     return {rows + at * width, slice, slices, at * slices + slice};
 }
 
@@ -68,12 +69,11 @@ __device__ inline bool for_each_candidate(
     Range slice = slice_of(share, columns, from, to);
     word earliest_start = share.arrival[TIME] - criteria.within, segments = segment_count(columns);
     for (word turn = 0, seen = 0; turn < segments && seen < slice.high; ++turn) {
-        const Segment& segment = segment_of(columns, criteria.backward ? segments - 1 - turn : turn);
+        const Segment& segment = segment_in_turn(columns, turn, criteria.backward);
         Range range = rows_between(columns, segment, from, to);
         word stop = smaller(range.high - range.low, slice.high - seen);
         for (word at = larger(slice.low - seen, 0); at < stop; ++at) {
-            word number = criteria.backward ? range.high - 1 - at : range.low + at;
-            const word* row = row_of(columns, segment, number);
+            const word* row = row_of(columns, segment, range.in_turn(at, criteria.backward));
             bool is_candidate = passes(machine, row)
                 && row[criteria.candidate_start] >= earliest_start
                 && !share_events(criteria, share.arrival, row);
@@ -96,7 +96,9 @@ __device__ inline void write_result(
     }
     if (criteria.result_start == UNBOUNDED) return;
     const word *start = candidate + criteria.candidate_start, *own = arrival + criteria.start;
-    if (precedes(start[0], start[1], own[0], own[1])) copy_words(out + criteria.result_start, start, 2);
+    if (precedes(start[TIME], start[SEQ], own[TIME], own[SEQ])) {
+        copy_words(out + criteria.result_start, start, 2);
+    }
 }
 
 // Counts each share's candidates, up to one unless the step takes each, and notes the first.
@@ -105,7 +107,7 @@ extern "C" __global__ void count_candidates(
     const word* rows, word width, word slices, word* counts, word* firsts, word* gave_up
 ) {
     if (thread_number() >= threads) return;
-    Share share = share_of(thread_number(), threads, rows, width, slices);
+    Share share = share_of(threads, rows, width, slices);
     word count = 0, first = 0;
     auto note = [&](const word* candidate) {
         if (!count++) first = (word)candidate;
@@ -135,7 +137,7 @@ extern "C" __global__ void fill_results(
     word begin, word end, word* out
 ) {
     if (thread_number() >= threads) return;
-    Share share = share_of(thread_number(), threads, rows, width, slices);
+    Share share = share_of(threads, rows, width, slices);
     word next = share.slot ? ends[share.slot - 1] : 0, stop = smaller(ends[share.slot], end);
     if (stop <= larger(next, begin)) return;
     auto write = [&](const word* candidate) {

@@ -12,6 +12,10 @@ struct Target {
 
 struct Range {
     word low, high;
+
+    __device__ word in_turn(word turn, bool backward) const {
+        return backward ? high - 1 - turn : low + turn;
+    }
 };
 
 __device__ inline const Segment& segment_of(const Columns& columns, word number) {
@@ -20,6 +24,10 @@ __device__ inline const Segment& segment_of(const Columns& columns, word number)
 
 __device__ inline word segment_count(const Columns& columns) {
     return columns.segments.count / (word)(sizeof(Segment) / sizeof(word));
+}
+
+__device__ inline const Segment& segment_in_turn(const Columns& columns, word turn, bool backward) {
+    return segment_of(columns, Range{0, segment_count(columns)}.in_turn(turn, backward));
 }
 
 __device__ inline const word* row_of(const Columns& columns, const Segment& segment, word number) {
@@ -71,14 +79,15 @@ extern "C" __global__ void merge_blocks(
 ) {
     word at = thread_number(), width = columns->width;
     if (at >= threads) return;
+    const word* row = rows + at * width;
     word own = at - at % block, first = at - at % (block * SORT_FAN_IN);
     word end = smaller(first + block * SORT_FAN_IN, threads), place = first + at - own;
     for (word other = first; other < end; other += block) {
         if (other == own) continue;
         word count = smaller(block, end - other);
-        place += going_before(rows + at * width, *columns, rows + other * width, count, other < own);
+        place += going_before(row, *columns, rows + other * width, count, other < own);
     }
-    copy_words(out + place * width, rows + at * width, width);
+    copy_words(out + place * width, row, width);
 }
 
 // A thread takes a row of either.

@@ -12,9 +12,10 @@ struct Total {
 
     __device__ word compare(const word* other) const {
         if (fold.opcode == COMPARE_WORDS) return compare_words(other, value, fold.size);
-        word outcome = compare_floats(as_float(*other), as_float(*value));
+        double number = as_float(*other);
+        word outcome = compare_floats(number, as_float(*value));
         // As in Postgres, NaN is the largest.
-        return outcome != UNORDERED ? outcome : as_float(*other) != as_float(*other) ? ABOVE : BELOW;
+        return outcome != UNORDERED ? outcome : number != number ? ABOVE : BELOW;
     }
 
     __device__ void add(const word* other) {
@@ -51,10 +52,11 @@ __device__ inline void add_by_tiles(
     Total& total, const Columns& columns, const Segment& segment, Range range
 ) {
     const word *values = row_of(columns, segment, 0) + VALUE, *above = (const word*)segment.tiles;
-    for (word stride = columns.width, count = segment.size; range.low < range.high;) {
-        while (range.low < range.high && range.low % TILE_ROWS) total.add(values + range.low++ * stride);
-        while (range.low < range.high && range.high % TILE_ROWS) total.add(values + --range.high * stride);
-        range.low /= TILE_ROWS, range.high /= TILE_ROWS, count /= TILE_ROWS;
+    word low = range.low, high = range.high, stride = columns.width, count = segment.size;
+    while (low < high) {
+        while (low < high && low % TILE_ROWS) total.add(values + low++ * stride);
+        while (low < high && high % TILE_ROWS) total.add(values + --high * stride);
+        low /= TILE_ROWS, high /= TILE_ROWS, count /= TILE_ROWS;
         values = above, stride = total.fold.size, above += count * stride;
     }
 }
@@ -63,10 +65,10 @@ __device__ inline void add_in_order(
     Total& total, const Columns& columns, const Target& from, const Target& to, bool backward
 ) {
     for (word turn = 0, segments = segment_count(columns); turn < segments; ++turn) {
-        const Segment& segment = segment_of(columns, backward ? segments - 1 - turn : turn);
+        const Segment& segment = segment_in_turn(columns, turn, backward);
         Range range = rows_between(columns, segment, from, to);
         for (word at = 0; at < range.high - range.low; ++at) {
-            total.add(row_of(columns, segment, backward ? range.high - 1 - at : range.low + at) + VALUE);
+            total.add(row_of(columns, segment, range.in_turn(at, backward)) + VALUE);
         }
     }
 }
