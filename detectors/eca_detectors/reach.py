@@ -244,5 +244,8 @@ def keeps_one(join: Join) -> bool:
 
 def step_keeps_one(step: Step | Absence, lag: Lag) -> bool:
     """The same for a step of a sequence. Of a negated leaf, only the newest matters."""
-    pick = step.pick if isinstance(step, Step) else Pick.LAST
-    return not step.where and (pick is Pick.FIRST or (pick is Pick.LAST and lag.end < FOREVER))
+    if step.where:
+        return False
+    if isinstance(step, Step) and step.pick is not Pick.LAST:
+        return step.pick is Pick.FIRST and step.gap is None  # a gap can rule the oldest out
+    return lag.end < FOREVER

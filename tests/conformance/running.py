@@ -39,12 +39,19 @@ def check_detector(scenario, rng, *, restores=0.0):
         arrived += batch
         if arrived:
             _check_timing(scenario, arrived, matches)
+        sweep(detector)
         if rng.random() < restores:
             detector = eca.Detector.restore(scenario.pattern, detector.snapshot(), **options())
     matches += detector.close()
     assert detector.late == 0
     assert_same(matches, scenario.expected)
     return matches
+
+
+def sweep(detector):
+    """Frees all that may be freed, which a history this short would never make it do."""
+    for store in detector._engine._stores():
+        store.sweep()
 
 
 def _check_timing(scenario, arrived, matches):

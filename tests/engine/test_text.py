@@ -36,5 +36,5 @@ def test_long_columns_of_uuids():
     assert uuid_keys(pa.array([each.bytes for each in ids], pa.uuid())) == expected
     assert uuid_keys(texts) == expected
     assert uuid_keys([*texts[:-1], texts[-1].upper()]) == expected
-    with pytest.raises(EventError, match="row 5,?000"):
+    with pytest.raises(EventError, match=r"row 5,?000"):
         uuid_keys([*texts[:-1], texts[-1][:-1] + "g"])
