@@ -100,10 +100,18 @@ class Attachment:
         observers, root = self._observers(session), session.get_transaction()
         for observer in observers.values():
             observer.require_sound()
-        if root is not None and root._current_fn is not None:
+        if root is None or root._current_fn is None:
+            return
+        for _ in range(self._max_depth):  # A hook may reach the session itself, and add to it.
             session.flush()
             for observer in list(observers.values()):
                 observer.run_due(committing=True)
+            if session._is_clean():
+                return
+        raise EcaError(
+            f"the depth limit of {self._max_depth} stopped hooks that keep changing the session's "
+            "objects: narrow a pattern so that the chain ends, or raise max_depth="
+        )
 
     def _end(self, session: orm.Session, transaction: orm.SessionTransaction) -> None:
         if transaction.parent is None:

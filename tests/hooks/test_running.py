@@ -207,6 +207,18 @@ def test_a_hook_cannot_end_the_transaction(sessions, rules, db, coupling, action
     assert db.column("SELECT id FROM orders") == [2]
 
 
+def test_a_hook_that_adds_to_the_session_itself(sessions, rules, db):
+    @rules.on(order, when=lambda match: match["order"]["total"] > 0, coupling="deferred")
+    def add_another(match):
+        session.add(Order(total=match["order"]["total"] - 1))
+
+    with pytest.raises(EcaError, match="depth limit of 4"), sessions.begin() as session:
+        session.add(Order(total=4))
+    with sessions.begin() as session:
+        session.add(Order(total=3))
+    assert db.column("SELECT total FROM orders ORDER BY id") == [3, 2, 1, 0]
+
+
 def test_a_later_listeners_write_is_not_missed(sessions, rules, db):
     rules.add(order, note_id, coupling="deferred")
     sa.event.listen(sessions, "before_commit", lambda session: session.add(Order(id=1)))
