@@ -13,6 +13,9 @@ from tests.faults import shop
 
 CUSTOMERS = 12
 
+# A Rollback escapes its block if the connection goes just then.
+_LOST_CONNECTION = psycopg.DatabaseError, psycopg.Rollback, DatabaseError
+
 _WRITES = [
     "INSERT INTO orders (customer, total) VALUES ({customer}, {customer}.10000000000000000001)",
     "INSERT INTO payments (customer) VALUES ({customer})",
@@ -47,7 +50,7 @@ def writing(url, seed, count=3):
 
     def write(rng):
         while not stop.wait(0.05):
-            with suppress(psycopg.OperationalError, DatabaseError), database.connect(url) as client:
+            with suppress(*_LOST_CONNECTION), database.connect(url) as client:
                 while not stop.wait(rng.uniform(0, 0.4)):
                     write_once(client, rng)
 

@@ -2,6 +2,7 @@
 
 import operator
 import random
+import re
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from uuid import UUID
@@ -160,6 +161,18 @@ def usable_leaves(rng, count, t):
             yield leaf
 
 
+def near_misses(t):
+    """Numbers that only exact arithmetic tells apart, which chance would seldom bring together."""
+    row = Insert(t)
+    big, f, d = row["big"], row["f"], row["d"]
+    tests = [
+        *(f == 2**53 + 1, f > 2**63 - 1, big + 0 == f * 0 + 2.0**53, big * 4 < 2.0**65),
+        *(d / 3 * 3 == d, d * Decimal("0.5") * 2 == d, d + 0 == Decimal("0.1"), d == row["r"]),
+        *(f * f == INF, f * f == 0, f / 5e-324 == INF, 5e-324 / f == 0, f + f == INF, f != f),
+    ]
+    return [row.where(test) for test in tests]
+
+
 def write_randomly(db, rng, count):
     def values():
         texts = (None if rng.random() < 0.12 else rng.choice(v) for _, v in COLUMNS.values())
@@ -195,7 +208,7 @@ def test_triggers_and_detectors_agree(db, seed):
     )
     t = sa.Table("t", sa.MetaData(), autoload_with=database.engine(db.url))
     guards, rules = Rules(), Rules()
-    for number, leaf in enumerate(usable_leaves(rng, 400, t)):
+    for number, leaf in enumerate([*near_misses(t), *usable_leaves(rng, 400, t)]):
         guards.forbid(leaf, str(number))
         rules.add(leaf, name=str(number))
     guards.add(eca.Or(Insert(t), Update(t), Delete(t)), name="captured")
@@ -210,11 +223,17 @@ def test_triggers_and_detectors_agree(db, seed):
         for seq, type_, data, old in db.run("SELECT seq, type, data, old FROM eca.history")
     ]
     matched, refused = ({rule.name: set() for rule in rules} for _ in range(2))
-    for match in eca.detect(rules, events):
+    try:
+        matches, stopped = eca.detect(rules, events), []
+    except eca.LimitError as error:  # A trigger has no limit of digits, so there it has no equal.
+        matches, stopped = error.matches, re.findall(r"rule '(\d+)' has stopped", str(error))
+    for match in matches:
         matched[match.rule].add((match.events[0].type[2:], match.events[0]["id"]))
     for name, *change in db.run("SELECT * FROM verdicts"):
         refused[name].add(tuple(change))
-    assert [rule.pattern for rule in rules if refused[rule.name] != matched[rule.name]] == []
+    compared = [rule for rule in rules if rule.name not in stopped]
+    assert [rule.pattern for rule in compared if refused[rule.name] != matched[rule.name]] == []
+    assert len(stopped) < 10
     assert sum(0 < len(changes) < 40 for changes in refused.values()) > 200
 
 
