@@ -50,6 +50,8 @@ def test_made_up_commands_and_flags_are_noticed(app):
 def test_the_commands_and_flags_exist(page, app):
     shell = "\n".join(block.text for block in blocks(page, "sh", "bash", "shell"))
     lines = _COMMAND.findall(shell.replace("\\\n", " "))
+    sessions = "\n".join(block.text for block in blocks(page, "console"))
+    lines += _COMMAND.findall("\n".join(re.findall(r"^\$ (.*)", sessions, re.M)))
     lines += re.findall(r"`eca ([a-z][^`]*)`", prose(page))
     assert {line: words for line in lines if (words := unknown_words(line, app))} == {}
 
