@@ -142,13 +142,13 @@ class _Asking:
     def _limits(self, found: Reasoning, has_more_firings: bool) -> Iterator[str]:
         limit, gathered = self._bounds.limit, self._gathered
         if len(gathered.rows) > limit:
-            yield f"Only the last {limit:,} events are explained: see --limit and --until."
+            yield f"Only the last {limit:,} events are explained (options: limit, until)."
         if has_more_firings:
-            yield f"Only the last {limit:,} firings are shown: see --limit and --until."
+            yield f"Only the last {limit:,} firings are shown (options: limit, until)."
         if found.has_left_out:
             yield "There were too many findings to list, and the older ones are left out."
         for operator in found.trace.unfinished:
-            yield f"{operator} has too many combinations to explain: try a lower --limit."
+            yield f"{operator} has too many combinations to explain: try a lower limit."
         if (since := found.since or self._cut_at()) is not None:
             yield f"{self._cut(found, since)} {self._doubt(since)}"
 
@@ -158,7 +158,7 @@ class _Asking:
             return f"There is too much to replay it all, so the replay begins at {when}."
         if self._gathered.after <= self._head.pruned_seq:
             return f"The history up to {when} has been pruned, so the replay begins there."
-        return f"The history was searched only back to {when}: see --search and --until."
+        return f"The history was searched only back to {when} (options: search, until)."
 
     def _doubt(self, since: int) -> str:
         if (bounds := reach(self._root)) is None:

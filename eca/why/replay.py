@@ -49,7 +49,7 @@ class TooMuch(EcaError):
     """A replay would give too many occurrences, or too many replays have been made."""
 
     def __init__(self) -> None:
-        super().__init__("the rule has too many occurrences to explain: try a lower --limit")
+        super().__init__("the rule has too many occurrences to explain: try a lower limit")
 
 
 @dataclass(frozen=True)

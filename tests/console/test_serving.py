@@ -9,7 +9,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
+import eca
+from eca.cli.app import build
 from eca.console import app
 from eca.console.access import Access
 from eca.console.requests import own_page
@@ -27,6 +30,17 @@ def test_any_address_but_loopback_needs_a_token(address):
     with pytest.raises(EcaError, match="at least 16 characters"):
         Access(address, token="short")
     assert Access(address, token=TOKEN).needs_token
+
+
+def test_the_command_refuses_before_it_would_listen(db, monkeypatch):
+    served = []
+    monkeypatch.setattr(app, "serve", lambda _, address, *rest: served.append(address))
+    db.install(eca.Rules())
+    command = ["console", "--host", "192.0.2.1", "--db", db.url]
+    refused = CliRunner().invoke(build(), command, env={"ECA_CONSOLE_TOKEN": ""})
+    assert ("not a loopback address" in str(refused.exception), served) == (True, [])
+    CliRunner().invoke(build(), command, env={"ECA_CONSOLE_TOKEN": TOKEN})
+    assert served == ["192.0.2.1"]
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1", "::1", "localhost"])
