@@ -30,7 +30,7 @@ _REFUSALS = {
     )
 }
 _REFUSAL = re.compile(r'Refusal: (\w+): (".*")')
-_CAUSE = re.compile(r"^(?:Caused by: |: )?((?:\w+\.)*\w*(?:Error|Exception)(?:: .*)?)$", re.M)
+_CAUSE = re.compile(r"^(?:Caused by: |: )?((?:\w+\.)*\w*(?:Error|Exception): .+)$", re.M)
 
 
 class SparkError(EcaError):
@@ -84,8 +84,7 @@ def parallelism(spark: SparkSession) -> int:
     try:
         return spark.sparkContext.defaultParallelism
     except PySparkException:  # Spark Connect has no context, but splits a range as many ways.
-        last = spark.range(_MOST_PARALLEL).select(functions.max(functions.spark_partition_id()))
-        return int(last.collect()[0][0]) + 1
+        return spark.range(_MOST_PARALLEL).select(functions.spark_partition_id()).distinct().count()
 
 
 @contextmanager
@@ -103,7 +102,7 @@ def plain_errors() -> Iterator[None]:
 def _explain(text: str) -> str:
     if re.search(r"No module named '(eca|numba|psycopg|pyarrow)", text):
         return "the executors' Python lacks eca: install the same eca-engine there as here"
-    causes = _CAUSE.findall(text) or text.strip().splitlines() or ["no cause was given"]
     if "OutOfMemoryError" in text:
         return "it ran out of memory: raise spark.driver.memory or spark.executor.memory"
-    return str(causes[-1])
+    causes = _CAUSE.findall(text)
+    return str(causes[-1]) if causes else text.strip().partition("\n")[0]

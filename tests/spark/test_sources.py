@@ -91,6 +91,12 @@ def test_no_events_give_no_matches_and_a_warning(spark):
         assert eca.backfill(spark, PAIRS, frame).count() == 0
 
 
+def test_other_failures_are_one_line_with_their_cause(spark):
+    one_line = r"^Spark failed: [^\n]*`absent` cannot be resolved[^\n]*$"
+    with pytest.raises(eca.EcaError, match=one_line), plain_errors():
+        spark.range(1).select("absent").collect()
+
+
 @pytest.mark.parametrize(
     ("source", "options", "message"),
     [
