@@ -108,7 +108,7 @@ def speeds(results: list[Result]) -> str:
 def useful_work(results: list[Result]) -> str:
     def row(result: Result, model: str) -> list[str]:
         counts = [counts_of(result, versions, MODELS[model]) for versions in VERSIONS]
-        shares = [f"{each.useful_pieces / max(each.pieces, 1):.0%}" for each in counts]
+        shares = [f"{c.useful_pieces / c.pieces:.0%}" if c.pieces else "none run" for c in counts]
         return [result.query.name, model, *shares]
 
     header = ["Useful work", "Guesses by", *(f"k = {versions}" for versions in VERSIONS)]

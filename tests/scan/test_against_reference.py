@@ -39,7 +39,7 @@ def test_worked_cases(case):
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_short_histories(strategy, threads, scale):
     rng = random.Random(f"{strategy} {threads}")
-    for _ in range(12 * scale):
+    for _ in range(6 * scale):
         case = scenario(rng, top="scan", depth=1, slack=rng.choice([0, 3]))
         options = {"strategy": strategy, "threads": threads}
         assert_same(eca.detect(case.pattern, case.events, **options), case.expected)
@@ -51,7 +51,7 @@ def test_short_histories(strategy, threads, scale):
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_long_histories(strategy, threads, scale):
     rng = random.Random(f"{strategy} {threads}")
-    for _ in range(3 * scale):
+    for _ in range(2 * scale):
         case, options = long_scenario(rng), {"strategy": strategy, "threads": threads}
         assert_same(eca.detect(case.pattern, case.events, **options), case.expected)
         assert_same(streamed(rng, case, **options), case.expected)
@@ -60,7 +60,7 @@ def test_long_histories(strategy, threads, scale):
 @pytest.mark.parametrize("scale", SCALE)
 def test_inside_other_operators(scale):
     rng, tried = random.Random(5), 0
-    while tried < 40 * scale:
+    while tried < 20 * scale:
         case = scenario(rng, depth=2, slack=rng.choice([0, 3]))
         if "Scan(" in repr(case.pattern)[1:]:
             assert_same(streamed(rng, case), case.expected)

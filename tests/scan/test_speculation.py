@@ -99,6 +99,18 @@ def test_threads_are_gone_after_a_call_even_if_it_fails():
     assert threading.active_count() == before
 
 
+def test_auto_can_change_its_way_in_the_middle_of_a_window():
+    pattern, events = echo(600), quotes(6000, 100)
+    detector, matches = eca.Detector(pattern, threads=2), []
+    scanner = scanner_of(detector)
+    for at in range(0, 6000, 500):
+        scanner._governor.speculates = at % 1000 == 0
+        matches += detector.push(events[at : at + 500])
+    matches += detector.close()
+    assert 0 < scanner.speculator.counts.completed < len(matches)
+    assert ids(matches) == ids(eca.detect(pattern, events, strategy="sequential"))
+
+
 def governed(seconds_by_way, calls=2000, runs=10):
     """The share of calls in which a governor speculates, if they take these seconds."""
     governor, speculated_calls = Governor(), 0

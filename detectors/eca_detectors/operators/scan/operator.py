@@ -19,6 +19,7 @@ from eca_detectors.operators.scan.run import ENTRY_WORDS, LINK, Runner, trail_le
 from eca_detectors.operators.scan.sequential import (
     ALARMS,
     FREE_RUN,
+    ROWS_READ,
     RUNS,
     SPECULATED,
     Visit,
@@ -60,7 +61,7 @@ class Scanner(Operator):
         self._planes = len(planes_of(scan)) + 1
         self._alarms = Timeline(Layout((), layout.key_kinds))
         self._new_record = np.array([[FOREVER, 0, 0, 0]], np.int64)
-        self._counters = np.array([NONE, 0, 0, NONE], np.int64)
+        self._counters = np.array([NONE, 0, 0, 0, NONE], np.int64)
         self._runs = blank(0, self._compiled.run_width)
         self._found: list[Rows] = []
         self._generation = NONE  # of the streams, when the index was made
@@ -92,7 +93,7 @@ class Scanner(Operator):
             keys = np.concatenate([keys, self._records.rows()[:, KEY]])
         elif heartbeat.time >= self._alarms.due:
             keys = np.concatenate([keys, self._alarms.take(heartbeat.time)[:, KEY]])
-        found = self._find(keys, len(inputs[0]), heartbeat.time) if len(keys) else self.nothing
+        found = self._find(keys, heartbeat.time) if len(keys) else self.nothing
         self._shrink()
         if not (self.has_holds_read or len(self._held)):
             return found
@@ -120,18 +121,25 @@ class Scanner(Operator):
                 self._streams.make_room(len(rows))
         return touched[:count]
 
-    def _find(self, keys: Words, events: int, heartbeat: int) -> Rows:
-        governor, began = self._governor, time.perf_counter()
-        speculates = self.speculator is not None and (governor is None or governor.speculates)
-        backlog = len(self._streams) // _BUSY_KEYS if speculates else FOREVER
-        self._counters[RUNS] = 0
-        self._visit(keys, heartbeat, backlog)
-        if governor is not None:
-            governor.observe(events, int(self._counters[RUNS]), time.perf_counter() - began)
+    def _find(self, keys: Words, heartbeat: int) -> Rows:
+        if self.speculator is None:
+            self._visit(keys, heartbeat)
+        else:
+            self._visit_or_speculate(self.speculator, keys, heartbeat)
         self._collect()
         found, self._found = self._found, []
         self._occurrences.end_call()
         return in_order(joined(found, self.layout.width))
+
+    def _visit_or_speculate(self, speculator: Speculator, keys: Words, heartbeat: int) -> None:
+        governor, counters = self._governor, self._counters
+        speculates = governor is None or governor.speculates
+        counters[RUNS], counters[ROWS_READ] = 0, -speculator.counts.rows
+        began = time.perf_counter()
+        self._visit(keys, heartbeat, len(self._streams) // _BUSY_KEYS if speculates else FOREVER)
+        if governor is not None:
+            rows = int(counters[ROWS_READ]) + speculator.counts.rows
+            governor.observe(rows, int(counters[RUNS]), time.perf_counter() - began)
 
     def _visit(self, keys: Words, heartbeat: int, backlog: int = FOREVER) -> None:
         """Without a heartbeat, it only runs again what a snapshot has left open."""

@@ -26,6 +26,7 @@ from eca_detectors.operators.scan.matches import Trails, confirm, has_room
 from eca_detectors.operators.scan.pattern import FORBIDDEN, NONE, OWN, PLANE, Pattern
 from eca_detectors.operators.scan.reading import advance
 from eca_detectors.operators.scan.run import (
+    AT,
     ENDS,
     HAS_ENDED,
     LINK,
@@ -47,8 +48,8 @@ from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, Words
 # Why the kernel has returned
 DONE, NO_RECORD, NO_RUN, NO_TRAIL, BACKLOG = range(5)
 
-FREE_RUN, ALARMS, RUNS = range(3)
-SPECULATED = 3  # the place among a visit's keys of the last that has had its turn at speculation
+FREE_RUN, ALARMS, RUNS, ROWS_READ = range(4)
+SPECULATED = 4  # the place among a visit's keys of the last that has had its turn at speculation
 
 
 class Visit(NamedTuple):
@@ -139,6 +140,7 @@ def _run_windows(
             slot = _open_run(runs, visit, record, start)
             record[NEXT] = after_window(pattern, start)
         run, takes, ends = runs[slot], runner.takes, runner.ends
+        resumed_at = run[AT]
         if not (is_idle and is_closed):
             advance(
                 pattern,
@@ -146,6 +148,7 @@ def _run_windows(
                 Runner(runs, slot, takes, ends, index.planes, runner.base, runner.programs),
                 stop,
             )
+        visit.counters[ROWS_READ] += run[AT] - resumed_at
         if run[ENDS] and not visit.is_silent:
             confirm(pattern, index, run, takes, ends, trails)
         drop_trail(run)

@@ -19,7 +19,6 @@ MATCHED, FAILED = 0, LEVELS + 1
 _STATES = LEVELS + 2
 
 _SMOOTHING = 0.7
-_MOSTLY = 0.6
 _FIRST_SAMPLE, _LARGEST_SAMPLE = 16, 2048
 
 
@@ -39,7 +38,8 @@ class Markov:
 
     @property
     def mostly_completes(self) -> bool:
-        return bool(self.completion[PIECES, LEVELS] > _MOSTLY)
+        """True until it has seen otherwise."""
+        return bool(self.completion[PIECES, LEVELS] >= 0.5)
 
     def update(self) -> None:
         totals = self.seen.sum(axis=1)

@@ -16,7 +16,7 @@ from eca_detectors.operators.scan.keys import NEXT
 from eca_detectors.operators.scan.matches import Trails, confirm, has_room
 from eca_detectors.operators.scan.pattern import NONE, Pattern
 from eca_detectors.operators.scan.reading import advance
-from eca_detectors.operators.scan.run import ENDS, HAS_ENDED, START, TAKES, Runner
+from eca_detectors.operators.scan.run import AT, ENDS, HAS_ENDED, START, TAKES, Runner
 from eca_detectors.operators.scan.speculation import board as boards
 from eca_detectors.operators.scan.speculation.markov import MATCHED, PIECES, state_of
 from eca_detectors.operators.scan.speculation.tree import (
@@ -27,6 +27,7 @@ from eca_detectors.operators.scan.speculation.tree import (
     PIECES_RUN,
     ROOT,
     ROUNDS,
+    ROWS,
     RUN,
     SAMPLES,
     STATES,
@@ -129,6 +130,7 @@ def _confirm_roots(
         tally[SAMPLES] += node[PIECES_RUN]
         tally[USEFUL] += node[PIECES_RUN]
         tally[WINDOWS] += 1
+        tally[ROWS] += run[AT] - run[START]
         tally[MATCHES] += run[ENDS] > 0
         record[NEXT] = after_window(pattern, run[START])
         tally[ROOT] = node[COMPLETES if run[ENDS] else ABANDONS]

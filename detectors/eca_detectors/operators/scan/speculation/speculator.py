@@ -30,6 +30,7 @@ _FEW_ROWS = 128
 class Counts(NamedTuple):
     windows: int  # confirmed
     completed: int  # those of them that matched
+    rows: int  # that they read
     rounds: int
     pieces: int
     useful_pieces: int  # those that confirmed windows ran, since their last rollback

@@ -52,7 +52,7 @@ NO_WINDOW = -2
 """In place of a child: there is no further window to run yet."""
 
 # The words of `Tree.tally`. Those from WINDOWS on are the fields of `Counts`.
-ROOT, SWEEP, SAMPLES, WINDOWS, MATCHES, ROUNDS, RUN, USEFUL, WRONG, ROLLBACKS = range(10)
+ROOT, SWEEP, SAMPLES, WINDOWS, MATCHES, ROWS, ROUNDS, RUN, USEFUL, WRONG, ROLLBACKS = range(11)
 
 _CACHE_LINES = 16
 """Runs lie this many words apart at least, since different threads write them."""
