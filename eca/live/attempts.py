@@ -10,7 +10,6 @@ from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
-from itertools import groupby
 from typing import Any, NoReturn
 
 import psycopg
@@ -18,7 +17,7 @@ import sqlalchemy
 from psycopg.pq import TransactionStatus
 
 from eca.language.durations import from_micros
-from eca.live.calling import Caller, callers
+from eca.live.calling import CAUGHT_FAILURE, Caller, callers, chain_text
 from eca.live.records import match_of
 from eca.rules import Rule
 from eca_detectors import plan_format
@@ -217,8 +216,7 @@ def _cause(record: MatchRecord, events: Mapping[int, StoredEvent]) -> str | None
 
 
 def _too_deep(raw: Connection, firing: Pending, limit: int) -> str:
-    runs = ((rule, len(list(run))) for rule, run in groupby(firings.chain(raw, firing.id)))
-    chain = " -> ".join(rule if count == 1 else f"{rule} ({count} times)" for rule, count in runs)
+    chain = chain_text(firings.chain(raw, firing.id))
     return (
         f"the depth limit of {limit} stopped a chain of firings, each caused by the one before: "
         f"{chain}. Narrow a pattern so that the chain ends, or raise --max-depth"
@@ -229,10 +227,7 @@ def _check_still_open(transaction: sqlalchemy.RootTransaction, raw: Connection) 
     """Committing a failed transaction is a silent rollback, and the firing would run for ever."""
     status = raw.pgconn.transaction_status
     if status == TransactionStatus.INERROR:
-        raise EcaError(
-            "a statement failed and its error was caught, but the transaction cannot go on: "
-            "run that statement under `with db.begin_nested():`"
-        )
+        raise EcaError(CAUGHT_FAILURE)
     if not transaction.is_active or status != TransactionStatus.INTRANS:
         raise EcaError("the action has ended its transaction, which it must leave open")
 
