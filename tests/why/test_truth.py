@@ -27,7 +27,7 @@ def check(seed, top):
     if any(isinstance(node, plan.Ticks) for node in plan_walk.descendants(root)):
         return
     wanted = (1,) if key else ()
-    now = rng.choice(case.events[len(case.events) // 2 :]).time
+    now = rng.choice(case.events).time
     past = [event for event in case.events if event.time <= now]
     found = reasoning(case.pattern, case.events, time_to_micros(now), list(map(str, wanted)))
 
@@ -64,12 +64,12 @@ def check_against_the_future(case, root, findings, ever, so_far, last_seq):
 
 @pytest.mark.parametrize("top", sorted(OPERATORS))
 def test_findings_agree_with_the_reference(top):
-    for seed in range(6):
+    for seed in range(30 if top in ("seq", "before", "and", "scan") else 6):
         check(seed, top)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("top", sorted(OPERATORS))
 def test_findings_agree_with_the_reference_at_length(top):
-    for seed in range(6, 80):
+    for seed in range(30, 150):
         check(seed, top)
