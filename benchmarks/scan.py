@@ -49,7 +49,7 @@ def settings_of(settings: Settings) -> Iterator[tuple[Query, Quotes, bool]]:
     "Q1 near", must be tested on each quote of each window, which makes the scan the main cost.
     """
     paper, near = Quotes(settings.count(PAPER_QUOTES)), Quotes(settings.count(NEAR_QUOTES))
-    for query in (*map(q1, (40, 2000, 3400)), *map(q2, (1, 0.3, 0.09)), *map(q3, (10, 250, 430))):
+    for query in (*map(q1, (40, 2000, 3100)), *map(q2, (1, 0.3, 0.09)), *map(q3, (10, 250, 430))):
         yield query, paper, False
     for size in 2, 8, 13:
         yield q1(size, near=True), near, True
