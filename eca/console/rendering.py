@@ -60,5 +60,4 @@ _TEMPLATES.filters.update(
     moment=_moment,
     record=MatchRecord.from_json,
     shortened=words.shortened,
-    without_passwords=words.without_passwords,
 )

@@ -23,7 +23,7 @@ from eca.rules import Rule
 from eca_detectors import plan_format
 from eca_detectors.errors import EcaError
 from eca_detectors.records import MatchRecord
-from eca_storage import database, firings, history, lanes, workers
+from eca_storage import database, firings, history, lanes, urls, workers
 from eca_storage.database import Connection
 from eca_storage.history import StoredEvent
 from eca_storage.lanes import Pending
@@ -72,7 +72,7 @@ class Attempt:
         with self._lock:
             if self.result is not None:
                 return False
-            self.error, self.result = error[-_ERROR_CHARACTERS:], result
+            self.error, self.result = urls.without_passwords(error)[-_ERROR_CHARACTERS:], result
             return True
 
 

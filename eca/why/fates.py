@@ -41,8 +41,7 @@ def of_firing(connection: Connection, rule: StoredRule, firing: StoredFiring) ->
         text += "; a backfill found it"
     elif firing.pattern != rule.pattern:
         text += "; an earlier pattern of the rule found it"
-    error = firing.error and words.without_passwords(firing.error)
-    return Fate(firing.id, record.time, record.bindings, state, text, error)
+    return Fate(firing.id, record.time, record.bindings, state, text, firing.error)
 
 
 def of_coming(match: Occurrence, due: int | None) -> Fate:

@@ -1,6 +1,5 @@
 """Times, values and bound events, as an answer writes them."""
 
-import re
 from collections.abc import Iterable, Mapping
 
 from eca.events import micros_to_time
@@ -13,8 +12,6 @@ Bindings = Mapping[str, int | tuple[int, ...]]
 
 _SEQS_SHOWN = 6
 _VALUE_LENGTH = 80
-_LOGIN = re.compile(r"(://[^\s:/@]*:)\S{1,1000}@")
-_PASSWORD = re.compile(r"""(password=)('[^']*'|"[^"]*"|[^\s&'"]+)""", re.I)
 
 
 def moment(micros: int) -> str:
@@ -29,11 +26,6 @@ def shortened(text: str, length: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def without_passwords(error: str) -> str:
-    """An action's exception may quote an address that it could not connect to."""
-    return _PASSWORD.sub(r"\1***", _LOGIN.sub(r"\1***@", error))
 
 
 def seqs_of(bound: int | tuple[int, ...]) -> tuple[int, ...]:

@@ -13,6 +13,8 @@ _SCHEMES = {"postgres", "postgresql", "pgsql", "postgis"}
 _LOGIN = re.compile(r"(?P<user>[^:/?]*):(?P<password>.*)@(?P<place>[^@]*)", re.S)
 # In `host:5432/shop?user=ann@example.org`, what precedes the @ is no password.
 _PORT_AND_QUERY = re.compile(r"\d+(,[^/?]*)?(/[^?]*)?\?\w+=")
+_LOGIN_IN_TEXT = re.compile(r"(://[^\s:/@]*:)\S{1,1000}@")
+_PASSWORD_OPTION = re.compile(r"""(password=)('[^']*'|"[^"]*"|[^\s&'"]+)""", re.I)
 _PLAIN_HOST = re.compile(r"[\w.-]+")
 _SECRETS = ("password", "sslpassword", "oauth_client_secret")
 # Options of asyncpg, JDBC and Prisma, which libpq would refuse.
@@ -23,6 +25,11 @@ _SSL_MODES = {"true": "require", "false": "disable"}
 def normalize(address: str) -> str:
     """A URL for libpq, from libpq's, SQLAlchemy's or JDBC's spelling, or from `key=value` pairs."""
     return build(parse(address))
+
+
+def without_passwords(text: str) -> str:
+    """Any text, such as an exception that quotes an address which it could not connect to."""
+    return _PASSWORD_OPTION.sub(r"\1***", _LOGIN_IN_TEXT.sub(r"\1***@", text))
 
 
 def redact(address: str) -> str:

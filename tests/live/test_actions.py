@@ -26,6 +26,18 @@ def run_to_the_end(shop, rules, *ids, **options):
     return shop.firings()
 
 
+def test_a_password_that_an_error_quotes_reaches_no_log_or_firing(shop, caplog):
+    secret = "hunter2"
+
+    def connect(match):
+        raise OSError(f"cannot reach amqp://shop:{secret}@queue, nor host=db password={secret}")
+
+    [firing] = run_to_the_end(shop, each_order(connect, retries=0), 1)
+    for text in firing.error, caplog.text:
+        assert "amqp://shop:***@queue, nor host=db password=***" in text
+        assert secret not in text
+
+
 def test_a_condition_chooses_and_may_read_the_database(shop):
     def is_unpaid(match, db):
         query = sqlalchemy.text("SELECT count(*) = 0 FROM payments WHERE order_id = :id")
