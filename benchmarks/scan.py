@@ -141,5 +141,10 @@ def run(settings: Settings) -> list[str]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.scan", description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a tenth of the quotes, one round")
-    print("\n\n".join([*run(Settings(parser.parse_args().quick)), page.provenance()]))
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--quick", action="store_true", help="a tenth of the quotes, one round")
+    mode.add_argument("--write", action="store_true", help="store the figures in the docs")
+    arguments = parser.parse_args()
+    print(text := "\n\n".join([*run(Settings(arguments.quick)), page.provenance()]))
+    if arguments.write:
+        page.write("scan", text, page.PAGE.with_name("scan.md"))

@@ -52,23 +52,6 @@ class Found:
         return len(self.times)
 
     @classmethod
-    def of(
-        cls, rule: RulePlan, rows: Rows, layout: Layout, values: Mapping[str, Slot], pool: Pool
-    ) -> Found:
-        bindings = {}
-        for name, slot in layout.bindings.items():
-            bindings[name] = Binding(rows[:, layout[slot]])
-            if isinstance(slot, Group):
-                offsets, members = members_of(rows[:, layout[slot]], slot, pool)
-                bindings[name] = Binding(members[:, SEQ].copy(), offsets)
-        columns = {
-            name: from_words(rows[:, layout.span(values[name])], expression.kind, pool)
-            for name, expression in rule.values
-        }
-        keys = detached(rows[:, KEY], layout.key_kinds, pool)
-        return cls(rule, layout.key_kinds, rows[:, TIME], rows[:, SEQ], keys, bindings, columns)
-
-    @classmethod
     def together(cls, parts: Sequence[Found]) -> Found:
         first = parts[0]
         if len(parts) == 1:
@@ -92,6 +75,33 @@ class Found:
             self.keys[start:stop],
             {name: binding.sliced(start, stop) for name, binding in self.bindings.items()},
             {name: column[start:stop] for name, column in self.values.items()},
+        )
+
+
+class Detacher:
+    """Makes a `Found` of a rule's rows."""
+
+    def __init__(
+        self, rule: RulePlan, layout: Layout, values: Mapping[str, Slot], pool: Pool
+    ) -> None:
+        self._rule, self._key_kinds, self._pool = rule, layout.key_kinds, pool
+        self._bindings = [(name, slot, layout[slot]) for name, slot in layout.bindings.items()]
+        self._values = [(name, layout.span(values[name]), each.kind) for name, each in rule.values]
+
+    def __call__(self, rows: Rows) -> Found:
+        pool, bindings = self._pool, {}
+        for name, slot, offset in self._bindings:
+            if isinstance(slot, Group):
+                offsets, members = members_of(rows[:, offset], slot, pool)
+                bindings[name] = Binding(members[:, SEQ].copy(), offsets)
+            else:
+                bindings[name] = Binding(rows[:, offset])
+        values = {
+            name: from_words(rows[:, words], kind, pool) for name, words, kind in self._values
+        }
+        keys = detached(rows[:, KEY], self._key_kinds, pool)
+        return Found(
+            self._rule, self._key_kinds, rows[:, TIME], rows[:, SEQ], keys, bindings, values
         )
 
 

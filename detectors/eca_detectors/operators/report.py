@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from eca_detectors.found import Found
+from eca_detectors.found import Detacher, Found
 from eca_detectors.operators.base import Heartbeat, Operator, Resources, Stream
 from eca_detectors.plan import RulePlan
 from eca_detectors.values.layout import Slot
@@ -15,7 +15,8 @@ class Report(Operator):
     ) -> None:
         super().__init__([operand], operand.layout)
         self.rule = rule
-        self._values, self._resources = values, resources
+        self._detach = Detacher(rule, operand.layout, values, resources.pool)
+        self._limits = resources.limits
         self._found: list[Found] = []
         self._count = 0
 
@@ -23,9 +24,8 @@ class Report(Operator):
         (rows,) = inputs
         if len(rows):
             self._count += len(rows)
-            self._resources.limits.check_matches(self._count)
-            pool = self._resources.pool
-            self._found.append(Found.of(self.rule, rows, self.layout, self._values, pool))
+            self._limits.check_matches(self._count)
+            self._found.append(self._detach(rows))
         return self.nothing
 
     def collect(self) -> list[Found]:

@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from eca_detectors.native.jit import entry_point, inlined
-from eca_detectors.native.memory import WORD_BYTES, as_float, load, shift_right, store
+from eca_detectors.native.memory import WORD_BYTES, as_float, as_word, load, shift_right, store
 from eca_detectors.program import instructions as op
 from eca_detectors.program import scalars
 from eca_detectors.program.scalars import copy_value, is_null, set_null, word_at
@@ -33,6 +33,16 @@ def _run(program: int, candidates: int, stride: int, bound: int, count: int) -> 
                 break
         elif opcode == op.COMPARE_WORDS and left[2] <= 2:
             _compare_short(argument, result, left, right, count)
+        elif opcode == op.COMPARE_FLOATS:
+            _compare_floats(argument, result, left, right, count)
+        elif opcode == op.ADD_FLOATS:
+            _on_floats(op.ADD_FLOATS, result, left, right, count)
+        elif opcode == op.SUBTRACT_FLOATS:
+            _on_floats(op.SUBTRACT_FLOATS, result, left, right, count)
+        elif opcode == op.MULTIPLY_FLOATS:
+            _on_floats(op.MULTIPLY_FLOATS, result, left, right, count)
+        elif opcode == op.LARGER_FLOATS:
+            _on_floats(op.LARGER_FLOATS, result, left, right, count)
         elif opcode <= op.COALESCE:
             _apply_to_nulls(opcode, result, left, right, count)
         elif _apply(program, opcode, argument, result, left, right, count) & passing:
@@ -76,6 +86,31 @@ def _compare_short(accepted: int, result: Place, left: Place, right: Place, coun
         same = (high == other_high) & (low == other_low)
         verdict = (accepted >> (2 - 2 * below - same)) & 1
         store(_lane(result, lane), NULL if (high == NULL) | (other_high == NULL) else verdict)
+
+
+@inlined
+def _compare_floats(accepted: int, result: Place, left: Place, right: Place, count: int) -> None:
+    for lane in range(count):
+        one, other = load(_lane(left, lane)), load(_lane(right, lane))
+        x, y = as_float(one), as_float(other)
+        outcome = 3 - 3 * int(x < y) - 2 * int(x == y) - int(x > y)  # the bit of BELOW, SAME, ...
+        verdict = (accepted >> outcome) & 1
+        store(_lane(result, lane), NULL if (one == NULL) | (other == NULL) else verdict)
+
+
+@inlined
+def _on_floats(opcode: int, result: Place, left: Place, right: Place, count: int) -> None:
+    """`opcode` is a constant at each call, so that each gets a loop without a branch."""
+    for lane in range(count):
+        one, other = load(_lane(left, lane)), load(_lane(right, lane))
+        x, y = as_float(one), as_float(other)
+        if opcode == op.LARGER_FLOATS:
+            word = other if x < y else one
+        elif opcode == op.MULTIPLY_FLOATS:
+            word = as_word(x * y)
+        else:
+            word = as_word(x + y if opcode == op.ADD_FLOATS else x - y)
+        store(_lane(result, lane), NULL if (one == NULL) | (other == NULL) else word)
 
 
 @inlined
