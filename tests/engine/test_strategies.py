@@ -87,7 +87,7 @@ def test_shares_of_keys_are_one_operator_to_snapshots_and_limits(events):
 
 def test_ups_probes_one_operator_from_two_threads_at_once(monkeypatch):
     both_inside, met = threading.Barrier(2, timeout=60), []
-    results = Probe._gathered
+    results = Probe.gathered
 
     def meet_once(self, pieces):
         if len(met) < 2:
@@ -95,13 +95,13 @@ def test_ups_probes_one_operator_from_two_threads_at_once(monkeypatch):
             both_inside.wait()
         return results(self, pieces)
 
-    monkeypatch.setattr(Probe, "_gathered", meet_once)
+    monkeypatch.setattr(Probe, "gathered", meet_once)
     detect(Before(A, B, within=5), random_events(5000, 1), strategy="ups", threads=2)
     assert len(set(met)) == 2
 
 
 def test_an_error_on_a_thread_reaches_the_caller(monkeypatch):
-    monkeypatch.setattr(Probe, "_gathered", lambda *_: 1 / 0)
+    monkeypatch.setattr(Probe, "gathered", lambda *_: 1 / 0)
     before = threading.active_count()
     with pytest.raises(ZeroDivisionError):
         detect(Before(A, B, within=5), random_events(5000, 1), strategy="ups", threads=4)
