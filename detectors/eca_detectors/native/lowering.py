@@ -123,4 +123,6 @@ class KernelCompiler(Compiler):  # type: ignore[misc]
 def _announce() -> None:
     """As a warning, which shows without any set-up of logging, only to someone who is waiting."""
     level = logging.WARNING if sys.stderr and sys.stderr.isatty() else logging.INFO
-    logging.getLogger("eca").log(level, "Compiling kernels, once for this installation...")
+    logging.getLogger("eca").log(
+        level, "Compiling kernels. Later runs will find them in the cache."
+    )

@@ -36,12 +36,14 @@ class Probe(Operator):
         super().__init__([arrivals, *operands], steps[-1].result, **stores)
         self.steps, self.retentions = steps, [step.runs.retention for step in steps]
         self._limits = resources.limits
+        self._unfinished: list[None] = []  # counts probes; `+=` would not be safe between threads
 
     def process(self, inputs: Sequence[Rows], heartbeat: Heartbeat) -> Rows | Deferred:
         arrivals, *waiting = inputs
         amends = []
         for step, rows in zip(self.steps, waiting, strict=True):
             amends += self._amends(step, rows)
+            step.runs.allow_reuse(not self._unfinished)
             step.runs.add(rows)
         self.keep(arrivals, heartbeat)
         views = [step.runs.view for step in self.steps]
@@ -49,7 +51,15 @@ class Probe(Operator):
             return in_order(self.gathered([*amends, *self._results(arrivals, views)]))
         if not len(arrivals):
             return self.nothing
-        return lambda: self.gathered(self._results(arrivals, views))
+
+        def probe() -> Rows:
+            try:
+                return self.gathered(self._results(arrivals, views))
+            finally:
+                self._unfinished.pop()
+
+        self._unfinished.append(None)
+        return probe
 
     def keep(self, arrivals: Rows, heartbeat: Heartbeat) -> None:
         """Keeps those arrivals that a later straggler can still come before."""

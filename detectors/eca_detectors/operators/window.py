@@ -101,6 +101,7 @@ class WindowAggregate(Operator):
         return 2 * self.fold.size
 
     def _add(self, values: Rows) -> None:
+        self._values.allow_reuse(True)
         if not self.fold.size or not len(values):
             self._values.add(values)
             return

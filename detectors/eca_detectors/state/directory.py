@@ -1,9 +1,10 @@
 """The kernels' view of `Runs`: a hash directory of keys, each with one contiguous run of rows.
 
 A run is sorted by position and followed by spare rows, whose time is VACANT. When it has none
-left, it grows in place if it lies last, and else moves to the top with as much room again.
+left, it reuses the room of its expired rows, or grows in place if it lies last, or else moves to
+the top with as much room again.
 
-Other threads may probe while one appends in order. They are safe because nothing that they can
+Other threads may probe while one appends in order and reuses nothing. They are safe because nothing that they can
 see changes: a row is written before the one word that says where its run begins and how long it
 is, and a run that moves leaves its old rows as they were.
 """
@@ -12,9 +13,9 @@ from typing import NamedTuple
 
 from eca_detectors.native.jit import inlined
 from eca_detectors.native.memory import WORD_BYTES, acquire, prefetch, release, scramble, spread
-from eca_detectors.values.rows import KEY, NULL, SEQ, TIME, Rows, Words, copy_row, precedes
+from eca_detectors.values.rows import KEY, NULL, SEQ, TIME, Rows, Words, copy_row, precedes, search
 
-TOP, KEYS, SIZE = range(3)
+TOP, KEYS, SIZE, REUSABLE_BEFORE = range(4)
 ENTRY_KEY, ENTRY_EXTENT = range(2)
 
 VACANT = NULL
@@ -22,7 +23,7 @@ GONE = NULL
 """The seq of a row that is about to be removed."""
 
 FULL = -1
-LOOKAHEAD = 8
+LOOKAHEAD = 12
 
 _COUNT_BITS = 31
 _COUNT_MASK = (1 << _COUNT_BITS) - 1
@@ -31,7 +32,7 @@ _COUNT_MASK = (1 << _COUNT_BITS) - 1
 class RunsView(NamedTuple):
     directory: Words  # open addressing; an unused entry has the extent 0
     rows: Rows  # row 0 is never used
-    counters: Words  # TOP, KEYS, SIZE
+    counters: Words  # TOP, KEYS, SIZE, and the time before which rows may be overwritten
     indexed: Words  # the words of a row that, with its key, decide its run
 
 
@@ -81,9 +82,11 @@ def look_ahead(runs: RunsView, rows: Rows, at: int, index: Words) -> None:
     if at + 2 * LOOKAHEAD < len(rows):
         prefetch(_extent_address(runs, _home(runs, run_key(rows, at + 2 * LOOKAHEAD, index))))
         slot = _home(runs, run_key(rows, at + LOOKAHEAD, index))
-        _, end = bounds(runs.directory[slot, ENTRY_EXTENT])
+        begin, end = bounds(runs.directory[slot, ENTRY_EXTENT])
+        prefetch_row(runs.rows, begin)
         prefetch_row(runs.rows, end - 1)
         prefetch_row(runs.rows, end)
+        prefetch_row(runs.rows, end + 1)
 
 
 @inlined
@@ -112,9 +115,30 @@ def allot(runs: RunsView, source: Rows, begin: int, end: int, spare: int) -> int
 
 
 @inlined
+def _reuse_expired(runs: RunsView, begin: int, end: int) -> int:
+    """Moves a run over its expired rows, if those are half of it. Returns its new end.
+
+    A busy key then stays in the same few cache lines, and leaves nothing to be swept.
+    """
+    cutoff, middle = runs.counters[REUSABLE_BEFORE], (begin + end - 1) >> 1
+    if runs.rows[middle, TIME] >= cutoff:
+        return end
+    expired = search(runs.rows, middle + 1, end, cutoff, NULL) - begin
+    for row in range(begin, end - expired):
+        copy_row(runs.rows, row, runs.rows, row + expired)
+    for row in range(end - expired, end):
+        runs.rows[row, TIME] = VACANT
+    runs.counters[SIZE] -= expired
+    return end - expired
+
+
+@inlined
 def push(runs: RunsView, key: int, rows: Rows, at: int) -> int:
     """Puts a row in its place in the key's run. Returns that place, or FULL having done nothing."""
     slot, begin, end = locate(runs, key)
+    is_last = end == runs.counters[TOP]
+    if begin < end and (is_last or runs.rows[end, TIME] != VACANT):
+        end = _reuse_expired(runs, begin, end)
     if end == runs.counters[TOP] and end < len(runs.rows):
         runs.counters[TOP] += 1
     elif end == 0 or end == runs.counters[TOP] or runs.rows[end, TIME] != VACANT:

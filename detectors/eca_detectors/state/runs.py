@@ -1,7 +1,7 @@
 """State as one sorted run of rows for each key. `directory` has the kernels' side of it.
 
-Nothing is freed in place. When the arrays are full, or all that the last sweep kept has expired,
-what is still needed is copied to new ones, which also frees the keys that have gone quiet.
+When the arrays are full, or most of their rows have expired, a sweep copies what is still needed
+to new ones, which also frees the keys that have gone quiet.
 """
 
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ from eca_detectors.state.directory import (
     FULL,
     KEYS,
     LOOKAHEAD,
+    REUSABLE_BEFORE,
     SIZE,
     RunsView,
     allot,
@@ -47,7 +48,8 @@ _KEEPING = {None: _KEEP_RECENT, Pick.FIRST: _KEEP_OLDEST, Pick.LAST: _KEEP_NEWES
 _KEY, _BEGIN, _END = range(3)
 
 _FEW = 1024
-"""More rows than this, while more keep coming, are swept only every other time that it is due."""
+_MOST_WINDOWS = 4
+"""A sweep is put off while the rows of the last window are at least one in this many."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ class Runs:
         self.generation += 1
         self.newest = -FOREVER
         self._last_added = 0
-        self._may_put_off = False
+        self._added_since_due = 0
         self.due = FOREVER
 
     def add(self, rows: Rows) -> None:
@@ -96,6 +98,11 @@ class Runs:
             done = _add(self.view, rows, done)
         self.note(int(rows[-1, TIME]), len(rows))
 
+    def allow_reuse(self, is_allowed: bool) -> None:
+        """Whether adding may overwrite expired rows. Not while another thread may be probing."""
+        is_allowed &= self.retention.keep is None
+        self.view.counters[REUSABLE_BEFORE] = self._cutoff if is_allowed else NULL
+
     def replace(self, rows: Rows) -> None:
         self.clear()
         self.add(in_order(rows))
@@ -105,15 +112,18 @@ class Runs:
         self.newest, self._last_added = max(self.newest, latest), count
         if self.due == FOREVER:
             self._schedule_sweep()
+        self._added_since_due += count
 
     def expire(self, floor: int) -> None:
         if self.retention.duration < FOREVER:
             self._cutoff = floor - self.retention.duration
         if floor < self.due:
             return
-        if self._may_put_off and self.newest >= self._cutoff and len(self) > _FEW:
+        if (
+            self.newest >= self._cutoff
+            and _FEW < len(self) <= _MOST_WINDOWS * self._added_since_due
+        ):
             self._schedule_sweep()
-            self._may_put_off = False
         else:
             self.sweep()
 
@@ -145,7 +155,7 @@ class Runs:
         return self._collect(extents)
 
     def _schedule_sweep(self) -> None:
-        self._may_put_off = True
+        self._added_since_due = 0
         if self.retention.keep is None and len(self):
             self.due = min(self.newest + self.retention.duration + 1, FOREVER)
         else:
@@ -166,7 +176,7 @@ class Runs:
         return RunsView(
             np.zeros((slots, 2), np.int64),
             blank(rows + 32, self._width),
-            np.array([1, 0, 0], np.int64),
+            np.array([1, 0, 0, NULL], np.int64),
             self._index,
         )
 
