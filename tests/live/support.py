@@ -13,9 +13,7 @@ import sqlalchemy
 import eca
 from eca_storage import database, head
 
-PATIENCE = int(
-    __import__("os").environ.get("P", 240)
-)  # seconds, enough to compile every kernel on a loaded machine
+PATIENCE = 240  # seconds, enough to compile every kernel on a loaded machine
 
 
 def wait_until(condition, what="the condition"):
