@@ -14,6 +14,7 @@ from eca.language.durations import SECOND, from_micros
 from eca.live.operating import headline
 from eca.why import words
 from eca.why.keys import key_parts
+from eca.wording import counted
 from eca_detectors.records import MatchRecord
 
 # A browser drops or obeys these, and the bidirectional ones would reorder the text around them.
@@ -53,7 +54,7 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.globals["link"] = _link
 _TEMPLATES.filters.update(
     count="{:,}".format,
-    counted=words.counted,
+    counted=counted,
     duration=_rounded,
     headline=headline,
     key_parts=key_parts,

@@ -19,6 +19,7 @@ from eca.language.durations import Duration, to_micros
 from eca.language.patterns import Pattern
 from eca.matches import Matches
 from eca.rules import Rules
+from eca.wording import counted
 from eca_detectors.engine import Engine, Limits
 from eca_detectors.errors import EcaError, EventError, LimitError
 from eca_detectors.intake.fields import shapes_of
@@ -162,9 +163,9 @@ class Detector:
             )
 
     def __repr__(self) -> str:
-        rules = len(self._plan.rules)
+        rules = counted(len(self._plan.rules), "rule")
         clock = "closed" if self._closed else f"clock {self.clock or 'not started'}"
-        return f"<Detector of {rules} rule{'s' * (rules != 1)}, {clock}, {self._late} late>"
+        return f"<Detector of {rules}, {clock}, {self._late} late>"
 
     def _require_open(self) -> None:
         if self._closed:

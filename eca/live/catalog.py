@@ -1,12 +1,12 @@
 """The columns of tables that rules give by name, read from the database."""
 
-import difflib
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING
 
 from eca.compiler.sources import Catalog
+from eca.wording import suggestion
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import Kind
 from eca_storage import database, tables
@@ -40,11 +40,6 @@ def find_table(connection: Connection, schema: str | None, table: str) -> TableN
     spelt = {name.table if visible else str(name) for name, visible in known.items()}
     wanted = table if schema is None else f"{schema}.{table}"
     raise RuleError(f"the database has no table {wanted!r}{suggestion(wanted, spelt)}")
-
-
-def suggestion(wanted: str, known: Collection[str]) -> str:
-    near = difflib.get_close_matches(wanted, known)
-    return f" (did you mean {' or '.join(map(repr, near))}?)" if near else ""
 
 
 def reflect_kinds(connection: "sqlalchemy.Connection", schema: str, table: str) -> dict[str, Kind]:

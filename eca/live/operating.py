@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from uuid import UUID
 
-from eca.live.catalog import suggestion
+from eca.wording import suggestion
 from eca_detectors.errors import EcaError
 from eca_storage import database, firings, head, stored_rules
 from eca_storage.database import Connection

@@ -17,6 +17,7 @@ from eca.live.membership import Membership
 from eca.live.metrics import ActionMetrics
 from eca.live.settings import Settings
 from eca.rules import Rules
+from eca.wording import counted
 from eca_detectors.engine import Limits
 from eca_detectors.errors import EcaError
 from eca_storage import database, urls
@@ -56,7 +57,7 @@ class Worker:
 
     def __repr__(self) -> str:
         state = "stopped" if self._running is None else "leading" if self.leads else "following"
-        return f"<Worker of {len(self._rules)} rules, {state}>"
+        return f"<Worker of {counted(len(self._rules), 'rule')}, {state}>"
 
     def __enter__(self) -> Self:
         return self.start()

@@ -8,9 +8,9 @@ from typing import Any
 from eca.events import Time, micros_to_time, time_to_micros
 from eca.language.code import brief
 from eca.language.durations import Duration, from_micros, to_micros
-from eca.live.catalog import suggestion
 from eca.matches import Match
 from eca.rules import Function, Rules
+from eca.wording import counted, suggestion
 from eca_detectors import plan_walk
 from eca_detectors.errors import EcaError
 from eca_detectors.plan import Plan
@@ -93,11 +93,11 @@ class Observed(ABC):
         subject = "the rules" if rule is None else f"rule {names[0]!r}"
         scope = "" if key is None else f" for the key {key!r}"
         wanted = f"to fire {_times(times)}" if times else "not to fire"
-        lines = [f"expected {subject} {wanted}{scope}, and got {_count(len(found), 'firing')}"]
+        lines = [f"expected {subject} {wanted}{scope}, and got {counted(len(found), 'firing')}"]
         if held:
             wait = from_micros(max(self._slacks[match.rule] for match in held))
             lines.append(
-                f"{_count(len(held), 'further firing')} of {held[0].rule!r} will come once the "
+                f"{counted(len(held), 'further firing')} of {held[0].rule!r} will come once the "
                 f"slack has passed: call advance({wait!r}) first"
             )
         elif len(found) < times and (slack := self._slacks[names[0]]):
@@ -131,7 +131,7 @@ class Observed(ABC):
         if rule is not None:
             [name] = self._names(rule)
             if (length := len(plan_walk.key_kinds(self._plans[name].rules[0]))) != len(parts):
-                has = f"a key of {_count(length, 'field')}" if length else "no key"
+                has = f"a key of {counted(length, 'field')}" if length else "no key"
                 raise EcaError(f"rule {name!r} has {has}, so no match has the key {key!r}")
         return parts
 
@@ -146,7 +146,3 @@ def _with_key(matches: list[Match], key: tuple[Any, ...] | None) -> list[Match]:
 
 def _times(count: int) -> str:
     return "once" if count == 1 else f"{count} times"
-
-
-def _count(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

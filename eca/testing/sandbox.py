@@ -8,7 +8,6 @@ from typing import Any
 from eca.events import Time, time_to_micros
 from eca.language.code import brief, checked_name
 from eca.language.leaves import EventType
-from eca.live.catalog import suggestion
 from eca.live.definitions import merge
 from eca.live.needs import needs_of
 from eca.live.records import event_of
@@ -21,6 +20,7 @@ from eca.testing.firings import Firings, Outcome
 from eca.testing.rows import Row, Rows
 from eca.testing.tables import Described, Tables
 from eca.testing.timeline import timeline
+from eca.wording import counted, suggestion
 from eca_detectors.errors import EcaError, EventError
 from eca_detectors.intake import encode_json
 from eca_storage.history import StoredEvent
@@ -66,7 +66,7 @@ class Sandbox(Observed):
                     self._change(rows, "insert", row)
 
     def __repr__(self) -> str:
-        return f"<Sandbox of {len(self._rules)} rules at {self.now.isoformat()}>"
+        return f"<Sandbox of {counted(len(self._rules), 'rule')} at {self.now.isoformat()}>"
 
     def emit(
         self, type: EventType | str, data: Values | None = None, /, *, time: Time | None = None

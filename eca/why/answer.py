@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from eca.why import words
 from eca.why.fates import Fate
 from eca.why.inquiry import Finding
 from eca.why.sightings import Sighting
+from eca.wording import counted
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Answer:
         states = Counter(fate.state for fate in self.firings if fate.is_stored)
         if states:
             counts = ", ".join(f"{count:,} {state}" for state, count in states.items())
-            total = "The last " * self.has_more_firings + words.counted(states.total(), "firing")
+            total = "The last " * self.has_more_firings + counted(states.total(), "firing")
             sentences = [f"{total}: {counts}."]
         else:
             sentences = ["No firing."]

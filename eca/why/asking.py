@@ -13,6 +13,7 @@ from eca.why.gathering import gather
 from eca.why.keys import KeyReader, key_fields, parse_key
 from eca.why.reasoning import Reasoning, reason
 from eca.why.sightings import Standing, sight
+from eca.wording import counted
 from eca_detectors import plan_format, plan_walk
 from eca_detectors.graph.traits import takes_stragglers
 from eca_detectors.intake import from_json
@@ -135,7 +136,7 @@ class _Asking:
             yield "No worker is running, so the rule's clock stands still."
         if keyless := self._gathered.keyless:
             yield (
-                f"The key is null or unreadable in {words.counted(len(keyless), 'event')} of the "
+                f"The key is null or unreadable in {counted(len(keyless), 'event')} of the "
                 f"rule's types, which no key has therefore seen; the last is #{keyless[-1]}."
             )
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from eca.events import time_to_micros
 from eca.why import words
 from eca.why.replay import Occurrence
+from eca.wording import counted
 from eca_detectors.records import MatchRecord
 from eca_storage import inquiries
 from eca_storage.database import Connection
@@ -61,7 +62,7 @@ def of_unfired(match: Occurrence, rule: StoredRule, head: Head) -> Fate:
 
 def _story(connection: Connection, rule: StoredRule, firing: StoredFiring) -> str:
     ran = f" at {words.moment(time_to_micros(firing.ran_at))}" if firing.ran_at else ""
-    attempts = words.counted(firing.attempts, "attempt")
+    attempts = counted(firing.attempts, "attempt")
     if firing.state == "done":
         return f"its action ran{ran}" + (f", after {attempts}" if firing.attempts > 1 else "")
     if firing.state == "skipped":

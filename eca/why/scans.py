@@ -14,6 +14,7 @@ from eca.language.durations import from_micros
 from eca.why import words
 from eca.why.inquiry import Finding, Inquiry, about, first_for_which
 from eca.why.replay import PROBE, RANK, Occurrence, Scene
+from eca.wording import counted
 from eca_detectors.graph.demand import stream_leaves
 from eca_detectors.operators.scan.pattern import all_leaves
 from eca_detectors.plan import Accept, Constant, Expression, Kind, Leaf, Op, Read, Scan, Terms
@@ -100,7 +101,7 @@ class _Window:
             text = f"still needed {lacks} when {self._interruption(ender)} ended the run"
             return about(taken, "blocked", text, time=time, by=ender)
         if self._until is None:
-            window = f"window of {words.counted(self._scan.count or 0, 'event')}"
+            window = f"window of {counted(self._scan.count or 0, 'event')}"
             if self._is_full:
                 text = f"still needed {lacks} when the {window} ended"
                 return about(taken, "expired", text, time=self._time(read[-1]))

@@ -24,10 +24,6 @@ def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def seqs_of(bound: int | tuple[int, ...]) -> tuple[int, ...]:
     return bound if isinstance(bound, tuple) else (bound,)
 

@@ -10,6 +10,7 @@ from rich.text import Text
 from eca.cli.loading import load_rules
 from eca.cli.options import Db, Json, RulesSource
 from eca.cli.tables import print_rows, printable
+from eca.wording import counted
 
 if TYPE_CHECKING:
     from eca.explain.findings import Finding
@@ -53,4 +54,4 @@ def _report(found: "list[Finding]", rule_count: int) -> None:
         console.print()
     errors = sum(finding.level == "error" for finding in found)
     counts = ((rule_count, "rule"), (errors, "error"), (len(found) - errors, "warning"))
-    console.print(", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for count, noun in counts))
+    console.print(", ".join(counted(count, noun) for count, noun in counts))
