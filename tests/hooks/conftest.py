@@ -4,13 +4,9 @@ from sqlalchemy.orm import sessionmaker
 
 from eca_storage import urls
 from tests.hooks.models import Base
-from tests.live.support import Database
+from tests.live.conftest import db
 
-
-@pytest.fixture
-def db(database_url):
-    with Database(database_url) as db:
-        yield db
+__all__ = ["db"]
 
 
 @pytest.fixture

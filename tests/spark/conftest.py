@@ -1,7 +1,9 @@
 import pytest
 
 from eca_spark.session import spark_session
-from tests.live.support import Database
+from tests.live.conftest import db
+
+__all__ = ["db"]
 
 
 @pytest.fixture(scope="session")
@@ -23,9 +25,3 @@ def settings(spark):
     yield change
     for name in changed:
         spark.conf.unset(name)
-
-
-@pytest.fixture
-def db(database_url):
-    with Database(database_url) as db:
-        yield db
