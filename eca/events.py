@@ -8,6 +8,7 @@ from typing import Any
 from eca_detectors.errors import EventError
 from eca_detectors.intake import times, values
 from eca_detectors.intake.misfit import Misfit, shown
+from eca_detectors.units import SECOND
 
 Time = datetime | int | float | Decimal
 """An aware datetime, or seconds since the epoch."""
@@ -15,7 +16,7 @@ Time = datetime | int | float | Decimal
 
 def time_to_micros(time: Time) -> int:
     if type(time) is int and 0 <= time < 10**11:
-        return time * times.SECOND
+        return time * SECOND
     try:
         if isinstance(time, str) or (hasattr(time, "year") and not isinstance(time, datetime)):
             raise Misfit(time, "is neither a datetime nor seconds since the epoch")

@@ -12,8 +12,9 @@ from eca_detectors.limits import Limits
 from eca_detectors.plan import Leaf, Node, Plan
 from eca_detectors.reach import FOREVER, with_values
 from eca_detectors.strategies.planner import Strategy, assign, strategy_named
+from eca_detectors.units import DAY, SECOND
 
-_UNITS = {"d": 86_400_000_000, "h": 3_600_000_000, "m": 60_000_000, "s": 1_000_000, "ms": 1000}
+_UNITS = {"d": DAY, "h": 3600 * SECOND, "m": 60 * SECOND, "s": SECOND, "ms": 1000}
 
 
 @dataclass(frozen=True)

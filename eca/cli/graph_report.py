@@ -8,8 +8,9 @@ from rich.tree import Tree
 from eca.cli.tables import printable
 from eca.explain.graph import Graph, Outlet
 from eca.explain.labels import details, title
-from eca.language.durations import SECOND, from_micros
+from eca.language.durations import from_micros
 from eca_detectors.explain import Part
+from eca_detectors.units import SECOND
 
 _SHARERS_NAMED = 3
 

@@ -15,9 +15,9 @@ from eca.language.durations import signed_micros
 from eca.language.tables import Labels
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import DECIMAL_DIGITS, Constant, Kind
+from eca_detectors.units import EPOCH, MICROSECOND
 
 TRUE = Constant(Kind.BOOL, 1)
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _INT64 = range(-(2**63), 2**63)
 
@@ -129,7 +129,7 @@ def _parsed(text: str, kind: Kind) -> Constant | None:
 def _instant(moment: datetime) -> int:
     if moment.utcoffset() is None:
         raise RuleError(f"{brief(moment)} has no time zone: give it tzinfo=, such as datetime.UTC")
-    return (moment - EPOCH) // timedelta(microseconds=1)
+    return (moment - EPOCH) // MICROSECOND
 
 
 def _text(text: str) -> str:

@@ -14,6 +14,7 @@ from uuid import UUID
 import numpy as np
 
 from eca_detectors.intake import times
+from eca_detectors.units import MICROSECOND
 
 _INFINITIES = (times.EARLIEST, times.LATEST, times.FIRST_DAY, times.LAST_DAY)
 _COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
@@ -26,8 +27,8 @@ _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "time": (time, time.isoformat, time.fromisoformat),
     "timedelta": (
         timedelta,
-        lambda span: str(span // times.MICROSECOND),
-        lambda text: times.MICROSECOND * int(text),
+        lambda span: str(span // MICROSECOND),
+        lambda text: MICROSECOND * int(text),
     ),
     "bytes": (bytes, lambda data: base64.b64encode(data).decode(), base64.b64decode),
 }

@@ -3,9 +3,10 @@
 from datetime import timedelta
 from typing import assert_never
 
-from eca.compiler.constants import EPOCH, TRUE
+from eca.compiler.constants import TRUE
 from eca.language.durations import from_micros
 from eca_detectors.plan import Aggregate, Call, Constant, Expression, Input, Kind, Op, Period, Read
+from eca_detectors.units import EPOCH
 
 _MEMBERS_SHOWN = 6
 

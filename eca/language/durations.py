@@ -10,15 +10,14 @@ from numbers import Integral, Real
 from eca.language import limits
 from eca.language.code import brief
 from eca_detectors.errors import RuleError
+from eca_detectors.units import DAY, MICROSECOND, SECOND
 
 Duration = timedelta | int | float | Decimal | str
 
-SECOND = 1_000_000
-_DAY = 86_400 * SECOND
-_LONGEST = limits.DURATION_YEARS * 366 * _DAY
+_LONGEST = limits.DURATION_YEARS * 366 * DAY
 _SPELLINGS = {
-    7 * _DAY: ("w", "week", "weeks"),
-    _DAY: ("d", "day", "days"),
+    7 * DAY: ("w", "week", "weeks"),
+    DAY: ("d", "day", "days"),
     3_600 * SECOND: ("h", "hr", "hrs", "hour", "hours"),
     60 * SECOND: ("m", "min", "mins", "minute", "minutes"),
     SECOND: ("s", "sec", "secs", "second", "seconds"),
@@ -40,7 +39,7 @@ def to_micros(duration: object) -> int:
 
 def signed_micros(duration: object) -> int:
     if isinstance(duration, timedelta):
-        micros = duration // timedelta(microseconds=1)
+        micros = duration // MICROSECOND
     elif isinstance(duration, str):
         micros = _parse(duration)
     elif isinstance(duration, Real | Decimal) and not isinstance(duration, bool):

@@ -14,12 +14,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eca_detectors.intake import time_columns, times, uuid_columns, values
+from eca_detectors.intake import time_columns, uuid_columns, values
 from eca_detectors.intake.json_text import parse_json, write_json
 from eca_detectors.intake.misfit import EMPTY, Misfit
 from eca_detectors.intake.reading import Spelling
 from eca_detectors.intake.time_columns import bounds, matching, only
 from eca_detectors.plan import DECIMAL_DIGITS, Kind
+from eca_detectors.units import DAY
 
 CELL_TYPES = {
     Kind.BOOL: pa.bool_(),
@@ -245,4 +246,4 @@ def _trimmed(number: pa.Array) -> pa.Array:
 
 
 def _whole_days(micros: pa.Array) -> pa.Array:
-    return only(micros, pc.equal(pc.multiply(pc.divide(micros, times.DAY), times.DAY), micros))
+    return only(micros, pc.equal(pc.multiply(pc.divide(micros, DAY), DAY), micros))

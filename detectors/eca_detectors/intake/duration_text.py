@@ -4,8 +4,8 @@ import re
 from fractions import Fraction
 
 from eca_detectors.intake.misfit import Misfit
-from eca_detectors.intake.times import DAY, SECOND
 from eca_detectors.plan import INFINITE_TIME
+from eca_detectors.units import DAY, SECOND
 
 _DATE, _TIME = (
     "".join(rf"(?:(-?[0-9]{{1,20}}(?:\.[0-9]{{1,20}})?){unit})?" for unit in units)

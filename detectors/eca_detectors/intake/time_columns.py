@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 
 from eca_detectors.intake import times
 from eca_detectors.intake.reading import EPOCH_UNITS, SPREADSHEET, Spelling, find_zone
+from eca_detectors.units import SECOND
 
 _NAIVE, _AWARE = pa.timestamp("us"), pa.timestamp("us", "UTC")
 _TICKS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_LAST_ZONE_RULE = 2_100_000_000 * times.SECOND  # Arrow knows no changes of clocks after 2037
+_LAST_ZONE_RULE = 2_100_000_000 * SECOND  # Arrow knows no changes of clocks after 2037
 _ISO = r"^[1-9]\d{3}-\d\d-\d\d"
 _ISO_CLOCK = r"[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
 _CLOCK = r"(?: (?P<H>\d\d?):(?P<M>\d\d)(?::(?P<S>\d\d)(?:\.(?P<f>\d{1,6}))?)?)?"

@@ -9,6 +9,7 @@ from eca_detectors.intake.misfit import Misfit
 from eca_detectors.intake.number_text import parse_number
 from eca_detectors.intake.reading import Spelling
 from eca_detectors.plan import INFINITE_TIME
+from eca_detectors.units import DAY
 
 EITHER_ORDER = r"(?P<first>\d\d?)[./-] ?(?P<second>\d\d?)[./-] ?(?P<year>\d{4}|\d\d)\b"
 """A date that does not say which of day and month comes first; for `re` and RE2 alike."""
@@ -30,7 +31,7 @@ _FORMS = [re.compile(_WEEKDAY + date + _CLOCK, re.IGNORECASE | re.ASCII) for dat
 _MONTHS = "january february march april may june july august september october november december"
 _INFINITIES = {"infinity": INFINITE_TIME, "-infinity": -INFINITE_TIME}
 _CYCLE_YEARS = 400  # after which the calendar repeats
-_CYCLE = (_CYCLE_YEARS * 365 + calendar.leapdays(0, _CYCLE_YEARS)) * times.DAY
+_CYCLE = (_CYCLE_YEARS * 365 + calendar.leapdays(0, _CYCLE_YEARS)) * DAY
 
 
 def parse_time(text: str, spelling: Spelling, *, only_format: bool = False) -> int:

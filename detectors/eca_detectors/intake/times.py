@@ -9,11 +9,7 @@ from fractions import Fraction
 from eca_detectors.intake.misfit import Misfit
 from eca_detectors.intake.reading import EPOCH_UNITS, SPREADSHEET, Spelling, find_zone
 from eca_detectors.plan import INFINITE_TIME
-
-SECOND = 1_000_000
-DAY = 86_400 * SECOND
-MICROSECOND = timedelta(microseconds=1)
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+from eca_detectors.units import DAY, EPOCH, MICROSECOND
 
 # These very objects stand for infinity; an equal time made elsewhere is an ordinary one.
 EARLIEST = datetime.min.replace(tzinfo=UTC)

@@ -22,6 +22,7 @@ from eca_detectors.intake.number_text import parse_number
 from eca_detectors.intake.reading import PLAIN, Spelling
 from eca_detectors.intake.time_text import parse_time
 from eca_detectors.plan import DECIMAL_DIGITS, INFINITE_TIME, Input, Kind
+from eca_detectors.units import DAY, MICROSECOND
 
 LARGEST_DECIMAL = f"{'9' * DECIMAL_DIGITS}.{'9' * DECIMAL_DIGITS}"
 EXACT_FLOAT = 2**53
@@ -202,7 +203,7 @@ def _date(value: Any, spelling: Spelling | None) -> int:
     if not isinstance(value, str | date):
         raise Misfit(value, "is not a date")
     micros = _time(value, replace(spelling, timezone=None) if spelling else PLAIN)
-    if micros % times.DAY and abs(micros) != INFINITE_TIME:
+    if micros % DAY and abs(micros) != INFINITE_TIME:
         raise Misfit(value, "is not a date: it has a time of day")
     return micros
 
@@ -211,7 +212,7 @@ def _duration(value: Any, spelling: Spelling | None) -> int:
     if isinstance(value, str) and (micros := parse_duration(value)) is not None:
         return micros
     if isinstance(value, timedelta):
-        value = Decimal(value // times.MICROSECOND).scaleb(-6)
+        value = Decimal(value // MICROSECOND).scaleb(-6)
     return times.from_epoch(_number(value, spelling, "a duration"), PLAIN)
 
 
@@ -230,6 +231,6 @@ _PYTHON: dict[Kind, Callable[[Any], Any]] = {
     Kind.UUID: UUID,
     Kind.TIME: times.to_datetime,
     Kind.DATE: times.to_date,
-    Kind.DURATION: lambda micros: times.MICROSECOND * micros,
+    Kind.DURATION: lambda micros: MICROSECOND * micros,
     Kind.JSON: natural,
 }

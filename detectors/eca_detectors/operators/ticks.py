@@ -1,7 +1,6 @@
 """`Every`: an occurrence at each time of a schedule that the clock passes. No state."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -12,11 +11,9 @@ from eca_detectors.plan import SELF, Ticks
 from eca_detectors.reach import FOREVER
 from eca_detectors.records import tick_seq
 from eca_detectors.section import Section
+from eca_detectors.units import EPOCH, MICROSECOND
 from eca_detectors.values.layout import Layout
 from eca_detectors.values.rows import Rows, Words
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
 
 
 class TickSource(Origin):
@@ -56,7 +53,7 @@ class TickSource(Origin):
     def _cron_times(self, since: int) -> Iterator[int]:
         from cronsim import CronSim  # only rules with a cron schedule need it installed
 
-        start = (_EPOCH + since * _MICROSECOND).astimezone(ZoneInfo(self._schedule.zone))
+        start = (EPOCH + since * MICROSECOND).astimezone(ZoneInfo(self._schedule.zone))
         for moment in CronSim(str(self._schedule.cron), start):
-            yield (moment - _EPOCH) // _MICROSECOND
+            yield (moment - EPOCH) // MICROSECOND
         yield FOREVER

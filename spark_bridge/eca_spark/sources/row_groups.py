@@ -11,11 +11,12 @@ from eca_detectors.intake import columns
 from eca_detectors.intake.misfit import Misfit
 from eca_detectors.intake.raw_table import Header
 from eca_detectors.intake.reading import EPOCH_UNITS, Spelling
+from eca_detectors.units import DAY
 from eca_spark.event_files import Part
 from eca_storage.files.parquet import open_parquet
 from eca_storage.history import Selection
 
-_CLOCK_CHANGE = 86_400_000_000  # Around one, the order of local times is not that of instants.
+_CLOCK_CHANGE = DAY  # Around one, the order of local times is not that of instants.
 
 
 def narrowed(part: Part, selection: Selection) -> Iterator[Part]:
