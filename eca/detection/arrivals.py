@@ -69,7 +69,7 @@ def read(events: Any, plan: Plan, options: FileOptions, last_seq: int) -> Arriva
         if (table := as_table(events)) is not None:
             reading = options.reading(of_file=False)
             read = intake.from_table(table, plan, reading, first_seq=last_seq + 1)
-            return _from_segments([(read, table, reading)], plan, last_seq)
+            return _from_segments([(read, table, reading)], last_seq)
         if isinstance(events, Mapping | bytes | io.IOBase) or not isinstance(events, Iterable):
             raise EventError(
                 "events are an iterable of Event, a file's path, or an Arrow, pandas or Polars "
@@ -87,7 +87,7 @@ def read_files(paths: Sequence[Any], plan: Plan, options: FileOptions, last_seq:
         for part in event_files.survey(paths, options, plan)
         for events, raw in event_files.read_whole(part.after(last_seq), plan)
     ]
-    return _from_segments(batches, plan, last_seq)
+    return _from_segments(batches, last_seq)
 
 
 def require_distinct(seqs: pa.ChunkedArray) -> None:
@@ -105,7 +105,7 @@ def require_distinct(seqs: pa.ChunkedArray) -> None:
 
 
 def _from_segments(
-    batches: list[tuple[pa.Table, pa.Table, intake.Reading]], plan: Plan, last_seq: int
+    batches: list[tuple[pa.Table, pa.Table, intake.Reading]], last_seq: int
 ) -> Arrivals:
     table = intake.unify([events for events, _, _ in batches])
     numbered = any(reading.seq_column or "seq" in raw.column_names for _, raw, reading in batches)
