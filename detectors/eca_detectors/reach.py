@@ -29,10 +29,10 @@ from eca_detectors.plan import (
     Union,
     Window,
 )
+from eca_detectors.units import DAY
 
 FOREVER = 2**62
 
-_DAY = 86_400_000_000
 # With a day to spare for a change of the clocks.
 _CALENDAR_DAYS = {"day": 2, "week": 8, "month": 32}
 
@@ -64,7 +64,7 @@ def total(*durations: int) -> int:
 def longest(period: Period | None) -> int:
     if period is None:
         return FOREVER
-    return period.length or _CALENDAR_DAYS[period.unit or "day"] * _DAY
+    return period.length or _CALENDAR_DAYS[period.unit or "day"] * DAY
 
 
 def consumes(node: Node) -> bool:

@@ -1,16 +1,14 @@
 """The period in which a time lies."""
 
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from eca_detectors.plan import Period
+from eca_detectors.units import DAY, EPOCH, MICROSECOND
 from eca_detectors.values.rows import Words
 
-_DAY = 86_400_000_000
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
 _FIRST_DAY, _LAST_DAY = date(1, 1, 8).toordinal(), date(9999, 12, 24).toordinal()
 _NEVER = 2**61
 
@@ -22,10 +20,10 @@ def period_bounds(period: Period, times: Words) -> tuple[Words, Words]:
         return starts, starts + period.length
     # Python is asked once for each day that occurs, not for each time.
     zone, edges = ZoneInfo(period.zone), {-_NEVER, _NEVER}
-    for day in np.unique(np.unique(times // _DAY)[:, np.newaxis] + np.arange(-1, 2)).tolist():
-        ordinal = min(max(day + _EPOCH.toordinal(), _FIRST_DAY), _LAST_DAY)
+    for day in np.unique(np.unique(times // DAY)[:, np.newaxis] + np.arange(-1, 2)).tolist():
+        ordinal = min(max(day + EPOCH.toordinal(), _FIRST_DAY), _LAST_DAY)
         for first in _first_days(period.unit, date.fromordinal(ordinal)):
-            edges.add((datetime.combine(first, time(), zone) - _EPOCH) // _MICROSECOND)
+            edges.add((datetime.combine(first, time(), zone) - EPOCH) // MICROSECOND)
     bounds = np.array(sorted(edges))
     following = np.searchsorted(bounds, times, side="right")
     return bounds[following - 1], bounds[following]
