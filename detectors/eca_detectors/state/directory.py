@@ -4,9 +4,9 @@ A run is sorted by position and followed by spare rows, whose time is VACANT. Wh
 left, it reuses the room of its expired rows, or grows in place if it lies last, or else moves to
 the top with as much room again.
 
-Other threads may probe while one appends in order and reuses nothing. They are safe because nothing that they can
-see changes: a row is written before the one word that says where its run begins and how long it
-is, and a run that moves leaves its old rows as they were.
+Other threads may probe while one appends in order and reuses nothing. They are safe because
+nothing that they can see changes: a row is written before the one word that says where its run
+begins and how long it is, and a run that moves leaves its old rows as they were.
 """
 
 from typing import NamedTuple
