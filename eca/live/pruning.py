@@ -54,7 +54,11 @@ def _cut(connection: Connection, cut: Place, rules: list[StoredRule], known: Hea
         snapshots.discard(connection, outdated)
         for base in bases:
             snapshots.save(connection, *base, base=True)
-        return retention.cut_history(connection, cut, (seq for seq in needed if seq <= cut.seq))
+        kept = retention.cut_history(connection, cut, (seq for seq in needed if seq <= cut.seq))
+        # The states of removed and replaced rules name events that are now gone. This comes after
+        # the cut, which fences the leader, so that no such snapshot can be added behind it.
+        snapshots.keep_only(connection, {rule.state_id for rule in rules})
+        return kept
 
 
 def _states_from(

@@ -52,3 +52,13 @@ def discard_outdated(connection: Connection, states: Collection[str]) -> None:
                 outdated.append(snapshot)
             wanted.difference_update(snapshot.states)
     discard(connection, outdated)
+
+
+def keep_only(connection: Connection, states: Collection[str]) -> None:
+    """No other state can be restored afterwards, even from a snapshot that it shares with these."""
+    for snapshot in newest_first(connection):
+        kept = [state for state in snapshot.states if state in states]
+        if not kept:
+            discard(connection, [snapshot])
+        elif kept != snapshot.states:
+            connection.execute(_SQL["set_states"], [kept, snapshot.id])

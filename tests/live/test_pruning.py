@@ -3,7 +3,7 @@ import pytest
 from eca import Insert, Rules
 from eca.live import operating
 from eca.live.pruning import prune
-from eca_storage import head
+from eca_storage import head, history
 from tests.live.support import PATIENCE, each_order, paid
 
 DAY = 86_400_000_000
@@ -48,6 +48,30 @@ def test_pruning_beside_a_worker_keeps_the_events_of_unfinished_firings(shop):
         operating.resume(shop.connection, "paid")
         worker.settle(PATIENCE)
     assert sorted(shop.effects()) == ["1", "2"]
+
+
+@pytest.mark.parametrize("shares_a_snapshot", [True, False])
+@pytest.mark.parametrize("replaced", [True, False])
+def test_a_rule_that_is_put_back_waits_on_no_pruned_event(
+    shop, caplog, monkeypatch, replaced, shares_a_snapshot
+):
+    rules, meanwhile = paid(), paid(lambda order: order["id"] > 100) if replaced else Rules()
+    if shares_a_snapshot:
+        for each in (rules, meanwhile):
+            each.add(Insert("orders"), name="other")
+    shop.install(rules)
+    shop.order(1)
+    shop.order(2)
+    shop.run_once(rules)
+    shop.install(meanwhile)
+    with monkeypatch.context() as patch:
+        patch.setattr(history, "last_arrived_before", lambda *_: 1)  # Only order 1 is old enough.
+        assert prune(shop.connection, 0).events == 1
+    shop.install(rules)
+    shop.pay(1, 2)
+    shop.run_once(rules)
+    assert (shop.effects(), shop.status("paid").matches) == (["2"], 1)
+    assert "paid is rebuilt without the pruned history" in caplog.text
 
 
 def test_what_a_rule_has_yet_to_read_is_not_pruned(shop):

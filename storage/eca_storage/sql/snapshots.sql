@@ -14,3 +14,6 @@ INSERT INTO eca.snapshot_parts (snapshot, number, data) VALUES (%s, %s, %s);
 
 -- name: discard
 DELETE FROM eca.snapshots WHERE id = ANY (%s::bigint[]);
+
+-- name: set_states
+UPDATE eca.snapshots SET states = %s WHERE id = %s;
