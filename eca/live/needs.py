@@ -1,14 +1,15 @@
 """The tables and columns that rules read, and whether the database still has them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+from eca.live.column_types import can_read
 from eca_detectors import plan_format, plan_walk
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import Plan
 from eca_storage import tables
 from eca_storage.database import Connection
 from eca_storage.stored_rules import Definition
-from eca_storage.tables import TableName
+from eca_storage.tables import Columns, TableName
 
 Needs = dict[TableName, set[str]]
 
@@ -21,6 +22,17 @@ def needs_of(plan: Plan) -> Needs:
             columns = needs.setdefault(TableName(change.schema, change.table), set())
             columns.update(input_.field for input_ in inputs[schema.type] if input_.field)
     return needs
+
+
+def _retyped(plan: Plan, needs: Needs, present: dict[TableName, Columns]) -> Iterator[str]:
+    """A value that does not fit would be rejected for all the rules that share an engine."""
+    for schema in plan.schemas:
+        if change := schema.change:
+            table = TableName(change.schema, change.table)
+            for name, kind in schema.fields:
+                column = present.get(table, {}).get(name)
+                if column and name in needs[table] and not can_read(column, kind):
+                    yield f"it reads {table}.{name} as {kind}, but it is {column.name}"
 
 
 class Plans:
@@ -41,6 +53,8 @@ class Plans:
         present = tables.columns(connection, {t for needs in self.needs.values() for t in needs})
         lacking = {}
         for rule, needs in self.needs.items():
+            if retyped := next(_retyped(self.by_rule[rule], needs, present), None):
+                lacking[rule] = retyped
             for table, columns in needs.items():
                 if table not in present:
                     lacking[rule] = f"it watches the table {table}, which does not exist"

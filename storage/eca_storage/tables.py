@@ -18,12 +18,23 @@ class TableName(NamedTuple):
         return f"{self.schema}.{self.table}"
 
 
-def columns(connection: Connection, names: Collection[TableName]) -> dict[TableName, list[str]]:
+class ColumnType(NamedTuple):
+    name: str  # As in SQL, such as "numeric(10,2)".
+    output: str  # The function that writes its values, such as "numeric_out".
+
+
+Columns = dict[str, ColumnType]
+
+
+def columns(connection: Connection, names: Collection[TableName]) -> dict[TableName, Columns]:
     """The columns of those that exist and can have row triggers."""
     if not names:
         return {}
     rows = connection.execute(_SQL["columns"], [json.dumps(list(names))])
-    return {TableName(schema, table): found for schema, table, found in rows}
+    return {
+        TableName(schema, table): {name: ColumnType(*type_) for name, *type_ in found}
+        for schema, table, found in rows
+    }
 
 
 def all_tables(connection: Connection) -> dict[TableName, bool]:

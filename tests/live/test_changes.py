@@ -128,6 +128,50 @@ def test_pitfall_the_table_changes(shop):
     assert "column 'status'" in blank.problem
 
 
+def with_a_reader_of_qty(value):
+    rules = each_order()
+    order = Insert("orders").named("order")
+    rules.add(order.where(order["qty"] != value), name="reader")
+    return rules
+
+
+def test_a_rule_whose_column_is_retyped_waits_alone_and_catches_up(shop):
+    shop.run("ALTER TABLE orders ADD qty integer")
+    with shop.worker(with_a_reader_of_qty(0)) as worker:
+        shop.run("ALTER TABLE orders ALTER qty TYPE numeric")
+        shop.run("INSERT INTO orders (id, qty) VALUES (1, 1.5)")
+        worker.settle(PATIENCE)
+        assert shop.effects() == ["1"]
+        assert "public.orders.qty as int, but it is numeric" in shop.status("reader").problem
+    shop.run_once(with_a_reader_of_qty(0))
+    reader = shop.status("reader")
+    assert (reader.state, reader.matches, reader.rejected) == ("active", 1, 0)
+    assert shop.effects() == ["1"]
+
+
+@pytest.mark.parametrize(
+    ("before", "value", "after", "state"),
+    [
+        ("integer", 0, "bigint", "active"),
+        ("integer", 0, "numeric(12)", "active"),
+        ("integer", 0, "small_count", "active"),
+        ("numeric", 0, "integer", "active"),
+        ("varchar(5)", "", "text", "active"),
+        ("text", "", "uuid", "active"),
+        ("integer", 0, "text", "stopped"),
+        ("integer", 0, "real", "stopped"),
+        ("text", "", "integer", "stopped"),
+        ("text", "", "text[]", "stopped"),
+    ],
+)
+def test_only_a_type_whose_values_may_not_fit_stops_a_rule(shop, before, value, after, state):
+    shop.run("CREATE DOMAIN a_count AS bigint; CREATE DOMAIN small_count AS a_count")
+    shop.run(f"ALTER TABLE orders ADD qty {before}")
+    shop.install(with_a_reader_of_qty(value))
+    shop.run(f"ALTER TABLE orders ALTER qty TYPE {after} USING NULL")
+    assert (shop.status("reader").state, shop.status("new").state) == (state, "active")
+
+
 def test_a_rule_goes_on_by_itself_when_its_table_is_back(shop):
     with shop.worker(paid()) as worker:
         shop.order(1)

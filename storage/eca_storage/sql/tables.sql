@@ -1,6 +1,9 @@
 -- name: columns
+-- A domain has the output function of its base type, however deep that lies.
 SELECT wanted ->> 0, wanted ->> 1, ARRAY(
-    SELECT attname::text FROM pg_attribute
+    SELECT ARRAY[attname::text, format_type(atttypid, atttypmod),
+                 (SELECT typoutput::text FROM pg_type WHERE oid = atttypid)]
+    FROM pg_attribute
     WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
     ORDER BY attnum)
 FROM json_array_elements(%s::json) AS wanted, LATERAL (
