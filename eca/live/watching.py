@@ -1,5 +1,6 @@
 """Makes the capture triggers, and the columns that they leave out, match the installed rules."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -11,22 +12,33 @@ from eca_detectors.errors import RuleError
 from eca_storage import capture, tables
 from eca_storage.capture import Trigger
 from eca_storage.database import Connection
-from eca_storage.tables import TableName
+from eca_storage.tables import Columns, TableName
+
+logger = logging.getLogger(__name__)
+
+_MEND = "you update the exclusion and run `eca install`"
 
 
 def sync_exclusions(connection: Connection, declared: Iterable[Exclusion], *, exact: bool) -> None:
-    """Unless `exact`, a column that was left out stays so."""
+    """Unless `exact`, a column that was left out stays so, even if it or its table has gone."""
     stored = capture.exclusions(connection)
     excluded = {} if exact else {table: set(columns) for table, columns in stored.items()}
     for exclusion in declared:
-        table = find_table(connection, exclusion.schema, exclusion.table)
+        try:
+            table = find_table(connection, exclusion.schema, exclusion.table)
+        except RuleError as error:
+            if exact or not _is_stored(exclusion, stored):
+                raise
+            logger.warning("an exclusion is out of date: %s", error)
+            continue
         columns = tables.columns(connection, [table])[table]
         for column in exclusion.columns:
-            if column not in columns:
-                raise RuleError(
-                    f"exclude names the column {column!r}, which {table} does not have"
-                    + suggestion(column, columns)
-                )
+            if column in columns:
+                continue
+            problem = f"exclude names the column {column!r}, which {table} does not have"
+            if exact or column not in stored.get(table, ()):
+                raise RuleError(problem + suggestion(column, columns))
+            logger.warning("%s: no further column of it is captured until %s", problem, _MEND)
         excluded.setdefault(table, set()).update(exclusion.columns)
     if excluded != stored:
         capture.set_exclusions(connection, excluded)
@@ -40,6 +52,7 @@ def sync_triggers(connection: Connection, plans: Plans) -> None:
         _refuse_excluded(rule, needs, excluded)
     named = {trigger for each in _triggers_of(plans).values() for trigger in each}
     wanted = {(each.table, each.name): each for each in _on_present_tables(connection, named)}
+    _refuse_unkept(connection, plans, wanted.values())
     # A table that is gone may only have been renamed for a while, taking its trigger along.
     spared = {each.family for each in named} - {each.family for each in wanted.values()}
     installed = {(each.table, each.name): each for each in capture.installed(connection)}
@@ -91,8 +104,44 @@ def _on_present_tables(connection: Connection, triggers: set[Trigger]) -> Iterat
     for trigger in sorted(triggers, key=lambda trigger: trigger.type):
         if (columns := present.get(trigger.table)) is not None:
             left_out = excluded.get(trigger.table)
-            kept = tuple(name for name in columns if name not in left_out) if left_out else None
+            kept = _kept(connection, trigger.table, columns, left_out) if left_out else None
             yield replace(trigger, kept=kept)
+
+
+def _kept(
+    connection: Connection, table: TableName, columns: Columns, left_out: set[str]
+) -> tuple[str, ...]:
+    """An excluded column that is missing may have been renamed, so then no column is added."""
+    missing = sorted(left_out.difference(columns))
+    known = capture.kept_columns(connection, table) if missing else list(columns)
+    if known is None:
+        raise RuleError(
+            f"the excluded column {missing[0]!r} of {table} is missing and may have been renamed, "
+            f"so the table cannot be captured until {_MEND}"
+        )
+    return tuple(name for name in known if name not in left_out)
+
+
+def _is_stored(exclusion: Exclusion, stored: dict[TableName, set[str]]) -> bool:
+    return any(
+        table.table == exclusion.table
+        and exclusion.schema in (None, table.schema)
+        and columns.issuperset(exclusion.columns)
+        for table, columns in stored.items()
+    )
+
+
+def _refuse_unkept(connection: Connection, plans: Plans, triggers: Iterable[Trigger]) -> None:
+    """A column that is there but not captured would read as null."""
+    kept = {each.table: each.kept for each in triggers if each.kept is not None}
+    for table, columns in tables.columns(connection, kept).items():
+        unkept = set(columns).difference(kept[table])
+        for rule, needs in plans.needs.items():
+            if hidden := sorted(unkept & needs.get(table, set())):
+                raise RuleError(
+                    f"rule {rule!r} reads the column {hidden[0]!r} of {table}, which may be an "
+                    f"excluded one under a new name, and is not captured until {_MEND}"
+                )
 
 
 def _refuse_excluded(rule: str, needs: Needs, excluded: dict[TableName, set[str]]) -> None:

@@ -54,6 +54,12 @@ def installed(connection: Connection) -> list[Installed]:
     return [Installed(TableName(schema, table), *rest) for schema, table, *rest in rows]
 
 
+def kept_columns(connection: Connection, table: TableName) -> list[str] | None:
+    """The columns that its triggers capture, if it has any that name them."""
+    row = connection.execute(_SQL["kept_columns"], table).fetchone()
+    return None if row is None else list(row[0])
+
+
 def change_triggers(
     connection: Connection, create: Collection[Trigger], drop: Collection[Installed]
 ) -> None:

@@ -235,6 +235,36 @@ class TestExcludedColumns:
         with pytest.raises(RuleError, match="exclude names the column 'password'"):
             db.install(rules)
 
+    @pytest.mark.parametrize("change", ["DROP password", "RENAME password TO secret"])
+    def test_workers_start_when_one_has_gone_and_capture_no_more(self, db, rules, change, caplog):
+        db.run(f"ALTER TABLE users {change}; ALTER TABLE users ADD later text")
+        triggers = "SELECT oid FROM pg_trigger WHERE tgrelid = 'users'::regclass ORDER BY oid"
+        before = db.column(triggers)
+        db.run_once(rules)
+        assert "exclude names the column 'password'" in caplog.text
+        db.run_once(watching("users"))
+        assert db.column(triggers) == before
+        db.run("INSERT INTO users (id) VALUES (1)")
+        rules.exclude("users", "profile")
+        db.install(rules, exact=False)
+        db.run("INSERT INTO users (id) VALUES (2)")
+        assert [data for _, data, _ in db.history()] == [{"id": 1, "profile": None}, {"id": 2}]
+
+    def test_workers_start_when_its_table_has_gone(self, db, rules, caplog):
+        db.run("DROP TABLE users")
+        db.run_once(rules)
+        assert "an exclusion is out of date" in caplog.text
+
+    def test_what_might_capture_a_renamed_one_is_refused(self, db, rules):
+        db.run("ALTER TABLE users RENAME password TO secret")
+        reading = Rules()
+        reading.add(Update("users", "secret"), name="changed")
+        with pytest.raises(RuleError, match=r"reads the column .secret.*under a new name"):
+            db.install(reading, exact=False)
+        db.run("DROP TABLE users; CREATE TABLE users (id numeric, secret text)")
+        with pytest.raises(RuleError, match="may have been renamed"):
+            db.install(rules, exact=False)
+
     def test_only_install_lets_one_in_again(self, db, rules):
         for exact in (False, True):
             db.install(watching("users"), exact=exact)

@@ -6,6 +6,19 @@ JOIN pg_class AS c ON c.oid = tgrelid
 JOIN pg_namespace AS n ON n.oid = relnamespace
 WHERE tgfoid = 'eca.capture'::regproc AND tgparentid = 0;
 
+-- name: kept_columns
+-- The second argument of one of the triggers. Each argument ends with a zero byte.
+SELECT convert_from(substring(rest FOR length(rest) - 1), getdatabaseencoding())::text[]
+FROM (
+    SELECT substring(tgargs FROM position(decode('00', 'hex') IN tgargs) + 1) AS rest
+    FROM pg_trigger
+    JOIN pg_class AS c ON c.oid = tgrelid
+    JOIN pg_namespace AS n ON n.oid = relnamespace
+    WHERE tgfoid = 'eca.capture'::regproc AND tgparentid = 0 AND tgnargs = 2
+        AND nspname = %s AND relname = %s
+    ORDER BY tgname LIMIT 1
+) AS found;
+
 -- name: describe
 SELECT pg_get_userbyid(relowner), pg_has_role(relowner, 'USAGE'), relkind = 'p',
        EXISTS (
