@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from eca_detectors.engine import Limits
 from eca_detectors.errors import EcaError
 
 
@@ -10,11 +11,16 @@ class Settings:
     concurrency: int  # Actions at a time.
     max_depth: int  # Firings in a chain, each caused by the one before.
     max_state: int | None  # Entries in one operator.
+    max_matches: int | None  # Of one rule, from one batch of events.
     backoff: float  # Before the first retry. It doubles with each.
     lease: float  # Until a silent worker counts as gone.
     grace: float  # For running actions to finish when the worker stops.
 
     def __post_init__(self) -> None:
-        for name in ("concurrency", "max_depth", "max_state", "lease"):
+        for name in ("concurrency", "max_depth", "max_state", "max_matches", "lease"):
             if (value := getattr(self, name)) is not None and not value > 0:
                 raise EcaError(f"{name} must be above zero, not {value}")
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.max_state or Limits.max_state, self.max_matches or Limits.max_matches)

@@ -18,7 +18,6 @@ from eca.live.metrics import ActionMetrics
 from eca.live.settings import Settings
 from eca.rules import Rules
 from eca.wording import counted
-from eca_detectors.engine import Limits
 from eca_detectors.errors import EcaError
 from eca_storage import database, urls
 from eca_storage.errors import DatabaseError
@@ -43,6 +42,7 @@ class Worker:
         concurrency: int = 4,
         max_depth: int = 16,
         max_state: int | None = None,
+        max_matches: int | None = None,
         backoff: Duration = 1,
         lease: Duration = 5,
         grace: Duration = 25,
@@ -50,7 +50,7 @@ class Worker:
         if not isinstance(rules, Rules):
             raise EcaError(f"a Worker takes an eca.Rules first, not a {type(rules).__name__}")
         seconds = (to_micros(duration) / 1e6 for duration in (backoff, lease, grace))
-        self._settings = Settings(concurrency, max_depth, max_state, *seconds)
+        self._settings = Settings(concurrency, max_depth, max_state, max_matches, *seconds)
         self._rules = rules
         self._address = _address(db)
         self._running: _Running | None = None
@@ -128,9 +128,8 @@ class _Running:
         self._grace = settings.grace
         runnables = _install(rules, url)
         self.patterns = {name: runnable.pattern for name, runnable in runnables.items()}
-        limits = Limits() if settings.max_state is None else Limits(max_state=settings.max_state)
         self._dispatcher = Dispatcher(url, self._id, runnables, settings, self.metrics)
-        self.leadership = Leadership(url, self._id, limits, self._dispatcher.wake)
+        self.leadership = Leadership(url, self._id, settings.limits, self._dispatcher.wake)
         self._membership = Membership(url, self._id, self.patterns, settings.lease, self.leadership)
         self._loops: list[Loop] = [self._membership, self.leadership, self._dispatcher]
         with database.session(url) as connection:

@@ -80,6 +80,17 @@ def test_an_operators_day(shop, processes, eca_command, caplog):
     assert "Uninstalled" in eca_command("uninstall")
 
 
+def test_a_rule_with_too_many_matches_goes_on_under_a_higher_limit(shop, processes, eca_command):
+    processes.write_rules("""rules.add(Before(Insert("orders"), Insert("payments")), name="all")""")
+    eca_command("install", "RULES")
+    shop.order(*range(10))
+    shop.pay(*range(10))
+    eca_command("run", "RULES", "--once", "--max-matches", "50")
+    assert "raise `max_matches`" in shop.status("all").problem
+    eca_command("run", "RULES", "--once", "--max-matches", "500")
+    assert (shop.status("all").state, shop.status("all").matches) == ("active", 100)
+
+
 def test_mistakes_get_one_line(eca_command):
     eca_command("install", "RULES")
     for arguments, message in [
@@ -89,6 +100,8 @@ def test_mistakes_get_one_line(eca_command):
         (("retry", "0" * 32), "there is no firing"),
         (("firings", "--state", "asleep"), "one of pending, done, skipped, dead"),
         (("prune", "--older-than", "ages"), "ages"),
+        (("prune", "--older-than", "30"), "needs a unit: 30d for days"),
+        (("prune", "--older-than", " 0.5 "), "needs a unit: 0.5d for days"),
         (("status", "--db", "mysql://ann:hunter2@db/x"), "eca needs Postgres"),
     ]:
         [line] = eca_command(*arguments, exit_code=1).splitlines()

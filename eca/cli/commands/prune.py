@@ -8,6 +8,7 @@ import typer
 from eca.cli.options import Db, Json
 from eca.cli.tables import print_rows, printable
 from eca.language.durations import to_micros
+from eca_detectors.errors import EcaError
 
 
 def register(app: typer.Typer) -> None:
@@ -23,7 +24,7 @@ def prune(
     from eca.live import pruning
     from eca_storage import database, schema
 
-    age = to_micros(older_than)
+    age = _age(older_than)
     with schema.installed(database.resolve_url(db)) as connection:
         pruned = pruning.prune(connection, age)
     if as_json:
@@ -35,3 +36,11 @@ def prune(
     if pruned.held_back_by:
         names = ", ".join(pruned.held_back_by)
         print(printable(f"More can go once these rules have read it: {names}."))
+
+
+def _age(text: str) -> int:
+    """Elsewhere a bare number is seconds. Here it likely means days, and there is no undo."""
+    age, number = to_micros(text), text.strip()
+    if not any(map(str.isalpha, number)):
+        raise EcaError(f"--older-than needs a unit: {number}d for days, or {number}s for seconds")
+    return age

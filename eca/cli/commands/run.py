@@ -39,6 +39,9 @@ def run(
     max_state: Annotated[
         int | None, typer.Option(min=1, help="Entries in one operator at which its rule stops.")
     ] = None,
+    max_matches: Annotated[
+        int | None, typer.Option(min=1, help="Matches from one batch at which their rule stops.")
+    ] = None,
     max_depth: Annotated[
         int, typer.Option(min=1, help="Firings in a chain, each caused by the one before.")
     ] = 16,
@@ -59,6 +62,7 @@ def run(
         db,
         concurrency=concurrency,
         max_state=max_state,
+        max_matches=max_matches,
         max_depth=max_depth,
         backoff=backoff,
         lease=lease,
