@@ -69,6 +69,13 @@ def has_fired(connection: Connection, file: Import) -> bool:
     return bool(found)
 
 
+def check(rows: pa.Table) -> None:
+    """Refuses the rows that `insert` would."""
+    for text in (rows["data"], rows["old"]):
+        if pc.any(pc.or_(pc.match_substring(text, _SEPARATOR), pc.equal(text, ""))).as_py():
+            raise FileError("the data of an event is not JSON")
+
+
 def insert(connection: Connection, after: int, rows: pa.Table) -> int:
     """Gives rows of type, time, data and old the seqs that follow `after`. Counts the new ones."""
     if len(rows) > BATCH_ROWS or (len(rows) > 1 and rows.nbytes > BATCH_BYTES):
@@ -78,6 +85,7 @@ def insert(connection: Connection, after: int, rows: pa.Table) -> int:
         )
     if _count(connection, after, after + len(rows)) == len(rows):
         return 0
+    check(rows)
     types = rows["type"].combine_chunks().dictionary_encode()
     columns = {"time": rows["time"], "code": types.indices, "data": rows["data"].fill_null("{}")}
     columns["old"] = rows["old"].fill_null("-")
@@ -102,7 +110,4 @@ def _count(connection: Connection, after: int, upto: int) -> int:
 
 
 def _joined(column: pa.Array | pa.ChunkedArray) -> str:
-    text = column.cast(pa.string())
-    if pc.any(pc.or_(pc.match_substring(text, _SEPARATOR), pc.equal(text, ""))).as_py():
-        raise FileError("the data of an event is not JSON")
-    return _SEPARATOR.join(text.to_pylist())
+    return _SEPARATOR.join(column.cast(pa.string()).to_pylist())

@@ -76,6 +76,23 @@ def test_a_bad_row_leaves_nothing_behind(db, load, tmp_path):
     assert stored(db) == imports.load(db.connection) == []
 
 
+@pytest.mark.parametrize(
+    ("last_row", "flags", "error"),
+    [("A,teatime,4\n", [], "row 2.*teatime"), (lines(3), ["--seq-column", "x"], "the same seq")],
+    ids=["time", "seq"],
+)
+def test_a_bad_replacement_deletes_nothing(db, load, tmp_path, last_row, flags, error):
+    (tmp_path / "1.csv").write_text(HEADER + lines(1))
+    (tmp_path / "2.csv").write_text(HEADER + lines(2))
+    load(tmp_path)
+    known = imports.load(db.connection)
+    (tmp_path / "1.csv").write_text(HEADER + lines(5))
+    (tmp_path / "2.csv").write_text(HEADER + lines(3) + last_row)
+    with pytest.raises(eca.EventError, match=error):
+        load(tmp_path, "--replace", *flags)
+    assert (stored(db), imports.load(db.connection)) == ([1, 2], known)
+
+
 def test_seqs_of_their_own_order_the_rows_across_files(db, load, tmp_path):
     for name, numbers in {"1.csv": (30, 10), "2.csv": (2**62, 20)}.items():
         rows = "".join(f"A,0,{n % 99},{n}\n" for n in numbers)

@@ -21,7 +21,8 @@ def reserve(connection: Connection, given: Sequence[EventFile], *, anew: bool) -
         imports.lock(connection)
         last = imports.last_seq(connection)
         if anew:
-            _forget(connection, given)
+            for record in replaced(connection, given):
+                imports.discard(connection, record)
         known = imports.load(connection)
         new = _new_files(given, [each for each in known if each.finished])
         # Seqs of their own order the rows across files, so those files are numbered as one.
@@ -80,7 +81,9 @@ def _resumed(load: Load, unfinished: dict[int, list[Import]]) -> Load:
     return []
 
 
-def _forget(connection: Connection, given: Sequence[EventFile]) -> None:
+def replaced(connection: Connection, given: Sequence[EventFile]) -> list[Import]:
+    """A record of each range of seqs that came from these files. Refuses what must stay."""
+    found = []
     for records in _by_range(imports.load(connection)).values():
         own = [record for record in records if _is_from(record, given)]
         if not own:
@@ -95,7 +98,8 @@ def _forget(connection: Connection, given: Sequence[EventFile]) -> None:
                 f"{own[0].name}: cannot be replaced, since rules have fired for its events, "
                 "and would fire again for the new ones"
             )
-        imports.discard(connection, own[0])
+        found.append(own[0])
+    return found
 
 
 def _is_from(record: Import, given: Iterable[EventFile]) -> bool:

@@ -3,18 +3,18 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import pyarrow as pa
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from eca_detectors.errors import EventError
 from eca_spark import event_files
 from eca_spark.event_files import FileOptions, Part
-from eca_spark.importing.identity import identify
-from eca_spark.importing.ledger import Load, reserve
+from eca_spark.importing.identity import EventFile, identify
+from eca_spark.importing.ledger import Load, replaced, reserve
 from eca_spark.numbering import NUMBER, Numbering, require_distinct_seqs
 from eca_spark.sources.files import bundles
 from eca_spark.sources.history import MOST_CONNECTIONS
@@ -45,14 +45,16 @@ def import_files(
     schema.migrate(url)
     with database.session(url) as connection:
         given = identify(parts, options, imports.load(connection))
-        loads = reserve(connection, given, anew=anew)
+        deletes = anew and bool(replaced(connection, given))
+    with ExitStack() as stack:
+        spark = cache(lambda: stack.enter_context(start()))
+        if deletes:
+            _check(spark(), given)
+        with database.session(url) as connection:
+            loads = reserve(connection, given, anew=anew)
+        if loads:
+            _write(spark(), url, loads)
     if loads:
-        try:
-            with start() as spark, plain_errors():
-                _write(spark, url, loads)
-        except (EventError, FileError):  # Unlike a crash, this would only happen again.
-            _settle(url, loads, imports.discard)
-            raise
         _settle(url, loads, imports.finish)
     added = Counter({f.source: f.record.rows - f.record.skipped for load in loads for f in load})
     return [Outcome(file.source.name, file.record.rows, added[file.source]) for file in given]
@@ -68,8 +70,26 @@ def _settle(
         imports.analyze(connection)
 
 
+def _check(spark: SparkSession, given: Sequence[EventFile]) -> None:
+    """Reads all that `_write` will, and stores nothing."""
+    distinct = {file.record.digest: file for file in reversed(given) if file.record.rows}
+    if distinct:
+        with plain_errors():
+            frame, read = _numbered(spark, list(distinct.values()))
+            gather(frame, partial(_read_through, read))
+
+
 def _write(spark: SparkSession, url: str, loads: Sequence[Load]) -> None:
-    given = [file for load in loads for file in load]
+    try:
+        with plain_errors():
+            frame, read = _numbered(spark, [file for load in loads for file in load])
+            gather(frame.coalesce(MOST_CONNECTIONS), partial(_insert, url, read))
+    except (EventError, FileError):  # Unlike a crash, this would only happen again.
+        _settle(url, loads, imports.discard)
+        raise
+
+
+def _numbered(spark: SparkSession, given: Sequence[EventFile]) -> tuple[DataFrame, Work]:
     records = {file.source: file.record for file in given}
     parts = [part for file in given for part in file.parts]
     frame, read = spread(spark, bundles(spark, parts), partial(_new_rows, records))
@@ -78,7 +98,7 @@ def _write(spark: SparkSession, url: str, loads: Sequence[Load]) -> None:
         frame = Numbering(rows.orderBy("seq")).frame
         require_distinct_seqs(frame)
         read = partial(_ranked, given[0].record.after)
-    gather(frame.coalesce(MOST_CONNECTIONS), partial(_insert, url, read))
+    return frame, read
 
 
 def _new_rows(records: dict[files.Source, imports.Import], parts: list[Part]) -> Iterator[pa.Table]:
@@ -97,6 +117,11 @@ def _ranked(after: int, batches: Batches) -> Iterator[pa.Table]:
         first = after + batch[NUMBER][0].as_py()
         rows = pa.Table.from_batches([batch]).drop_columns(NUMBER)
         yield rows.append_column(NUMBER, pa.arange(first, first + len(rows)))
+
+
+def _read_through(read: Work, batches: Batches) -> None:
+    for rows in read(batches):
+        imports.check(rows)
 
 
 def _insert(url: str, read: Work, batches: Batches) -> None:
