@@ -11,7 +11,9 @@ from pyspark.sql import DataFrame, SparkSession, functions
 from eca.backfilling import firing_rows
 from eca.backfilling.stored import Past, moment
 from eca_detectors.errors import EcaError
+from eca_detectors.intake.times import MAX_TIME
 from eca_detectors.plan_format import pattern_hash
+from eca_detectors.reach import FOREVER
 from eca_spark.replay.job import Replay
 from eca_spark.sources.history import MOST_CONNECTIONS
 from eca_spark.tasks import Batches, gather, map_tables
@@ -21,7 +23,7 @@ from eca_storage.firings import NewFiring
 _MARKED = firing_rows.SCHEMA.append(pa.field("new", pa.bool_()))
 
 
-def check(past: Past, replay: Replay) -> None:
+def check(past: Past, replay: Replay, *, as_live: bool) -> None:
     """Refuses what no worker would run, and what could run twice."""
     for rule in replay.plan.rules:
         stored = past.installed.get(rule.name)
@@ -34,11 +36,34 @@ def check(past: Past, replay: Replay) -> None:
                 f"rule {rule.name!r} {state}, so no worker would run its firings: "
                 "run `eca install` first, or choose other rules with --rule"
             )
-    pruned = past.head.firings_pruned_before
-    if pruned is not None and replay.period.since < pruned:
+        if past.existing_upto(rule.name) and not as_live:
+            raise EcaError(
+                f"rule {rule.name!r} was installed with --existing, so a row could fire it again "
+                "for its original insert: give --as-live, or choose other rules with --rule"
+            )
+    _check_pruning(past, replay, as_live)
+
+
+def _check_pruning(past: Past, replay: Replay, as_live: bool) -> None:
+    """Without the earlier events, a replay can take a later one for the first of its kind."""
+    needs = []
+    if (pruned := past.head.firings_pruned_before) is not None:
+        cause = f"the firings before {moment(pruned)} have been pruned, so those matches"
+        needs.append((pruned, cause))
+    for rule in replay.plan.rules:
+        cause = f"rule {rule.name!r} looks back to events that have been pruned, so it"
+        if (since := past.whole_since(rule, as_live)) > MAX_TIME:
+            began_later = past.whole_since(rule, as_live=True) == -FOREVER
+            cure = "give --as-live, or " if began_later else ""
+            raise EcaError(
+                f"{cause} could fire a second time, whatever --since is: "
+                f"{cure}choose other rules with --rule"
+            )
+        needs.append((since, cause))
+    earliest, cause = max(needs, default=(-FOREVER, ""))
+    if replay.period.since < earliest:
         raise EcaError(
-            f"the firings before {moment(pruned)} have been pruned, so those matches could fire "
-            f"a second time: give --since {moment(pruned)}, or a later time"
+            f"{cause} could fire a second time: give --since {moment(earliest)}, or a later time"
         )
 
 

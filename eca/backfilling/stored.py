@@ -14,6 +14,7 @@ from eca.live.definitions import live_slack
 from eca.rules import Rule
 from eca_detectors import plan_walk
 from eca_detectors.plan import Plan, RulePlan
+from eca_detectors.reach import FOREVER, reach
 from eca_spark.replay import job
 from eca_spark.replay.groups import Vantage
 from eca_spark.sources.history import HistorySource
@@ -52,7 +53,8 @@ class Past:
             for rule in replay.plan.rules
         }
         first = min((each.start_seq for each in vantages.values()), default=0) if as_live else 0
-        if first < self.head.pruned_seq and self.head.pruned_clock is not None:
+        whole = all(self.whole_since(r, as_live) <= replay.period.since for r in replay.plan.rules)
+        if not whole and self.head.pruned_clock is not None:
             warnings.warn(
                 f"the history up to {moment(self.head.pruned_clock)} has been pruned, so matches "
                 "that depend on its events may be missing or different",
@@ -65,13 +67,26 @@ class Past:
             found.append(job.run(spark, own, source, shape))
         return reduce(lambda some, more: some.union(more), found)
 
+    def whole_since(self, rule: RulePlan, as_live: bool) -> int:
+        """From when its matches depend on no pruned event. FOREVER if that time never comes."""
+        stored = self.installed.get(rule.name) if as_live else None
+        first = stored.start.seq if stored else 0
+        if first >= self.head.pruned_seq or self.head.pruned_clock is None:
+            return -FOREVER
+        # No event arrives before its time, so none of the pruned ones lies after that clock.
+        bounds = reach(rule)
+        return self.head.pruned_clock + bounds.before + 1 if bounds else FOREVER
+
+    def existing_upto(self, name: str) -> int:
+        """The last seq of the rows that `install --existing` fed to the rule, or else 0."""
+        stored = self.installed.get(name)
+        return stored.existing_upto if stored and stored.existing_upto > stored.start.seq else 0
+
     def _by_existing_rows(self, plan: Plan, as_live: bool) -> dict[int, Plan]:
         """Rules that were shown a table's rows when they began have a history of their own."""
         alike: dict[int, list[RulePlan]] = {}
         for rule in plan.rules:
-            stored = self.installed.get(rule.name) if as_live else None
-            upto = stored.existing_upto if stored and stored.existing_upto > stored.start.seq else 0
-            alike.setdefault(upto, []).append(rule)
+            alike.setdefault(self.existing_upto(rule.name) if as_live else 0, []).append(rule)
         return {upto: plan_walk.subplan(plan, rules) for upto, rules in alike.items()} or {0: plan}
 
     def _vantage(self, name: str, as_live: bool, as_far_as_worker: bool) -> Vantage:

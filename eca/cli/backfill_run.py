@@ -125,7 +125,7 @@ def _diff(past: Past, replay: job.Replay, _: bool, cluster: Cluster, report: Rep
 
 
 def _fire(past: Past, replay: job.Replay, as_live: bool, cluster: Cluster, report: Report) -> None:
-    fire.check(past, replay)
+    fire.check(past, replay, as_live=as_live)
     with (
         cluster.session("Checking events") as spark,
         results.kept(fire.candidates(spark, past, replay, as_live=as_live)) as marked,

@@ -1,5 +1,8 @@
 """`--fire` and `--diff`."""
 
+import re
+from datetime import datetime, timedelta
+
 import pytest
 
 import eca
@@ -75,6 +78,73 @@ def test_what_fire_refuses(db, tmp_path):
     command("prune", "--older-than", "30d", *on[1:])
     with pytest.raises(eca.EcaError, match=r"have been pruned.*give --since 2"):
         command("backfill", path, "--since", "2001-01-01", *on)
+
+
+def prune_all(db, path):
+    command("run", path, "--once", "--db", db.url)
+    command("prune", "--older-than", "1us", "--db", db.url)
+    assert db.value("SELECT count(*) FROM eca.history") == 0
+
+
+@pytest.mark.parametrize(
+    "pattern", ["First(A)", "Once(A, until=B)", "Before(A, B, within=60, context=CHRONICLE)"]
+)
+def test_after_a_prune_no_period_is_safe_for_a_rule_without_a_reach(spark, db, tmp_path, pattern):
+    rule = f"rules.add({pattern}.by('k'), name={{!r}}, slack=0)\n"
+    path, on = rules_file(tmp_path, rule.format("early")), ("--db", db.url)
+    command("install", path, *on)
+    emit(db, "A", 1, 1)
+    prune_all(db, path)
+    firing = "--fire", "--since", db.value("SELECT now()").isoformat(), "--json", *on
+    path = rules_file(tmp_path, rule.format("early") + rule.format("late"), "both.py")
+    command("install", path, *on)
+    emit(db, "A", 1, 2)
+    emit(db, "B", 1, 3)
+    command("run", path, "--once", *on)
+    for flags in ([], ["--as-live"]):
+        with pytest.raises(eca.EcaError, match=r"'early' looks back.*whatever --since is: choose"):
+            command("backfill", path, "--rule", "early", *flags, *firing)
+    with pytest.raises(eca.EcaError, match="whatever --since is: give --as-live"):
+        command("backfill", path, "--rule", "late", *firing)
+    printed = command("backfill", path, "--rule", "late", "--as-live", *firing)
+    assert printed.lines == [{"rule": "late", "matches": 1, "fired_before": 1, "queued": 0}]
+
+
+def test_after_a_prune_fire_names_the_earliest_safe_period(spark, db, tmp_path):
+    rule = "rules.add(First(A, per='day').by('k'), name='daily', slack=0)"
+    path, on = rules_file(tmp_path, rule), ("--db", db.url)
+    command("install", path, *on)
+    emit(db, "A", 1, 1)
+    prune_all(db, path)
+    since = db.value("SELECT firings_pruned_before FROM eca.head")
+    emit(db, "A", 1, 2)  # It would seem the day's first without the pruned event.
+    command("run", path, "--once", *on)
+    with pytest.raises(eca.EcaError, match="'daily' looks back") as caught:
+        command("backfill", path, "--fire", "--since", since.isoformat(), *on)
+    [named] = re.findall(r"give --since (\S+),", str(caught.value))
+    too_early = db.value("SELECT pruned_clock FROM eca.head") + timedelta(days=2)  # reach
+    assert datetime.fromisoformat(named) == too_early + timedelta(microseconds=1)
+    with pytest.raises(eca.EcaError, match="'daily' looks back"):
+        command("backfill", path, "--fire", "--since", too_early.isoformat(), *on)
+    printed = command("backfill", path, "--fire", "--since", named, "--json", *on)
+    assert (printed.lines[0]["queued"], "pruned" in printed.err) == (0, False)
+
+
+def test_an_existing_row_does_not_fire_again_for_its_original_insert(spark, db, tmp_path):
+    db.create_shop()
+    rule, on = "rules.add(Insert('orders'), name={!r})\n", ("--json", "--db", db.url)
+    command("install", rules_file(tmp_path, rule.format("old"), "old.py"), *on[1:])
+    db.order(1)
+    path = rules_file(tmp_path, rule.format("old") + rule.format("fed"))
+    command("install", path, "--existing", *on[1:])
+    command("run", path, "--once", *on[1:])
+    with pytest.raises(eca.EcaError, match=r"'fed' was installed with --existing.*--as-live"):
+        command("backfill", path, "--fire", *on)
+    for flags in (["--rule", "old"], ["--rule", "fed", "--as-live"]):
+        [line] = command("backfill", path, "--fire", *flags, *on).lines
+        assert (line["fired_before"], line["queued"]) == (1, 0)
+    assert len(db.history()) == 2
+    assert command("export", tmp_path / "export", *on).lines[0]["events"] == 1
 
 
 def test_the_matches_of_one_completion_are_queued_together(monkeypatch):
