@@ -10,7 +10,7 @@ import typer
 from eca.cli.app import build
 from tests.docs.pages import PAGES, blocks, name_of, prose, run_python, run_tests
 
-TESTED_APART = {"docs/cookbook.md", "docs/quickstart.md"}
+TESTED_APART = {"docs/backfill.md", "docs/cookbook.md", "docs/quickstart.md"}
 WITH_PYTHON = [p for p in PAGES if blocks(p, "python") and name_of(p) not in TESTED_APART]
 
 _COMMAND = re.compile(r"(?:^|[|&;(]|uv run|uvx)\s*eca ([^|&;)\n]*)", re.M)

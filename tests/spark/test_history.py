@@ -1,6 +1,7 @@
 """Backfills over the database, beside a real worker."""
 
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 
 import pytest
 
@@ -8,7 +9,7 @@ import eca
 from eca import Insert, Not, Seq
 from eca_storage import urls
 from tests.live.support import note_order
-from tests.spark.support import command, rules_file
+from tests.spark.support import command, rules_file, rules_of
 
 
 def ids(frame, rule=None):
@@ -42,6 +43,26 @@ def test_live_and_backfill_agree_and_open_deadlines_stay_open(spark, db):
     found = ids(eca.backfill(spark, rules, db.url, partitions=2))
     assert found == fired(db)
     assert [len(fired(db, rule.name)) for rule in rules] == [2, 0, 3]
+
+
+def test_pitfall_rounded_numbers(spark, db):
+    db.create_shop()
+    big, fine = 2**53 + 1, Decimal("0.10000000000000000001")
+    order = Insert("orders").named("order")
+    above = order.where(order["total"] > Decimal("0.1")).by("id")
+    paid = Seq(above, Insert("payments").by("order_id")).select(twice=order["total"] * 2)
+    rules = rules_of(paid=paid, totals=eca.First(order).by("total").select(id=order["id"]))
+    db.install(rules)
+    db.run("INSERT INTO orders (id, total) VALUES (%s, %s), (%s, 0.1)", big, fine, big + 1)
+    db.pay(big - 1, big, big + 1)
+    db.run_once(rules)
+    found = eca.backfill(spark, rules, db.url, partitions=2).collect()
+    assert sorted((row.rule, row.key, row["values"].twice, row["values"].id) for row in found) == [
+        ("paid", [str(big)], str(2 * fine), None),
+        ("totals", ["0.1"], None, big + 1),
+        ("totals", [str(fine)], None, big),
+    ]
+    assert sorted(row.id for row in found) == fired(db)
 
 
 def test_as_live_leaves_out_what_the_worker_did_not_see(spark, db, tmp_path):
