@@ -5,7 +5,6 @@ It is set against the least that a job of its kind costs (the same read, shuffle
 """
 
 import argparse
-import os
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,6 +16,7 @@ import pyarrow.parquet as pq
 from pyspark.sql import SparkSession, functions
 
 import eca
+from benchmarks import page
 from benchmarks.harness import Ratio, markdown_table, medians, rate, ratio_table, timed
 from benchmarks.workloads import R5, Answer, Workload
 from eca_spark.session import spark_session
@@ -113,12 +113,16 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.spark", description=__doc__)
     parser.add_argument("--events", type=int, default=5_000_000, help="of the smaller run")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--write", action="store_true", help="store the figures in the docs")
     arguments = parser.parse_args()
     with spark_session(settings=SETTINGS) as spark:
         measure(spark, _WARM_UP_EVENTS, 1)
         sizes = arguments.events, arguments.events * GROWTH
-        print(report({events: measure(spark, events, arguments.rounds) for events in sizes}))
-    print(f"\n{os.cpu_count()} cores, {MEMORY} of heap; load average {os.getloadavg()[1]:.1f}")
+        tables = report({events: measure(spark, events, arguments.rounds) for events in sizes})
+    method = f"Rounds: {arguments.rounds}. Heap: {MEMORY}."
+    print(text := f"{tables}\n\n{page.provenance(*page.versions('PySpark'))} {method}")
+    if arguments.write:
+        page.write("spark", text, page.PAGE.with_name("backfill.md"))
 
 
 if __name__ == "__main__":
