@@ -21,11 +21,16 @@ class Clock:
     heartbeat: int = -FOREVER
     last_seq: int = NULL  # the highest among the events of time `now`
 
-    def admit(self, events: pa.Table) -> tuple[pa.Table, Words]:
-        """Moves on event by event. Returns those in time, sorted, and the rows of the late."""
+    def admit(self, events: pa.Table, *, sorts: bool = False) -> tuple[pa.Table, Words]:
+        """Moves on event by event. Returns those in time, sorted, and the rows of the late.
+
+        If it `sorts`, they count as having come in position order, and so do the rows.
+        """
         times, seqs = _positions(events)
         late = np.zeros(0, np.int64)
         if not _follows(times, seqs, self.now, self.last_seq):
+            if sorts:
+                return self.admit(in_position_order(events))
             is_late = np.empty(len(times), np.bool_)
             self.now, self.last_seq = _find_late(
                 times, seqs, self.now, self.last_seq, self.slack, is_late

@@ -104,13 +104,13 @@ class Engine:
     def operators_on_gpu(self) -> int:
         return sum(movable.is_on_device for movable in self._movables)
 
-    def push(self, events: pa.Table) -> Output:
-        """Takes the rows of an event table in the order of their arrival."""
+    def push(self, events: pa.Table, *, sorts: bool = False) -> Output:
+        """Takes the rows of an event table in the order of their arrival, unless it `sorts`."""
         with self._call() as known_failures:
             newest = self._clock.now
             if newest == -FOREVER and events.num_rows >= _BULK and not known_failures:
                 self._spread_keys()
-            events, late = self._clock.admit(events)
+            events, late = self._clock.admit(events, sorts=sorts)
             times = contiguous(events["time"]).to_numpy()
             # Stragglers are put in among the rows that other threads would be probing.
             start = int(times.searchsorted(newest, "right")) if self._clock.slack else 0

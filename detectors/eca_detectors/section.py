@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -9,13 +10,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from eca_detectors.native.jit import kernel
+from eca_detectors.native.memory import equal_lanes, lowest_bit, wrapping_add
 from eca_detectors.values.columns import contiguous
-from eca_detectors.values.rows import Words, read_only
+from eca_detectors.values.rows import Words, blank, read_only
 
 _FEW = 32
 """Up to this many names, a dict is quicker than a call to Arrow."""
 
-_FEW_PASSES = 4
+_LANES = 64
+_FEW_PASSES = 8
 """Up to this many types, a vectorized pass for each is quicker than a counting sort."""
 
 
@@ -94,15 +97,36 @@ class Section:
 
 def _rows_by_code(indices: NDArray[np.integer], codes: Words, unnamed: int) -> dict[int, Words]:
     """Row `i` has the code `codes[indices[i]]`."""
-    named = np.flatnonzero(codes != unnamed).tolist()
+    indices, rows = read_only(indices.astype(np.int32, copy=False)), blank(len(indices), 1)[:, 0]
+    named = np.flatnonzero(codes != unnamed)
     if len(named) <= _FEW_PASSES and len(set(codes[named].tolist())) == len(named):
-        found = {int(codes[index]): np.flatnonzero(indices == index) for index in named}
-        return {code: rows for code, rows in found.items() if len(rows)}
-    rows, ends = np.empty(len(indices), np.int64), np.zeros(unnamed + 1, np.int64)
-    _sort_by_code(read_only(indices.astype(np.int32, copy=False)), codes, rows, ends)
+        ends = np.empty(len(named), np.int64)
+        _find_each(indices, named, rows, ends)
+        cuts = zip(codes[named].tolist(), pairwise([0, *ends.tolist()]), strict=True)
+        return {code: rows[begin:end] for code, (begin, end) in cuts if begin < end}
+    ends = np.zeros(unnamed + 1, np.int64)
+    _sort_by_code(indices, codes, rows, ends)
     begins = np.concatenate([[0], ends[:-1]])
     present = np.flatnonzero((ends > begins)[:unnamed]).tolist()
     return {code: rows[begins[code] : ends[code]] for code in present}
+
+
+@kernel
+def _find_each(indices: NDArray[np.int32], wanted: Words, rows: Words, ends: Words) -> None:
+    """Lists the rows of each wanted index in turn, and leaves in `ends` where they end."""
+    count, whole = 0, len(indices) - len(indices) % _LANES
+    for number in range(len(wanted)):
+        for first in range(0, whole, _LANES):
+            lanes = equal_lanes(indices[first:].ctypes.data, wanted[number])
+            while lanes:
+                rows[count] = first + lowest_bit(lanes)
+                lanes &= wrapping_add(lanes, -1)
+                count += 1
+        for at in range(whole, len(indices)):
+            if indices[at] == wanted[number]:
+                rows[count] = at
+                count += 1
+        ends[number] = count
 
 
 @kernel

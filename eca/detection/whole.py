@@ -13,7 +13,7 @@ from eca.events import Time, time_to_micros
 from eca.language.patterns import Pattern
 from eca.matches import Matches
 from eca.rules import Rules
-from eca_detectors.engine import Engine, Limits, in_position_order
+from eca_detectors.engine import Engine, Limits
 from eca_detectors.output import Output
 
 
@@ -49,5 +49,5 @@ def detect(
 def replay(engine: Engine, events: pa.Table, until: int | None) -> Output:
     if until is not None:
         events = events.filter(pc.less_equal(events["time"], until))
-    during = engine.push(in_position_order(events))
+    during = engine.push(events, sorts=True)
     return Output.concat([during, engine.close() if until is None else engine.advance(until)])

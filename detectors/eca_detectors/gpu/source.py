@@ -13,7 +13,7 @@ from eca_detectors.native.wide import DECIMAL_ONE
 from eca_detectors.operators import candidates
 from eca_detectors.operators.folds import Fold
 from eca_detectors.operators.step import Role
-from eca_detectors.operators.window import VALUE
+from eca_detectors.operators.window import FEW_ROWS, VALUE
 from eca_detectors.plan import INFINITE_TIME, Kind
 from eca_detectors.program import instructions
 from eca_detectors.values import rows
@@ -97,6 +97,7 @@ def _constants() -> dict[str, int]:
         "DECIMAL_ONE_HIGH": DECIMAL_ONE >> 64,
         "DECIMAL_ONE_LOW": DECIMAL_ONE % 2**64,
         "DECIMAL_WORDS": words_of(Kind.DECIMAL),
+        "FEW_ROWS": FEW_ROWS,
         "INFINITE_TIME": INFINITE_TIME,
         "INT_WORDS": words_of(Kind.INT),
         "MAX_REGISTERS": MAX_REGISTERS,

@@ -11,17 +11,14 @@ from eca_detectors.gpu.segments import Part, Segments
 from eca_detectors.gpu.source import TILE_ROWS, WINDOW_BLOCK, WINDOW_START, WINDOW_WORDS, packed
 from eca_detectors.operators.base import Heartbeat
 from eca_detectors.operators.window import VALUE, WindowAggregate
-from eca_detectors.program import instructions as op
 from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, blank
-
-_DEPEND_ON_ORDER = (op.ADD_FLOATS, op.ADD_WORDS)
 
 
 class DeviceWindow:
     def __init__(self, device: Device, window: WindowAggregate) -> None:
         self._device, self._window, self._alarm = device, window, Alarm(device)
         self._fold, self._size = device.upload(packed(window.fold)), window.fold.size
-        self._is_tiled = self._size > 0 and window.fold.opcode not in _DEPEND_ON_ORDER
+        self._is_tiled = self._size > 0 and not window.fold.depends_on_order
         ((name, store),), (retention,) = window.stores.items(), window.retentions
         self._values = Segments(device, store.layout, retention, np.zeros(0, np.int64))
         self.stores = {name: self._values}

@@ -20,7 +20,8 @@ from eca_detectors.operators.merge import Merge
 from eca_detectors.operators.report import Report
 from eca_detectors.operators.source import Source
 from eca_detectors.operators.ticks import TickSource
-from eca_detectors.plan import SELF, Accept, Leaf, Node, Plan, RulePlan, Ticks
+from eca_detectors.plan import SELF, Accept, Expression, Leaf, Node, Plan, RulePlan, Ticks
+from eca_detectors.program.reads import is_held, slot_of
 from eca_detectors.reach import with_values
 from eca_detectors.section import Router
 from eca_detectors.sharding import Shard
@@ -40,25 +41,22 @@ class Builder:
 
     def _report(self, rule: RulePlan) -> Report:
         part = Part(with_values(rule), self._slack > 0 and takes_stragglers(rule))
-        slots: list[Slot] = [
-            Computed(str(n), value.kind) for n, (_, value) in enumerate(rule.values)
-        ]
         if part not in self._selections:
-            self._selections[part] = self._select(part, rule, slots)
-        values = dict(zip(dict(rule.values), slots, strict=True))
+            self._selections[part] = self._select(part, rule)
+        values = {name: _value_slot(at, value) for at, (name, value) in enumerate(rule.values)}
         report = Report(rule, self._selections[part], values, self.shop.resources)
         self.shop.add(part, ("select", "report", rule.name), report)
         return report
 
-    def _select(self, part: Part, rule: RulePlan, slots: list[Slot]) -> Stream:
+    def _select(self, part: Part, rule: RulePlan) -> Stream:
         shop, expressions = self.shop, plan_walk.selected(rule)
         stream = self._build(rule.root, part.unordered)
         if may_repeat(rule.root):
             stream = shop.add(part, "once each", Distinct(stream, by_position=False))
-        if not expressions:
-            return stream
         stream = selectors.with_aggregates(shop, part, "select", rule.root, stream, expressions)
-        values = dict(zip(slots, expressions, strict=True))
+        slots = {_value_slot(at, value): value for at, value in enumerate(expressions)}
+        if not (values := {slot: slots[slot] for slot in slots if slot not in stream.layout}):
+            return stream
         return shop.add(part, "select", Compute(stream, values, shop.resources.pool))
 
     def _build(self, node: Node, unordered: bool) -> Stream:
@@ -145,3 +143,8 @@ class Builder:
         if may_repeat(union):
             return shop.add(part, "distinct", Distinct(stream, by_position=True))
         return stream
+
+
+def _value_slot(number: int, value: Expression) -> Slot:
+    """What rows hold already is reported from where it lies."""
+    return slot_of(value) if is_held(value) else Computed(str(number), value.kind)

@@ -20,7 +20,7 @@ from eca_detectors.plan import (
     Ticks,
     Window,
 )
-from eca_detectors.program.reads import PREVIOUS, slots_read
+from eca_detectors.program.reads import PREVIOUS, aggregates_read, slots_read
 from eca_detectors.reach import with_values
 from eca_detectors.values.layout import Feature, Field
 
@@ -56,9 +56,8 @@ def fields_read(expressions: Iterable[Expression]) -> Iterator[Field]:
         match slot.label:
             case Aggregate(over=str(name), input=Input() as input_):
                 yield Field(name, input_)
-            case Aggregate(over=Window(leaf=leaf, upto=upto), input=input_):
-                yield from [Field(leaf.name, input_)] if input_ else []
-                yield from [Field(upto, EVENT_TIME)] if upto is not None else []
+            case Aggregate(over=Window(upto=str(upto))):
+                yield Field(upto, EVENT_TIME)
 
 
 def in_stable_order(features: Iterable[Feature]) -> tuple[Feature, ...]:
@@ -107,6 +106,10 @@ class Demand:
             return
         for child in (*plan_walk.operands(node), *plan_walk.watched(node)):
             self._add(child, below)
+        # A window reads its leaf's events itself, also where the pattern binds that name.
+        for each in aggregates_read(plan_walk.expressions(node)):
+            if isinstance(each.over, Window) and each.input is not None:
+                self._add(each.over.leaf, {Field(each.over.leaf.name, each.input)})
 
     def _add_stream(self, scan: Scan, wanted: set[Field]) -> None:
         bound = plan_walk.names(scan)

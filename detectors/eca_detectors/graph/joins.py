@@ -73,13 +73,18 @@ def _consuming(shop: Workshop, join: Join, layout: Layout, left: Stream, right: 
     consumed = Consumed(
         layout.key_kinds,
         shop.resources.pool,
-        is_kept=join.context is Context.CHRONICLE and not are_exclusive(join.left, join.right),
+        is_kept=_spends_events(join),
         within=limit(join.within),
         span=max(span(join.left), span(join.right)),
     )
     finds_left = _step(shop, join, right, left, edge, layout)
     finds_right = _step(shop, join, left, right, edge, layout)
     return Consume(finds_left, finds_right, consumed, shop.resources, ordered=join.ordered)
+
+
+def _spends_events(join: Join) -> bool:
+    """Whether what one pair consumes can rule out other occurrences."""
+    return join.context is Context.CHRONICLE and not are_exclusive(join.left, join.right)
 
 
 def _step(
@@ -98,5 +103,6 @@ def _step(
         gap=limit(join.gap),
         within=limit(join.within),
         may_share_events=can_share_events(join),
+        may_be_spent=_spends_events(join),
     )
     return Step(plan, arrivals.layout, layout, shop.resources.pool)

@@ -81,9 +81,10 @@ def _probe(
         return arrivals
     arrivals, *operands = shop.aligned(part, role, [arrivals, *(each.operand for each in plans)])
     steps, layout = [], arrivals.layout
-    for number, (step_plan, operand) in enumerate(zip(plans, operands, strict=True)):
+    for number, (step_plan, given) in enumerate(zip(plans, operands, strict=True)):
         later = plans[number + 1 :]
         fields = wanted | set(fields_read(term for each in later for term in each.terms))
+        operand = shop.narrowed(part, role, given, fields | set(fields_read(step_plan.terms)))
         set_so_far = {*layout.slots, *step_plan.marks_of_arrival, *step_plan.marks_of_candidate}
         marks = [m for each in later for m in (each.upper, each.lower) if m and m in set_so_far]
         bound: list[Layout] = [layout, operand.layout] if step_plan.role is Role.BIND else [layout]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from eca_detectors import plan_walk
 from eca_detectors.graph.demand import Demand
 from eca_detectors.operators.base import Operator, Resources, Stream
-from eca_detectors.operators.filters import Within
+from eca_detectors.operators.filters import Narrow, Within
 from eca_detectors.operators.gate import Gate
 from eca_detectors.operators.merge import Merge
 from eca_detectors.operators.share import KeyShare
@@ -72,6 +72,15 @@ class Workshop:
         if within is None or span(node) <= within:
             return stream
         return self.add(part, (role, "within"), Within(stream, within))
+
+    def narrowed(self, part: Part, role: object, stream: Stream, wanted: set[Field]) -> Stream:
+        """Without the fields that only others read. With many keys, a row's size costs time."""
+        layout = stream.layout
+        slots = [slot for slot in layout.slots if not isinstance(slot, Field) or slot in wanted]
+        if len(slots) == len(layout.slots):
+            return stream
+        narrow = Narrow(stream, Layout(slots, layout.key_kinds, layout.aliases))
+        return self.add(part, (role, "narrow"), narrow)
 
     def group(self, node: Node, name: str) -> Group:
         """The slot of a tuple that the node itself forms."""

@@ -1,17 +1,21 @@
 """Machine operations that Numba has no words for. Addresses are plain integers."""
 
+import math
 from collections.abc import Callable
 from typing import Any, cast
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.typing import signature
 from numba.extending import intrinsic
 
 WORD_BYTES = 8
 
 _WORD = ir.IntType(64)
 _INT32 = ir.IntType(32)
+_DOUBLE_WORD = ir.IntType(128)
+_PAIR = ir.VectorType(_WORD, 2)
 _NAN = 0x7FF8 << 48
 _TRUE = ir.Constant(ir.IntType(1), 1)
 
@@ -39,6 +43,29 @@ def primitive(result: Any, *parameters: Any) -> Callable[[Emit], Callable[..., A
         return cast(Callable[..., Any], intrinsic(typed))
 
     return define
+
+
+def stack_array(*shape: int) -> Callable[[], Any]:
+    """Makes a function that gives a kernel an array of words in its own frame."""
+    array_type = types.Array(types.int64, len(shape), "C")
+
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        array = context.make_array(array_type)(context, builder)
+        strides = [WORD_BYTES * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        context.populate_array(
+            array,
+            data=cgutils.alloca_once(builder, _WORD, size=math.prod(shape)),
+            shape=list(map(_WORD, shape)),
+            strides=list(map(_WORD, strides)),
+            itemsize=_WORD(WORD_BYTES),
+            meminfo=None,
+        )
+        return array._getvalue()
+
+    def typed(context: Any) -> Any:
+        return signature(array_type), generate
+
+    return cast(Callable[[], Any], intrinsic(typed))
 
 
 def pointer(builder: Any, address: Any, pointee: Any = _WORD) -> Any:
@@ -91,6 +118,43 @@ def copy_bytes(builder: Any, target: Any, source: Any, count: Any) -> None:
     cgutils.raw_memcpy(
         builder, pointer(builder, target, byte), pointer(builder, source, byte), count, 1
     )
+
+
+@primitive(types.void, types.int64, types.int64)
+def copy_pair(builder: Any, target: Any, source: Any) -> None:
+    """Copies two words in one move."""
+    pair = builder.load(pointer(builder, source, _PAIR), align=WORD_BYTES)
+    builder.store(pair, pointer(builder, target, _PAIR), align=WORD_BYTES)
+
+
+@primitive(types.int64, types.boolean, types.int64, types.int64)
+def choose(builder: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """Without a branch, for a condition that the processor could not predict."""
+    mask = builder.sext(condition, _WORD)
+    # The empty assembly hides what the mask is, or LLVM would turn this into a branch again.
+    mask = builder.asm(ir.FunctionType(_WORD, [_WORD]), "", "=r,0", [mask], side_effect=False)
+    return builder.xor(if_false, builder.and_(mask, builder.xor(if_true, if_false)))
+
+
+@primitive(types.boolean, *[types.int64] * 4)
+def pair_is_less(builder: Any, high: Any, low: Any, other_high: Any, other_low: Any) -> Any:
+    """Compares two pairs of words without a branch, as one number each."""
+
+    def number(high: Any, low: Any) -> Any:
+        upper = builder.shl(builder.zext(high, _DOUBLE_WORD), _DOUBLE_WORD(64))
+        return builder.or_(upper, builder.zext(builder.xor(low, _WORD(-(2**63))), _DOUBLE_WORD))
+
+    return builder.icmp_signed("<", number(high, low), number(other_high, other_low))
+
+
+@primitive(types.int64, types.int64, types.int32)
+def equal_lanes(builder: Any, address: Any, number: Any) -> Any:
+    """Bit i says that the i-th of the 64 int32 at the address equals the number."""
+    lanes = ir.VectorType(_INT32, 64)
+    first = builder.insert_element(lanes(ir.Undefined), number, _INT32(0))
+    repeated = builder.shuffle_vector(first, lanes(ir.Undefined), lanes(None))
+    loaded = builder.load(pointer(builder, address, lanes), align=1)
+    return builder.bitcast(builder.icmp_signed("==", loaded, repeated), _WORD)
 
 
 @primitive(types.int64, *[types.int64] * 6)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eca_detectors.native.jit import inlined
-from eca_detectors.native.memory import highest_bit, lowest_bit
+from eca_detectors.native.memory import choose, highest_bit, lowest_bit
 from eca_detectors.plan import Call, Kind, Op, Pick, Read, Terms
 from eca_detectors.program.instructions import LANES, passing
 from eca_detectors.program.reads import slot_of
@@ -15,13 +15,12 @@ from eca_detectors.values.layout import POOLED_KINDS, Layout
 from eca_detectors.values.rows import (
     DEADLINE,
     KEY,
-    NO_SOURCE,
     NULL,
     TIME,
     Rows,
     Words,
-    precedes,
-    search_from,
+    search,
+    search_front,
 )
 
 EACH, FIRST, LAST = range(3)
@@ -48,6 +47,7 @@ class Criteria(NamedTuple):
     candidate_start: int
     pick: int
     backward: int  # 1 to try the newest first
+    is_plain: int  # 1 if every row between the bounds is a candidate
     indexed: Words  # the words that must equal those of the runs' index
     bindings: Words  # of the arrival and of a candidate; empty if they cannot share an event
     candidate_bindings: Words
@@ -80,22 +80,36 @@ def _alike(one: Read, other: Read) -> bool:
 
 
 @inlined
-def candidate_range(
-    criteria: Criteria, rows: Rows, at: int, run: Rows, begin: int, end: int, hints: tuple[int, int]
-) -> tuple[int, int]:
-    """The rows of a run that lie between an arrival's bounds. `hints` is the previous answer."""
+def upper_bound(criteria: Criteria, rows: Rows, at: int) -> tuple[int, int]:
+    """The position before which an arrival's candidates lie."""
     time, seq = rows[at, criteria.upper] + criteria.delay, rows[at, criteria.upper + 1]
     if criteria.edge == BEFORE_TIME:
-        seq = NULL
-    elif criteria.edge == UP_TO_POSITION:
-        seq += 1
-    elif criteria.edge == UP_TO_TIME:
-        seq = DEADLINE + 1
-    high = search_from(run, begin, end, time, seq, hints[1])
-    time, seq = max(time - criteria.gap, rows[at, TIME] - criteria.within), NULL
-    if criteria.lower != UNBOUNDED and rows[at, criteria.lower] >= time:
-        time, seq = rows[at, criteria.lower], rows[at, criteria.lower + 1] + criteria.lower_excluded
-    return search_from(run, begin, high, time, seq, hints[0]), high
+        return time, NULL
+    if criteria.edge == UP_TO_TIME:
+        return time, DEADLINE + 1
+    return time, seq + (criteria.edge == UP_TO_POSITION)
+
+
+@inlined
+def lower_bound(criteria: Criteria, rows: Rows, at: int) -> tuple[int, int]:
+    """The position from which they lie."""
+    upper = rows[at, criteria.upper] + criteria.delay
+    time = max(upper - criteria.gap, rows[at, TIME] - criteria.within)
+    if criteria.lower == UNBOUNDED:
+        return time, NULL
+    mark, seq = rows[at, criteria.lower], rows[at, criteria.lower + 1] + criteria.lower_excluded
+    return max(time, mark), choose(mark >= time, seq, NULL)
+
+
+@inlined
+def candidate_range(
+    criteria: Criteria, rows: Rows, at: int, run: Rows, begin: int, end: int
+) -> tuple[int, int]:
+    """The rows of a run that lie between an arrival's bounds."""
+    time, seq = upper_bound(criteria, rows, at)
+    high = search(run, begin, end, time, seq)
+    time, seq = lower_bound(criteria, rows, at)
+    return search_front(run, begin, high, time, seq, 0), high
 
 
 @inlined
@@ -145,23 +159,3 @@ def _can_combine(
             if holds_event(run, candidate, criteria.candidate_bindings, seq, pool):
                 return False
     return True
-
-
-@inlined
-def write_result(
-    criteria: Criteria, out: Rows, count: int, rows: Rows, at: int, run: Rows, candidate: int
-) -> None:
-    """Without a candidate (0), the words that it would have given are NULL."""
-    for word in range(len(criteria.sources)):
-        source = criteria.sources[word]
-        if source > NO_SOURCE:
-            out[count, word] = rows[at, source]
-        elif source < NO_SOURCE and candidate:
-            out[count, word] = run[candidate, NO_SOURCE - 1 - source]
-        else:
-            out[count, word] = NULL
-    if criteria.result_start != UNBOUNDED:
-        time = run[candidate, criteria.candidate_start]
-        seq = run[candidate, criteria.candidate_start + 1]
-        if precedes(time, seq, rows[at, criteria.start], rows[at, criteria.start + 1]):
-            out[count, criteria.result_start], out[count, criteria.result_start + 1] = time, seq

@@ -1,7 +1,8 @@
 """`Before` and `And` under CHRONICLE, CONTINUOUS and CUMULATIVE.
 
 Its state is each side's waiting occurrences in a run per key. What an arrival finds depends on
-what the one before it took, so the two sides are merged and read one arrival at a time.
+what the one before it took, so the two sides are merged and read one arrival at a time. Where
+the left only waits, a section's rows of it are stored ahead, as a probe stores them.
 
 CHRONICLE consumes events, not occurrences. Where an event can be in several occurrences, the state
 also holds the consumed ones, and a waiting occurrence that holds one is dropped when next met.
@@ -20,10 +21,11 @@ from eca_detectors.operators.candidates import (
     candidate_range,
     next_candidate,
     open_cursor,
-    write_result,
 )
 from eca_detectors.operators.consumed import Consumed, ConsumedView, has_room_for, is_spent, spend
+from eca_detectors.operators.results import ARRIVED, FOUND, new_pairs, write_results
 from eca_detectors.operators.step import Step
+from eca_detectors.operators.take import take_from_queues
 from eca_detectors.state.directory import (
     FULL,
     GONE,
@@ -76,17 +78,29 @@ class Consume(Operator):
         self.retentions = [finds_left.runs.retention]
         self._bindings = [binding_table(operand.layout) for operand in operands]
         self._consumed, self._ordered, self._resources = consumed, ordered, resources
+        # Taking the newest would leave a gap before the rows stored ahead, and move them all.
+        self._stores_ahead = ordered and not finds_left.criteria.backward
+        self._no_left = operands[0].operator.nothing
         self._arrival = self.layout.offsets.get(ARRIVAL, 0)
 
     def process(self, inputs: Sequence[Rows], heartbeat: Heartbeat) -> Rows:
         if not any(map(len, inputs)):
             return self.nothing
-        results = self._pair(*inputs)
         latest = max(int(rows[-1, TIME]) for rows in inputs if len(rows))
-        for step, rows in zip(self._steps, inputs, strict=True):
-            step.runs.note(latest, len(rows) if len(step.runs) else 0)
+        if self._stores_ahead:
+            self._steps[0].runs.add(inputs[0])
+            results = self._look(inputs[1]) if len(inputs[1]) else self.nothing
+        else:
+            results = self._pair(*inputs)
+            for step, rows in zip(self._steps, inputs, strict=True):
+                step.runs.note(latest, len(rows) if len(step.runs) else 0)
         self._consumed.settle([step.runs for step in self._steps], latest, heartbeat.floor)
         return results
+
+    def _look(self, right: Rows) -> Rows:
+        if self._steps[0].criteria.is_plain:
+            return take_from_queues(self._steps[0], right, self._arrival)
+        return self._pair(self._no_left, right)
 
     def _pair(self, left: Rows, right: Rows) -> Rows:
         pieces: list[Rows] = []
@@ -181,10 +195,10 @@ def _take_partners(
     slot, begin, end = locate(other.waiting, run_key(rows, at, criteria.indexed))
     if begin == end:
         return 0
-    low, high = candidate_range(criteria, rows, at, run, begin, end, (0, 0))
+    low, high = candidate_range(criteria, rows, at, run, begin, end)
     if count + (high - low if criteria.pick == EACH else 1) > len(out):
         return _NO_ROOM_OUT
-    paired, first_gone, last_gone = 0, end, 0
+    paired, first_gone, last_gone, pair = 0, end, 0, new_pairs()
     cursor = open_cursor(criteria, low, high)
     while paired == 0 or criteria.pick == EACH:
         found, cursor = next_candidate(criteria, own.program, pool, rows, at, run, cursor)
@@ -194,7 +208,8 @@ def _take_partners(
             if not has_room_for(consumed, rows, at, own.bindings, run, found, other.bindings, pool):
                 paired = _NO_ROOM_CONSUMED
                 break
-            write_result(criteria, out, count + paired, rows, at, run, found)
+            pair[0, ARRIVED], pair[0, FOUND] = at, found
+            write_results(criteria, rows, run, pair, 1, out, count + paired)
             spend(consumed, rows, at, own.bindings, rows[at, TIME], pool)
             spend(consumed, run, found, other.bindings, rows[at, TIME], pool)
             paired += 1

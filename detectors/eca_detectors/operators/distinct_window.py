@@ -11,15 +11,16 @@ from eca_detectors.native.jit import inlined, kernel
 from eca_detectors.native.memory import as_float, load
 from eca_detectors.operators.base import Stream
 from eca_detectors.operators.distinct import same_run
-from eca_detectors.operators.folds import Fold, address
+from eca_detectors.operators.folds import Fold
 from eca_detectors.operators.window import VALUE, Query, WindowAggregate, window_rows, write_count
 from eca_detectors.plan import Aggregate
 from eca_detectors.program import instructions as op
 from eca_detectors.program.scalars import add, copy_value
 from eca_detectors.state.directory import RunsView, locate, run_key
+from eca_detectors.state.lookups import BLOCK, HIGH, LOW, PLACE, new_block
 from eca_detectors.state.runs import Runs
 from eca_detectors.values.pool import Pool
-from eca_detectors.values.rows import SEQ, TIME, Rows, precedes, search
+from eca_detectors.values.rows import SEQ, TIME, Rows, address, precedes, search
 
 # The measured range, in the words after the value of a run's first row. It counts from that row,
 # and so holds until the next sweep.
@@ -34,15 +35,10 @@ class DistinctWindowAggregate(WindowAggregate):
         self, operand: Stream, leaf: Stream, aggregate: Aggregate, retention: int, pool: Pool
     ) -> None:
         super().__init__(operand, leaf, aggregate, retention, pool)
+        self._values.widen(_TOTAL + self.fold.size)
         layout = self._values.layout
         self._by_value = Runs(layout, self._values.retention, range(VALUE, layout.width))
         self.stores["by_value"] = self._by_value
-
-    def restore(self, store: str, rows: Rows) -> None:
-        self.stores[store].add(rows)
-
-    def _scratch_words(self) -> int:
-        return _TOTAL + self.fold.size
 
     def _add(self, values: Rows) -> None:
         self._values.add(values)
@@ -58,42 +54,62 @@ class DistinctWindowAggregate(WindowAggregate):
 def _measure(
     fold: Fold, values: RunsView, by_value: RunsView, generation: int, query: Query
 ) -> bool:
-    rows, overflowed, low, high = values.rows, False, 0, 0
+    block, hints, overflowed = new_block(), (0, 0), False
+    for first in range(0, len(query.out), BLOCK):
+        count, hints = window_rows(values, query, first, block, hints)
+        for entry in range(count):
+            window = block[entry, LOW], block[entry, PLACE], block[entry, HIGH]
+            overflowed |= _slide(
+                fold, values.rows, by_value, generation, query, first + entry, window
+            )
+    return overflowed
+
+
+@inlined
+def _slide(
+    fold: Fold,
+    rows: Rows,
+    by_value: RunsView,
+    generation: int,
+    query: Query,
+    at: int,
+    window: tuple[int, int, int],
+) -> bool:
+    """Moves the range that the key measured last to a window: its run's first row, and its rows."""
+    (first, low, high), overflowed = window, False
     kept = VALUE + len(by_value.indexed)
-    for at in range(len(query.out)):
-        first, low, high = window_rows(values, query, at, low, high)
-        write_count(query, at, 0)
-        if low == high:
-            continue
-        measured = rows[first, kept:]
-        total = address(rows, first, kept + _TOTAL)
-        begin, end = first + max(measured[_LOW], 0), first + max(measured[_HIGH], 0)
-        is_stale = measured[_GENERATION] != generation or end <= low or high <= begin
-        while is_stale or begin != low or end != high:
-            if is_stale:
-                measured[_COUNT:] = 0
-                begin, end, is_stale = low, low, False
-            enters = end < high or begin > low
-            if enters:
-                row = end if end < high else begin - 1
-                begin, end = min(begin, row), max(end, row + 1)
-            else:
-                row = begin if begin < low else end - 1
-            if _is_alone(by_value, rows, row, begin, end):
-                measured[_COUNT] += 1 if enters else -1
-                value = address(rows, row, VALUE)
-                if fold.size:
-                    overflowed |= add(fold.opcode if enters else fold.inverse, total, total, value)
-                is_stale = not enters and _has_cancelled(fold, total, value)
-            if not enters:
-                begin, end = (begin + 1, end) if row == begin else (begin, end - 1)
-        measured[_GENERATION], measured[_LOW], measured[_HIGH] = (
-            generation,
-            low - first,
-            high - first,
-        )
-        write_count(query, at, measured[_COUNT])
-        copy_value(address(query.out, at, query.total_offset), total, fold.size)
+    write_count(query, at, 0)
+    if low == high:
+        return False
+    measured = rows[first, kept:]
+    total = address(rows, first, kept + _TOTAL)
+    begin, end = first + max(measured[_LOW], 0), first + max(measured[_HIGH], 0)
+    is_stale = measured[_GENERATION] != generation or end <= low or high <= begin
+    while is_stale or begin != low or end != high:
+        if is_stale:
+            measured[_COUNT:] = 0
+            begin, end, is_stale = low, low, False
+        enters = end < high or begin > low
+        if enters:
+            row = end if end < high else begin - 1
+            begin, end = min(begin, row), max(end, row + 1)
+        else:
+            row = begin if begin < low else end - 1
+        if _is_alone(by_value, rows, row, begin, end):
+            measured[_COUNT] += 1 if enters else -1
+            value = address(rows, row, VALUE)
+            if fold.size:
+                overflowed |= add(fold.opcode if enters else fold.inverse, total, total, value)
+            is_stale = not enters and _has_cancelled(fold, total, value)
+        if not enters:
+            begin, end = (begin + 1, end) if row == begin else (begin, end - 1)
+    measured[_GENERATION], measured[_LOW], measured[_HIGH] = (
+        generation,
+        low - first,
+        high - first,
+    )
+    write_count(query, at, measured[_COUNT])
+    copy_value(address(query.out, at, query.total_offset), total, fold.size)
     return overflowed
 
 

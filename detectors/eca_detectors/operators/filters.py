@@ -10,7 +10,16 @@ from eca_detectors.program.instructions import LANES, passing
 from eca_detectors.program.program import Program
 from eca_detectors.values.layout import START, Layout, Slot
 from eca_detectors.values.pool import Pool
-from eca_detectors.values.rows import TIME, Rows, Words, blank, project_row, projected, trimmed
+from eca_detectors.values.rows import (
+    TIME,
+    Rows,
+    Words,
+    blank,
+    project_row,
+    projected,
+    trimmed,
+    widened,
+)
 
 
 class Stateless(Operator):
@@ -37,6 +46,17 @@ class Filter(Stateless):
             return trimmed(out, _filter(program, inputs[0], self._sources, out))
 
 
+class Narrow(Stateless):
+    """Keeps only some words of each row."""
+
+    def __init__(self, operand: Stream, layout: Layout) -> None:
+        super().__init__([operand], layout)
+        self._sources = layout.sources(operand.layout)
+
+    def apply(self, *inputs: Rows) -> Rows:
+        return projected(inputs[0], self._sources)
+
+
 class Within(Stateless):
     """Drops the occurrences that alone last longer than a window."""
 
@@ -55,10 +75,9 @@ class Compute(Stateless):
     def __init__(self, operand: Stream, values: Mapping[Slot, Expression], pool: Pool) -> None:
         super().__init__([operand], operand.layout.extended(*values))
         self._program = Program(pool, self.layout, values=values)
-        self._sources = self.layout.sources(operand.layout)
 
     def apply(self, *inputs: Rows) -> Rows:
-        out = projected(inputs[0], self._sources)
+        out = widened(inputs[0], self.layout.width)
         with self._program.loaded() as program:
             _run(program, out)
         return out

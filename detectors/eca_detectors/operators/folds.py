@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from eca_detectors.native.jit import inlined
-from eca_detectors.native.memory import WORD_BYTES, as_float, load
+from eca_detectors.native.memory import as_float, load
 from eca_detectors.plan import Aggregate, Function, Kind
 from eca_detectors.program import instructions as op
 from eca_detectors.program.assembler import ADDITIONS, SUBTRACTIONS
@@ -18,13 +18,13 @@ from eca_detectors.program.scalars import (
 )
 from eca_detectors.values.interning import PoolView
 from eca_detectors.values.layout import POOLED_KINDS, words_of
-from eca_detectors.values.rows import Rows
 
 
 class Fold(NamedTuple):
     opcode: int  # an addition, or a comparison
     inverse: int  # of an addition; of a comparison, the outcome at which a value replaces the best
     size: int  # of a value in words; 0 for a count, which folds nothing
+    depends_on_order: int = 0  # 1 for a sum that rounds or saturates
 
 
 def fold_of(aggregate: Aggregate) -> Fold:
@@ -33,16 +33,12 @@ def fold_of(aggregate: Aggregate) -> Fold:
     kind, size = aggregate.kind, words_of(aggregate.kind)
     if aggregate.function is Function.SUM:
         inverse = SUBTRACTIONS.get(kind, op.SUBTRACT_WORDS)
-        return Fold(ADDITIONS.get(kind, op.ADD_WORDS), inverse, size)
+        opcode = ADDITIONS.get(kind, op.ADD_WORDS)
+        return Fold(opcode, inverse, size, int(opcode in (op.ADD_FLOATS, op.ADD_WORDS)))
     better = op.BELOW if aggregate.function is Function.MIN else op.ABOVE
     if kind in POOLED_KINDS:
         return Fold(op.COMPARE_TEXTS, better, size)
     return Fold(op.COMPARE_FLOATS if kind is Kind.FLOAT else op.COMPARE_WORDS, better, size)
-
-
-@inlined
-def address(rows: Rows, at: int, offset: int) -> int:
-    return int(rows.ctypes.data + (at * rows.shape[1] + offset) * WORD_BYTES)
 
 
 @inlined

@@ -6,30 +6,45 @@ from enum import IntEnum
 
 import numpy as np
 
-from eca_detectors.native.jit import kernel
+from eca_detectors.native.jit import inlined, kernel
+from eca_detectors.native.memory import choose
 from eca_detectors.operators import candidates
 from eca_detectors.operators.base import Stream
 from eca_detectors.operators.candidates import (
     EACH,
+    LAST,
     NO_BINDINGS,
     PICKS,
     UNBOUNDED,
     Criteria,
-    candidate_range,
+    lower_bound,
     next_candidate,
     open_cursor,
-    write_result,
+    upper_bound,
 )
+from eca_detectors.operators.results import ARRIVED, FOUND, MOST_PAIRS, new_pairs, write_results
 from eca_detectors.plan import Pick, Terms
 from eca_detectors.program.program import Program
 from eca_detectors.reach import FOREVER
-from eca_detectors.state.directory import RunsView, locate, look_ahead, run_key
+from eca_detectors.state.directory import RunsView
+from eca_detectors.state.lookups import (
+    AT,
+    BLOCK,
+    HIGH,
+    LOW,
+    PLACE,
+    SOUGHT_SEQ,
+    SOUGHT_TIME,
+    new_block,
+    search_each,
+    whole_runs,
+)
 from eca_detectors.state.runs import Retention, Runs
 from eca_detectors.values.groups import binding_table
 from eca_detectors.values.interning import PoolView
 from eca_detectors.values.layout import START, Layout, Mark, Slot, from_second
 from eca_detectors.values.pool import Pool
-from eca_detectors.values.rows import Rows, Words, blank, trimmed
+from eca_detectors.values.rows import TIME, Rows, Words, blank, trimmed
 
 _LARGEST_PIECE = 1 << 17
 
@@ -58,6 +73,7 @@ class StepPlan:
     gap: int = FOREVER
     within: int = FOREVER
     may_share_events: bool = False
+    may_be_spent: bool = False  # whether a candidate may hold an event that has been consumed
     # The marks that it sets in a result, and the positions that they copy
     marks_of_arrival: Mapping[Mark, Mark] = field(default_factory=dict)
     marks_of_candidate: Mapping[Mark, Mark] = field(default_factory=dict)
@@ -69,9 +85,13 @@ class Step:
         own_index, index = candidates.equalities(plan.terms, waiting, arrival)
         marks: dict[Slot, int] = {new: arrival[old] for new, old in plan.marks_of_arrival.items()}
         marks |= {new: from_second(waiting[old]) for new, old in plan.marks_of_candidate.items()}
+        if starts_earlier := binds and _precedes_start(plan, arrival):
+            marks[START] = from_second(waiting[START])
         self.plan, self.result = plan, result
         self.runs = Runs(waiting if binds else waiting.unbound(), plan.retention, own_index)
         self.program = Program(pool, waiting, arrival, terms=plan.terms)
+        starts_matter = plan.within < FOREVER and waiting[START] != TIME
+        is_plain = not (plan.terms or plan.may_share_events or plan.may_be_spent or starts_matter)
         self.criteria = Criteria(
             upper=arrival[plan.upper],
             delay=plan.delay,
@@ -84,11 +104,12 @@ class Step:
             candidate_start=waiting[START],
             pick=PICKS[plan.pick],
             backward=int(plan.pick is Pick.LAST),
+            is_plain=int(is_plain),
             indexed=np.array(index, np.int64),
             bindings=binding_table(arrival) if plan.may_share_events else NO_BINDINGS,
             candidate_bindings=binding_table(waiting) if plan.may_share_events else NO_BINDINGS,
             sources=result.sources(arrival, waiting if binds else None, marks),
-            result_start=result[START] if binds else UNBOUNDED,
+            result_start=result[START] if binds and not starts_earlier else UNBOUNDED,
         )
 
     def extend(self, rows: Rows, runs: RunsView) -> Iterator[Rows]:
@@ -106,6 +127,12 @@ class Step:
             room = max(room, min(8 * room, _LARGEST_PIECE))
 
 
+def _precedes_start(plan: StepPlan, arrival: Layout) -> bool:
+    """Whether every candidate lies before the arrival's start."""
+    is_strict = plan.edge in (candidates.BEFORE_TIME, candidates.BEFORE_POSITION)
+    return is_strict and not plan.delay and arrival[plan.upper] == arrival[START]
+
+
 @kernel
 def _extend(
     criteria: Criteria,
@@ -118,21 +145,79 @@ def _extend(
     resume: int,
     out: Rows,
 ) -> tuple[int, int, int]:
-    """Returns the arrival at which it stopped, the place in its run, and the number of results."""
-    count = low = high = 0
-    for at in range(start, len(rows)):
-        look_ahead(runs, rows, at, criteria.indexed)
-        _, begin, end = locate(runs, run_key(rows, at, criteria.indexed))
-        low, high = candidate_range(criteria, rows, at, runs.rows, begin, end, (low, high))
-        cursor = open_cursor(criteria, max(low, begin + resume), high)
-        resume = 0
-        while True:
-            found, cursor = next_candidate(criteria, program, pool, rows, at, runs.rows, cursor)
-            if role & (Role.BIND.value if found else Role.FORBID.value):
-                if count == len(out):
-                    return at, found - begin if criteria.pick == EACH else 0, count
-                write_result(criteria, out, count, rows, at, runs.rows, found)
-                count += 1
-            if not found or criteria.pick != EACH:
-                break
-    return len(rows), 0, count
+    """Returns the arrival where it stopped, the place in its range, and the number of results."""
+    block, pairs, hints = new_block(), new_pairs(), (0, 0)
+    gives_none, written, paired = role & Role.FORBID.value != 0, 0, 0
+    for first in range(start, len(rows), BLOCK):
+        count = whole_runs(runs, rows, first, criteria.indexed, gives_none, block)
+        count, hints = _within_bounds(criteria, rows, runs.rows, gives_none, block, count, hints)
+        if criteria.is_plain and criteria.pick != EACH and written + count <= len(out):
+            count = _pick_each(role, block, count, pairs)
+            write_results(criteria, rows, runs.rows, pairs, count, out, written)
+            written += count
+            continue
+        for entry in range(count):
+            at, low = block[entry, AT], block[entry, LOW]
+            cursor = open_cursor(criteria, low + resume, block[entry, HIGH])
+            resume = 0
+            while True:
+                found, cursor = next_candidate(criteria, program, pool, rows, at, runs.rows, cursor)
+                if role & (Role.BIND.value if found else Role.FORBID.value):
+                    if paired == MOST_PAIRS or written + paired == len(out):
+                        write_results(criteria, rows, runs.rows, pairs, paired, out, written)
+                        written, paired = written + paired, 0
+                    if written == len(out):
+                        return at, found - low if criteria.pick == EACH else 0, written
+                    pairs[paired, ARRIVED], pairs[paired, FOUND] = at, found
+                    paired += 1
+                if criteria.pick != EACH or not found:
+                    break
+        write_results(criteria, rows, runs.rows, pairs, paired, out, written)
+        written, paired = written + paired, 0
+    return len(rows), 0, written
+
+
+@inlined
+def _within_bounds(
+    criteria: Criteria,
+    rows: Rows,
+    run: Rows,
+    keeps_empty: bool,
+    block: Words,
+    count: int,
+    hints: tuple[int, int],
+) -> tuple[int, tuple[int, int]]:
+    """Narrows whole runs to the rows between their arrivals' bounds."""
+    low_hint, high_hint = hints
+    for entry in range(count):
+        block[entry, SOUGHT_TIME], block[entry, SOUGHT_SEQ] = upper_bound(
+            criteria, rows, block[entry, AT]
+        )
+    high_hint = search_each(run, block, count, high_hint)
+    # Of plain candidates, only the newest can be the last.
+    most = 1 if criteria.is_plain and criteria.pick == LAST else len(run)
+    for entry in range(count):
+        block[entry, HIGH] = block[entry, PLACE]
+        block[entry, LOW] = max(block[entry, LOW], block[entry, PLACE] - most)
+        block[entry, SOUGHT_TIME], block[entry, SOUGHT_SEQ] = lower_bound(
+            criteria, rows, block[entry, AT]
+        )
+    low_hint = search_each(run, block, count, low_hint)
+    kept = 0
+    for entry in range(count):
+        at, low, high = block[entry, AT], block[entry, PLACE], block[entry, HIGH]
+        block[kept, AT], block[kept, LOW], block[kept, HIGH] = at, low, high
+        kept += (low < high) | keeps_empty
+    return kept, (low_hint, high_hint)
+
+
+@inlined
+def _pick_each(role: int, block: Words, count: int, pairs: Words) -> int:
+    """Of plain candidates, whose range begins with the one that is picked."""
+    paired = 0
+    for entry in range(count):
+        is_found = block[entry, LOW] < block[entry, HIGH]
+        pairs[paired, ARRIVED] = block[entry, AT]
+        pairs[paired, FOUND] = choose(is_found, block[entry, LOW], 0)
+        paired += role & choose(is_found, Role.BIND.value, Role.FORBID.value) != 0
+    return paired

@@ -5,7 +5,7 @@ import numpy as np
 from eca_detectors.native.jit import kernel
 from eca_detectors.operators.base import Stream
 from eca_detectors.operators.filters import Stateless
-from eca_detectors.operators.folds import Fold, address, fold_in, fold_of
+from eca_detectors.operators.folds import Fold, fold_in, fold_of
 from eca_detectors.plan import SELF, Aggregate
 from eca_detectors.program.program import overflow
 from eca_detectors.program.reads import counted, slot_of
@@ -13,7 +13,7 @@ from eca_detectors.values.groups import members_of, owners_of
 from eca_detectors.values.interning import PoolView
 from eca_detectors.values.layout import Bound, Field, Group
 from eca_detectors.values.pool import Pool
-from eca_detectors.values.rows import NULL, Rows, Words, projected
+from eca_detectors.values.rows import NULL, Rows, Words, address, projected
 
 
 class TupleAggregate(Stateless):

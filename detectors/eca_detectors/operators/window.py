@@ -1,9 +1,10 @@
 """Adds an aggregate over a window of a leaf's events, at a cost that does not grow with it.
 
 Its state is the leaf's values that are not null, in a run per key. A count is the distance between
-two rows. For the rest, running totals would do for exact sums, but not for minima, nor for floats,
-where one huge value or NaN would spoil all that follow. So time is cut into blocks as long as the
-window, and each row also holds the fold of its block up to it (prefix) and from it on (suffix).
+two rows, and a window of a few rows is folded as it stands. For longer ones, running totals would
+do for exact sums, but not for minima, nor for floats, where one huge value or NaN would spoil all
+that follow. So time is cut into blocks as long as the window, and each row gets room for the fold
+of its block up to it (prefix) and from it on (suffix), which are computed once, when first needed.
 Any window is then one suffix and one prefix. A calendar period is a block, and needs no suffix.
 """
 
@@ -14,12 +15,22 @@ import numpy as np
 
 from eca_detectors.native.jit import inlined, kernel
 from eca_detectors.operators.base import Heartbeat, Operator, Stream
-from eca_detectors.operators.folds import Fold, address, fold_in, fold_of
+from eca_detectors.operators.folds import Fold, fold_in, fold_of
 from eca_detectors.plan import EVENT_TIME, Aggregate, Window
 from eca_detectors.program.program import overflow
 from eca_detectors.program.reads import counted, slot_of
 from eca_detectors.program.scalars import copy_value, is_null
-from eca_detectors.state.directory import FULL, RunsView, locate, look_ahead, push
+from eca_detectors.state.directory import RunsView
+from eca_detectors.state.lookups import (
+    BLOCK,
+    HIGH,
+    PLACE,
+    SOUGHT_SEQ,
+    SOUGHT_TIME,
+    new_block,
+    search_each,
+    whole_runs,
+)
 from eca_detectors.state.runs import Retention, Runs
 from eca_detectors.values.interning import PoolView
 from eca_detectors.values.layout import Bound, Computed, Field, Layout
@@ -27,18 +38,21 @@ from eca_detectors.values.periods import period_bounds
 from eca_detectors.values.pool import Pool
 from eca_detectors.values.rows import (
     HEADER_WORDS,
-    KEY,
     NULL,
     SEQ,
     TIME,
     Rows,
     Words,
+    address,
     projected,
     search,
-    search_from,
+    widened,
 )
 
 VALUE = HEADER_WORDS
+
+FEW_ROWS = 16
+"""While windows average no more, rows stay narrow: with many keys, their size costs time."""
 
 
 class Query(NamedTuple):
@@ -68,10 +82,10 @@ class WindowAggregate(Operator):
             values[Computed("value", aggregate.input.kind)] = source
         stored = Layout(values, leaf.layout.key_kinds)
         self._value_sources = stored.sources(leaf.layout, renamed=dict(values.items()))
-        self._values = Runs(stored, Retention(retention), scratch_words=self._scratch_words())
+        self._is_stored_whole = self._value_sources.tolist() == list(range(leaf.layout.width))
+        self._values = Runs(stored, Retention(retention))
         layout = operand.layout.extended(count, total)
         super().__init__([operand, leaf], layout, values=self._values)
-        self._sources = layout.sources(operand.layout)
         self._offsets, self._end = (layout[count], layout[total]), (TIME, SEQ)
         if (upto := self._window.upto) is not None:
             self._end = layout[Field(upto, EVENT_TIME)], layout[Bound(upto)]
@@ -88,39 +102,25 @@ class WindowAggregate(Operator):
             raise overflow()
         return query.out
 
-    def restore(self, store: str, rows: Rows) -> None:
-        self._add(rows)
-
     def values_of(self, events: Rows) -> Rows:
-        values = projected(events, self._value_sources)
+        values = events if self._is_stored_whole else projected(events, self._value_sources)
         nulls = values[:, -1] == NULL
         has_nulls = values.shape[1] > HEADER_WORDS and nulls.any()
         return values[~nulls] if has_nulls else values
 
-    def _scratch_words(self) -> int:
-        return 2 * self.fold.size
-
     def _add(self, values: Rows) -> None:
         self._values.allow_reuse(True)
-        if not self.fold.size or not len(values):
-            self._values.add(values)
-            return
-        blocks, done = self._blocks(values[:, TIME]), 0
-        while True:
-            view = self._values.view
-            done, overflowed = _add(self.fold, view, values, blocks, done, self._pool.view)
-            if overflowed:
-                raise overflow()
-            if done == len(values):
-                break
-            self._values.make_room(len(values) - done)
-        self._values.note(int(values[-1, TIME]), len(values))
+        self._values.add(values)
 
     def _measure(self, query: Query) -> bool:
-        return _measure(self.fold, self._values.view, query, self._pool.view)
+        done, overflowed = _measure(self.fold, self._values.view, query, 0, self._pool.view)
+        if done < len(query.out) and not overflowed:
+            self._values.widen(2 * self.fold.size)
+            _, overflowed = _measure(self.fold, self._values.view, query, done, self._pool.view)
+        return overflowed
 
     def query(self, occurrences: Rows) -> Query:
-        out = projected(occurrences, self._sources)
+        out = widened(occurrences, self.layout.width)
         times, seqs = (out[:, word].copy() for word in self._end)
         ends = times if self._window.upto is None else np.where(times == NULL, 0, times)
         blocks = self._blocks(ends)
@@ -136,14 +136,20 @@ class WindowAggregate(Operator):
 
 @inlined
 def window_rows(
-    values: RunsView, query: Query, at: int, low: int, high: int
-) -> tuple[int, int, int]:
-    """The first row of a key's run, and the rows in a window. `low` and `high` are hints."""
-    _, begin, end = locate(values, query.out[at, KEY])
-    if query.times[at] == NULL:
-        return begin, begin, begin
-    high = search_from(values.rows, begin, end, query.times[at], query.seqs[at] + 1, high)
-    return begin, search_from(values.rows, begin, high, query.starts[at], NULL, low), high
+    values: RunsView, query: Query, first: int, block: Words, hints: tuple[int, int]
+) -> tuple[int, tuple[int, int]]:
+    """Lists the windows from `first`: each is PLACE to HIGH, in the run that begins at LOW."""
+    low_hint, high_hint = hints
+    count = whole_runs(values, query.out, first, values.indexed, True, block)
+    for entry in range(count):
+        # No row lies before the time NULL, so such a window comes out empty.
+        block[entry, SOUGHT_TIME] = query.times[first + entry]
+        block[entry, SOUGHT_SEQ] = query.seqs[first + entry] + 1
+    high_hint = search_each(values.rows, block, count, high_hint)
+    for entry in range(count):
+        block[entry, HIGH] = block[entry, PLACE]
+        block[entry, SOUGHT_TIME], block[entry, SOUGHT_SEQ] = query.starts[first + entry], NULL
+    return count, (search_each(values.rows, block, count, low_hint), high_hint)
 
 
 @inlined
@@ -152,47 +158,68 @@ def write_count(query: Query, at: int, count: int) -> None:
 
 
 @kernel
-def _add(
-    fold: Fold, runs: RunsView, values: Rows, blocks: Words, start: int, pool: PoolView
+def _measure(
+    fold: Fold, values: RunsView, query: Query, start: int, pool: PoolView
 ) -> tuple[int, bool]:
-    overflowed, prefix = False, VALUE + fold.size
-    for at in range(start, len(values)):
-        look_ahead(runs, values, at, runs.indexed)
-        row = push(runs, values[at, KEY], values, at)
-        if row == FULL:
-            return at, overflowed
-        _, begin, _ = locate(runs, values[at, KEY])
-        total = address(runs.rows, row, prefix)
-        copy_value(total, address(values, at, VALUE), fold.size)
-        if row > begin and runs.rows[row - 1, TIME] >= blocks[at]:
-            overflowed |= fold_in(fold, total, address(runs.rows, row - 1, prefix), pool)
-    return len(values), overflowed
+    """Returns how far it came before rows needed room for folds, and whether it overflowed."""
+    rows, overflowed, block, hints = values.rows, False, new_block(), (0, 0)
+    is_wide, credit = rows.shape[1] > VALUE + fold.size, FEW_ROWS * FEW_ROWS
+    for first in range(start, len(query.out), BLOCK):
+        count, hints = window_rows(values, query, first, block, hints)
+        for entry in range(count):
+            at, low, high = first + entry, block[entry, PLACE], block[entry, HIGH]
+            write_count(query, at, high - low)
+            if not fold.size:
+                continue
+            total = address(query.out, at, query.total_offset)
+            credit += FEW_ROWS - (high - low)
+            if high - low <= FEW_ROWS or not (is_wide or credit < 0 or fold.depends_on_order):
+                for row in range(low, high):
+                    overflowed |= fold_in(fold, total, address(rows, row, VALUE), pool)
+            elif is_wide:
+                overflowed |= _fold_blocks(fold, total, rows, low, high, query.blocks[at], pool)
+            else:
+                return at, overflowed
+    return len(query.out), overflowed
 
 
-@kernel
-def _measure(fold: Fold, values: RunsView, query: Query, pool: PoolView) -> bool:
-    rows, prefix, suffix = values.rows, VALUE + fold.size, VALUE + 2 * fold.size
-    overflowed, low, high = False, 0, 0
-    for at in range(len(query.out)):
-        look_ahead(values, query.out, at, values.indexed)
-        _, low, high = window_rows(values, query, at, low, high)
-        write_count(query, at, high - low)
-        if low == high or not fold.size:
-            continue
-        total = address(query.out, at, query.total_offset)
-        if rows[low, TIME] < query.blocks[at]:
-            if is_null(address(rows, low, suffix), fold.size):
-                block_end = search(rows, low, high, query.blocks[at], NULL)
-                overflowed |= _fill_suffixes(fold, rows, low, block_end, pool)
-            copy_value(total, address(rows, low, suffix), fold.size)
-        if rows[high - 1, TIME] >= query.blocks[at]:
-            overflowed |= fold_in(fold, total, address(rows, high - 1, prefix), pool)
+@inlined
+def _fold_blocks(
+    fold: Fold, total: int, rows: Rows, low: int, high: int, block: int, pool: PoolView
+) -> bool:
+    prefix, suffix, overflowed = VALUE + fold.size, VALUE + 2 * fold.size, False
+    if rows[low, TIME] < block:
+        if is_null(address(rows, low, suffix), fold.size):
+            block_end = search(rows, low, high, block, NULL)
+            overflowed |= _fill_suffixes(fold, rows, low, block_end, pool)
+        copy_value(total, address(rows, low, suffix), fold.size)
+    if rows[high - 1, TIME] >= block:
+        overflowed |= _fill_prefixes(fold, rows, low, high, block, pool)
+        overflowed |= fold_in(fold, total, address(rows, high - 1, prefix), pool)
+    return overflowed
+
+
+@inlined
+def _fill_prefixes(fold: Fold, rows: Rows, low: int, high: int, block: int, pool: PoolView) -> bool:
+    """A window holds its last block from the start, so none of that lies before `low`."""
+    prefix, overflowed, unknown = VALUE + fold.size, False, high
+    while (
+        unknown > low
+        and rows[unknown - 1, TIME] >= block
+        and is_null(address(rows, unknown - 1, prefix), fold.size)
+    ):
+        unknown -= 1
+    for row in range(unknown, high):
+        total = address(rows, row, prefix)
+        copy_value(total, address(rows, row, VALUE), fold.size)
+        if row > low and rows[row - 1, TIME] >= block:
+            overflowed |= fold_in(fold, total, address(rows, row - 1, prefix), pool)
     return overflowed
 
 
 @inlined
 def _fill_suffixes(fold: Fold, rows: Rows, low: int, block_end: int, pool: PoolView) -> bool:
-    """When first needed, by which time the block is complete. Each row's is computed once."""
+    """A window that needs one ends in the next block, so this block is complete."""
     suffix, overflowed, known = VALUE + 2 * fold.size, False, low
     while known < block_end and is_null(address(rows, known, suffix), fold.size):
         known += 1

@@ -2,12 +2,22 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import TypeGuard
 
 from eca_detectors.plan import Aggregate, Call, Constant, Expression, Function, Kind, Op, Read
 from eca_detectors.values.layout import Computed, Field, Search
 
 PREVIOUS = "\0previous"
 """The name under which a Scan's run holds the event that it took last."""
+
+
+def is_held(expression: Expression) -> TypeGuard[Read | Aggregate | Call]:
+    """Whether it has a slot of its own. An average is computed from a sum and a count."""
+    if isinstance(expression, Aggregate):
+        return expression.function is not Function.AVG
+    return isinstance(expression, Read) or (
+        isinstance(expression, Call) and expression.op is Op.MATCHES
+    )
 
 
 def slot_of(expression: Read | Aggregate | Call) -> Field | Computed:
@@ -27,13 +37,12 @@ def slot_of(expression: Read | Aggregate | Call) -> Field | Computed:
 
 def slots_read(expressions: Iterable[Expression]) -> Iterator[Field | Computed]:
     for expression in expressions:
-        match expression:
-            case Aggregate(function=Function.AVG):
-                yield from slots_read(summed(expression))
-            case Read() | Aggregate() | Call(op=Op.MATCHES):
-                yield slot_of(expression)
-            case Call():
-                yield from slots_read(expression.operands)
+        if is_held(expression):
+            yield slot_of(expression)
+        elif isinstance(expression, Aggregate):
+            yield from slots_read(summed(expression))
+        elif isinstance(expression, Call):
+            yield from slots_read(expression.operands)
 
 
 def aggregates_read(expressions: Iterable[Expression]) -> list[Aggregate]:

@@ -11,9 +11,31 @@ begins and how long it is, and a run that moves leaves its old rows as they were
 
 from typing import NamedTuple
 
+import numpy as np
+
 from eca_detectors.native.jit import inlined
-from eca_detectors.native.memory import WORD_BYTES, acquire, prefetch, release, scramble, spread
-from eca_detectors.values.rows import KEY, NULL, SEQ, TIME, Rows, Words, copy_row, precedes, search
+from eca_detectors.native.memory import (
+    WORD_BYTES,
+    acquire,
+    choose,
+    prefetch,
+    release,
+    scramble,
+    spread,
+)
+from eca_detectors.values.rows import (
+    KEY,
+    NULL,
+    SEQ,
+    TIME,
+    Rows,
+    Words,
+    address,
+    blank,
+    copy_row,
+    precedes,
+    search,
+)
 
 TOP, KEYS, SIZE, REUSABLE_BEFORE = range(4)
 ENTRY_KEY, ENTRY_EXTENT = range(2)
@@ -31,17 +53,33 @@ _COUNT_MASK = (1 << _COUNT_BITS) - 1
 
 class RunsView(NamedTuple):
     directory: Words  # open addressing; an unused entry has the extent 0
-    rows: Rows  # row 0 is never used
+    rows: Rows  # row 0 is all NULL, and stands for no row
     counters: Words  # TOP, KEYS, SIZE, and the time before which rows may be overwritten
     indexed: Words  # the words of a row that, with its key, decide its run
+
+
+def new_view(keys: int, rows: int, width: int, index: Words) -> RunsView:
+    """With room for at least so many keys and rows."""
+    slots = 1 << int(2 * keys + 7).bit_length()
+    counters = np.array([1, 0, 0, NULL], np.int64)
+    directory = blank(slots, 2)
+    directory.fill(0)
+    runs = RunsView(directory, blank(rows + 32, width), counters, index)
+    runs.rows[0] = NULL
+    return runs
 
 
 @inlined
 def run_key(rows: Rows, at: int, index: Words) -> int:
     key = rows[at, KEY]
     for word in range(len(index)):
-        key = scramble(key) ^ rows[at, index[word]]
+        key = with_word(key, rows[at, index[word]])
     return int(key)
+
+
+@inlined
+def with_word(key: int, word: int) -> int:
+    return int(scramble(key) ^ word)
 
 
 @inlined
@@ -50,16 +88,21 @@ def _extent_address(runs: RunsView, slot: int) -> int:
 
 
 @inlined
-def _home(runs: RunsView, key: int) -> int:
+def home(runs: RunsView, key: int) -> int:
     return int(spread(key, len(runs.directory)))
 
 
 @inlined
 def locate(runs: RunsView, key: int) -> tuple[int, int, int]:
     """The key's slot in the directory, and where its run begins and ends (0, 0 if it has none)."""
-    slot = _home(runs, key)
+    return locate_from(runs, key, home(runs, key))
+
+
+@inlined
+def locate_from(runs: RunsView, key: int, slot: int) -> tuple[int, int, int]:
     extent = acquire(_extent_address(runs, slot))
-    while extent and runs.directory[slot, ENTRY_KEY] != key:
+    # One branch, for collisions alone: whether a key has a run cannot be predicted.
+    while choose(extent != 0, runs.directory[slot, ENTRY_KEY] ^ key, 0):
         slot = (slot + 1) & (len(runs.directory) - 1)
         extent = acquire(_extent_address(runs, slot))
     begin, end = bounds(extent)
@@ -72,16 +115,21 @@ def bounds(extent: int) -> tuple[int, int]:
 
 
 @inlined
+def extent_of(begin: int, end: int) -> int:
+    return begin << _COUNT_BITS | (end - begin)
+
+
+@inlined
 def publish(runs: RunsView, slot: int, begin: int, end: int) -> None:
-    release(_extent_address(runs, slot), begin << _COUNT_BITS | (end - begin))
+    release(_extent_address(runs, slot), extent_of(begin, end))
 
 
 @inlined
 def look_ahead(runs: RunsView, rows: Rows, at: int, index: Words) -> None:
     """Starts to fetch what rows soon after `at` will need: first their entry, then their run."""
     if at + 2 * LOOKAHEAD < len(rows):
-        prefetch(_extent_address(runs, _home(runs, run_key(rows, at + 2 * LOOKAHEAD, index))))
-        slot = _home(runs, run_key(rows, at + LOOKAHEAD, index))
+        prefetch_entry(runs, home(runs, run_key(rows, at + 2 * LOOKAHEAD, index)))
+        slot = home(runs, run_key(rows, at + LOOKAHEAD, index))
         begin, end = bounds(runs.directory[slot, ENTRY_EXTENT])
         prefetch_row(runs.rows, begin)
         prefetch_row(runs.rows, end - 1)
@@ -90,8 +138,22 @@ def look_ahead(runs: RunsView, rows: Rows, at: int, index: Words) -> None:
 
 
 @inlined
+def prefetch_entry(runs: RunsView, slot: int) -> None:
+    prefetch(_extent_address(runs, slot))
+
+
+@inlined
 def prefetch_row(rows: Rows, at: int) -> None:
-    prefetch(rows.ctypes.data + at * rows.shape[1] * WORD_BYTES)
+    prefetch(address(rows, at, 0))
+
+
+@inlined
+def prefetch_run(rows: Rows, begin: int, end: int) -> None:
+    """All of a short run, and of a long one what a search reads first."""
+    first, last = address(rows, begin, 0), address(rows, end, -1)
+    prefetch(first)
+    prefetch((first + last) >> 1)
+    prefetch(last)
 
 
 @inlined

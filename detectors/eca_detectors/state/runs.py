@@ -25,15 +25,19 @@ from eca_detectors.state.directory import (
     bounds,
     locate,
     look_ahead,
+    new_view,
     prefetch_row,
     publish,
     push,
     run_key,
 )
+from eca_detectors.state.packing import packed, unexpired
 from eca_detectors.values.layout import Layout
 from eca_detectors.values.rows import (
+    DEADLINE,
     KEY,
     NULL,
+    SEQ,
     TIME,
     Rows,
     Words,
@@ -52,6 +56,13 @@ _MOST_WINDOWS = 4
 """A sweep is put off while the rows of the last window are at least one in this many."""
 
 
+_MOST_REPACKED = 2
+"""Packing a row costs a fraction of pushing it, so it pays with this many old for each new."""
+
+_LONG_RUN = 32
+"""Runs that average more rows seldom move, so that pushing is the cheaper."""
+
+
 @dataclass(frozen=True)
 class Retention:
     """Rows are needed for `duration`. With `keep`, a key's first or last row is needed for good."""
@@ -62,28 +73,27 @@ class Retention:
 
 class Runs:
     def __init__(
-        self,
-        layout: Layout,
-        retention: Retention,
-        index: Sequence[int] | Words = (),
-        scratch_words: int = 0,
+        self, layout: Layout, retention: Retention, index: Sequence[int] | Words = ()
     ) -> None:
-        """Rows have `scratch_words` more than `layout`, for what can be computed again."""
         self.layout = layout
         self.retention = retention
         self.generation = 0  # counts the times that every row has moved
         self._index = np.array(index, np.int64)
-        self._width = layout.width + scratch_words
+        self._width = layout.width
         self._cutoff = -FOREVER
         self.clear()
 
     def __len__(self) -> int:
         return int(self.view.counters[SIZE])
 
+    @property
+    def newest(self) -> int:
+        return self._last_position[0]
+
     def clear(self) -> None:
-        self.view = self._new_view(keys=0, rows=0)
+        self.view = new_view(0, 0, self._width, self._index)
         self.generation += 1
-        self.newest = -FOREVER
+        self._last_position = -FOREVER, NULL
         self._last_added = 0
         self._added_since_due = 0
         self.due = FOREVER
@@ -92,11 +102,14 @@ class Runs:
         """Takes rows that are sorted by position."""
         if not len(rows):
             return
-        done = _add(self.view, rows, 0)
-        while done < len(rows):
-            self.make_room(len(rows) - done)
-            done = _add(self.view, rows, done)
-        self.note(int(rows[-1, TIME]), len(rows))
+        if self._is_worth_packing(rows):
+            self._pack(rows)
+        else:
+            done = _add(self.view, rows, 0)
+            while done < len(rows):
+                self.make_room(len(rows) - done)
+                done = _add(self.view, rows, done)
+        self.note(int(rows[-1, TIME]), len(rows), int(rows[-1, SEQ]))
 
     def allow_reuse(self, is_allowed: bool) -> None:
         """Whether adding may overwrite expired rows. Not while another thread may be probing."""
@@ -107,9 +120,14 @@ class Runs:
         self.clear()
         self.add(in_order(rows))
 
-    def note(self, latest: int, count: int) -> None:
+    def widen(self, scratch_words: int) -> None:
+        """Gives rows more words than `layout` has, NULL at first, for what can be computed anew."""
+        rows, self._width = self.rows(), self.layout.width + scratch_words
+        self.replace(rows)
+
+    def note(self, latest: int, count: int, seq: int = DEADLINE) -> None:
         """Is told that a kernel has added up to `count` rows, none of them after `latest`."""
-        self.newest, self._last_added = max(self.newest, latest), count
+        self._last_position, self._last_added = max(self._last_position, (latest, seq)), count
         if self.due == FOREVER:
             self._schedule_sweep()
         self._added_since_due += count
@@ -140,19 +158,38 @@ class Runs:
         # As many keys as there were before this sweep is the best guess at what will come.
         guess = max(int(old.counters[KEYS]), _FEW)
         expected_keys = max(keys + keys // 2, min(guess, keys + incoming))
-        self.view = self._new_view(expected_keys + new_keys, 5 * size + keys + 3 * incoming)
+        room = 5 * size + keys + 3 * incoming
+        self.view = new_view(expected_keys + new_keys, room, self._width, self._index)
         _copy_runs(old.rows, kept, self.view)
         self.generation += 1
         self._schedule_sweep()
 
     def rows(self) -> Rows:
-        return self._collect(self._kept())
+        return self._without_scratch(self._collect(self._kept()))
 
     def rows_since(self, firsts: Rows) -> Rows:
         """For each of `firsts`, whose keys differ, the rows of its key from its time on."""
         extents = blank(len(firsts), 3)
         _extents_since(self.view, firsts, extents)
-        return self._collect(extents)
+        return self._without_scratch(self._collect(extents))
+
+    def _is_worth_packing(self, rows: Rows) -> bool:
+        keys = int(self.view.counters[KEYS])
+        return (
+            len(rows) >= _FEW
+            and len(self) <= _MOST_REPACKED * len(rows)
+            and (not keys or len(self) + len(rows) <= _LONG_RUN * keys)
+            and (int(rows[0, TIME]), int(rows[0, SEQ])) >= self._last_position
+        )
+
+    def _pack(self, rows: Rows) -> None:
+        """Sweeps and adds in one go."""
+        old = None if self.retention.keep else unexpired(self.view, self._cutoff)
+        old = self._collect(self._kept()) if old is None else old
+        keys = int(self.view.counters[KEYS])
+        self.view = packed([old, rows], self._width, self._index, keys + keys // 8 or len(rows))
+        self.generation += 1
+        self.due = FOREVER  # until `note` schedules the next sweep
 
     def _schedule_sweep(self) -> None:
         self._added_since_due = 0
@@ -169,16 +206,10 @@ class Runs:
     def _collect(self, extents: Words) -> Rows:
         out = blank(int((extents[:, _END] - extents[:, _BEGIN]).sum()), self._width)
         _collect(self.view.rows, extents, out)
-        return np.ascontiguousarray(out[:, : self.layout.width])
+        return out
 
-    def _new_view(self, keys: int, rows: int) -> RunsView:
-        slots = 1 << int(2 * keys + 7).bit_length()
-        return RunsView(
-            np.zeros((slots, 2), np.int64),
-            blank(rows + 32, self._width),
-            np.array([1, 0, 0, NULL], np.int64),
-            self._index,
-        )
+    def _without_scratch(self, rows: Rows) -> Rows:
+        return np.ascontiguousarray(rows[:, : self.layout.width])
 
 
 @kernel

@@ -6,7 +6,7 @@ costs cannot be known beforehand, so the rate follows the time that steps have t
 thread's own time, since on a busy machine smaller sections would only make matters worse.
 """
 
-_STEP_SECONDS = 0.001
+_STEP_SECONDS = 0.004
 _DEVICE_SECONDS = 0.02  # a step on a GPU costs many launches and copies, however few its rows
 _MOST_ROWS = 1 << 18
 _SMALLEST, _FIRST, _LARGEST = 16, 1024, 1 << 20

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from eca_detectors.native.jit import inlined, kernel
+from eca_detectors.native.memory import WORD_BYTES, choose, copy_pair, highest_bit, pair_is_less
 
 Words = NDArray[np.int64]
 Rows = NDArray[np.int64]
@@ -26,9 +28,14 @@ DEADLINE = 2**63 - 2
 NO_SOURCE = -1
 """In a table of sources, a word that is to be NULL. Below it lie the words of a second row."""
 
+_SHORT_RUN = 7
+_POOLED_WORDS = 1 << 14
+
 
 def blank(count: int, width: int) -> Rows:
-    return np.empty((count, width), np.int64)
+    if count * width < _POOLED_WORDS:
+        return np.empty((count, width), np.int64)
+    return np.ndarray((count, width), np.int64, pa.allocate_buffer(count * width * WORD_BYTES))
 
 
 def read_only(array: NDArray[Scalar]) -> NDArray[Scalar]:
@@ -73,14 +80,21 @@ def projected(rows: Rows, sources: Words) -> Rows:
     return out
 
 
+def widened(rows: Rows, width: int) -> Rows:
+    """The same rows, with NULL after them."""
+    out = blank(len(rows), width)
+    _widen(rows, out)
+    return out
+
+
 def count_before(rows: Rows, time: int, seq: int) -> int:
     """How many of the sorted rows lie before a position."""
-    return _count_before(rows, time, seq)
+    return _count_before(rows, time, seq) if len(rows) else 0
 
 
 @inlined
 def precedes(time: int, seq: int, other_time: int, other_seq: int) -> bool:
-    return time < other_time or (time == other_time and seq < other_seq)
+    return bool(pair_is_less(time, seq, other_time, other_seq))
 
 
 @inlined
@@ -94,9 +108,20 @@ def left_is_next(left: Rows, at_left: int, right: Rows, at_right: int) -> bool:
 
 
 @inlined
+def address(rows: Rows, at: int, offset: int) -> int:
+    return int(rows.ctypes.data + (at * rows.shape[1] + offset) * WORD_BYTES)
+
+
+@inlined
 def copy_row(target: Rows, at_target: int, source: Rows, at_source: int) -> None:
-    for word in range(source.shape[1]):
-        target[at_target, word] = source[at_source, word]
+    """The first word by index, for NUMBA_BOUNDSCHECK, and the rest in pairs, which may overlap."""
+    target[at_target, TIME] = source[at_source, TIME]
+    word = source.shape[1] - 2
+    while True:
+        copy_pair(address(target, at_target, word), address(source, at_source, word))
+        word -= 2
+        if word < 0:
+            break
 
 
 @inlined
@@ -108,13 +133,13 @@ def project_row(target: Rows, at_target: int, source: Rows, at_source: int, sour
 @inlined
 def search(rows: Rows, low: int, high: int, time: int, seq: int) -> int:
     """The first of the sorted rows in [low, high) that does not lie before a position."""
-    while low < high:
-        middle = (low + high) >> 1
-        if precedes(rows[middle, TIME], rows[middle, SEQ], time, seq):
-            low = middle + 1
-        else:
-            high = middle
-    return low
+    # Short runs all take the same steps, and no step branches: neither could be predicted.
+    step, last = 1 << highest_bit((high - low) | _SHORT_RUN), max(high - 1, 0)
+    while step:
+        row = min(low + step - 1, last)
+        low += choose(precedes(rows[row, TIME], rows[row, SEQ], time, seq), step, 0)
+        step >>= 1
+    return min(low, high)
 
 
 @inlined
@@ -123,8 +148,9 @@ def search_from(rows: Rows, low: int, high: int, time: int, seq: int, hint: int)
 
     The previous answer is such a hint whenever one key gets many events in a row.
     """
-    if low < hint <= high and precedes(rows[hint - 1, TIME], rows[hint - 1, SEQ], time, seq):
-        low, stride = hint, 1
+    is_near = (low < hint) & (hint <= high)
+    if is_near and precedes(rows[hint - 1, TIME], rows[hint - 1, SEQ], time, seq):
+        low, stride = hint, _SHORT_RUN
         while low + stride < high and precedes(
             rows[low + stride, TIME], rows[low + stride, SEQ], time, seq
         ):
@@ -132,6 +158,16 @@ def search_from(rows: Rows, low: int, high: int, time: int, seq: int, hint: int)
             stride *= 2
         high = min(high, low + stride)
     return search(rows, low, high, time, seq)
+
+
+@inlined
+def search_front(rows: Rows, low: int, high: int, time: int, seq: int, hint: int) -> int:
+    """As `search_from`, where the answer is mostly one of the first two rows."""
+    last = max(high - 1, 0)
+    low += (low < high) & precedes(rows[min(low, last), TIME], rows[min(low, last), SEQ], time, seq)
+    if (low < high) & precedes(rows[min(low, last), TIME], rows[min(low, last), SEQ], time, seq):
+        return search_from(rows, low + 1, high, time, seq, hint)
+    return low
 
 
 @kernel
@@ -163,3 +199,11 @@ def _merge(left: Rows, right: Rows, out: Rows) -> None:
 def _project(rows: Rows, sources: Words, out: Rows) -> None:
     for at in range(len(rows)):
         project_row(out, at, rows, at, sources)
+
+
+@kernel
+def _widen(rows: Rows, out: Rows) -> None:
+    for at in range(len(rows)):
+        copy_row(out, at, rows, at)
+        for word in range(rows.shape[1], out.shape[1]):
+            out[at, word] = NULL

@@ -3,7 +3,7 @@
 // A segment has tiles: the fold of every TILE_ROWS rows, above them that of every TILE_ROWS tiles,
 // and so on, so that a window is a few values from each level. That will not do for a sum that
 // rounds or saturates, whose result depends on the order. Such a sum takes every row, in the order
-// in which the CPU's suffix and prefix do.
+// in which the CPU does: forward if they are few, and else as a suffix and a prefix.
 
 struct Total {
     const Fold& fold;
@@ -92,7 +92,9 @@ extern "C" __global__ void measure_windows(
             count += range.high - range.low;
             if (is_tiled) add_by_tiles(total, *columns, segment, range);
         }
-        if (fold->size && !is_tiled) {
+        if (fold->size && !is_tiled && count <= FEW_ROWS) {
+            add_in_order(total, *columns, from, to, false);
+        } else if (fold->size && !is_tiled) {
             Total prefix = {*fold};
             add_in_order(total, *columns, from, block, true);
             add_in_order(prefix, *columns, block, to, false);

@@ -48,7 +48,8 @@ class Scanner(Operator):
     def __init__(self, stream: Stream, scan: Scan, layout: Layout, resources: Resources) -> None:
         self.waits = bool(scan.consume)
         record = Layout(_RECORD, layout.key_kinds)
-        self._records = Runs(record, Retention(), scratch_words=RECORD_WORDS - record.width)
+        self._records = Runs(record, Retention())
+        self._records.widen(RECORD_WORDS - record.width)
         self._streams = Runs(stream.layout, Retention())
         for runs in self._records, self._streams:
             runs.note(0, 0)  # Rows leave when their windows end, so no sweep is ever due.
