@@ -166,8 +166,7 @@ class Engine:
         allow_speculation(graph, self._strategy, self._threads)
 
     def _spread_keys(self) -> None:
-        is_hybrid = self._strategy in (Strategy.AUTO, Strategy.GPU)
-        if is_hybrid and (shares := key_shares(self._graph, self._threads)) > 1:
+        if self._strategy is Strategy.AUTO and (shares := key_shares(self.plan, self._threads)) > 1:
             self._use(self._new_graph(shares=shares))
 
     @contextmanager
@@ -223,6 +222,7 @@ class Engine:
     def _output(self, known_failures: dict[str, LimitError], late: Words | None = None) -> Output:
         graph, ran, self._ran = self._graph, self._ran, set()
         graph.check_shares()
+        graph.pool.forget_dictionaries()
         failures = {}
         if graph.failures is not known_failures:
             failures = {rule: e for rule, e in graph.failures.items() if rule not in known_failures}

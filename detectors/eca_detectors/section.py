@@ -2,24 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from eca_detectors.native.jit import kernel
-from eca_detectors.native.memory import equal_lanes, lowest_bit, wrapping_add
 from eca_detectors.values.columns import contiguous
-from eca_detectors.values.rows import Words, blank, read_only
+from eca_detectors.values.rows import Words, read_only
+from eca_detectors.values.sorting import rows_by_code
 
 _FEW = 32
 """Up to this many names, a dict is quicker than a call to Arrow."""
-
-_LANES = 64
-_FEW_PASSES = 8
-"""Up to this many types, a vectorized pass for each is quicker than a counting sort."""
 
 
 class Router:
@@ -44,8 +37,8 @@ class Router:
                 if types.null_count
                 else types.indices
             )
-            return _rows_by_code(indices.to_numpy(), codes, unnamed)
-        return _rows_by_code(self._look_up(types), np.arange(unnamed + 1), unnamed)
+            return rows_by_code(indices.to_numpy(), codes, unnamed)
+        return rows_by_code(self._look_up(types), np.arange(unnamed + 1), unnamed)
 
     def _look_up(self, types: pa.Array) -> Words:
         if len(types) <= _FEW:
@@ -93,51 +86,3 @@ class Section:
                 return None
             self._words[name] = read_only(column.to_numpy())
         return self._words[name]
-
-
-def _rows_by_code(indices: NDArray[np.integer], codes: Words, unnamed: int) -> dict[int, Words]:
-    """Row `i` has the code `codes[indices[i]]`."""
-    indices, rows = read_only(indices.astype(np.int32, copy=False)), blank(len(indices), 1)[:, 0]
-    named = np.flatnonzero(codes != unnamed)
-    if len(named) <= _FEW_PASSES and len(set(codes[named].tolist())) == len(named):
-        ends = np.empty(len(named), np.int64)
-        _find_each(indices, named, rows, ends)
-        cuts = zip(codes[named].tolist(), pairwise([0, *ends.tolist()]), strict=True)
-        return {code: rows[begin:end] for code, (begin, end) in cuts if begin < end}
-    ends = np.zeros(unnamed + 1, np.int64)
-    _sort_by_code(indices, codes, rows, ends)
-    begins = np.concatenate([[0], ends[:-1]])
-    present = np.flatnonzero((ends > begins)[:unnamed]).tolist()
-    return {code: rows[begins[code] : ends[code]] for code in present}
-
-
-@kernel
-def _find_each(indices: NDArray[np.int32], wanted: Words, rows: Words, ends: Words) -> None:
-    """Lists the rows of each wanted index in turn, and leaves in `ends` where they end."""
-    count, whole = 0, len(indices) - len(indices) % _LANES
-    for number in range(len(wanted)):
-        for first in range(0, whole, _LANES):
-            lanes = equal_lanes(indices[first:].ctypes.data, wanted[number])
-            while lanes:
-                rows[count] = first + lowest_bit(lanes)
-                lanes &= wrapping_add(lanes, -1)
-                count += 1
-        for at in range(whole, len(indices)):
-            if indices[at] == wanted[number]:
-                rows[count] = at
-                count += 1
-        ends[number] = count
-
-
-@kernel
-def _sort_by_code(indices: NDArray[np.int32], codes: Words, rows: Words, ends: Words) -> None:
-    """A counting sort, which leaves in `ends` where each code's rows end."""
-    for index in indices:
-        ends[codes[index]] += 1
-    begin = 0
-    for code in range(len(ends)):
-        begin, ends[code] = begin + ends[code], begin
-    for at in range(len(indices)):
-        code = codes[indices[at]]
-        rows[ends[code]] = at
-        ends[code] += 1

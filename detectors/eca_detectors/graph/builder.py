@@ -9,6 +9,7 @@ from eca_detectors.graph.demand import Demand, SourceKey, source_key, unnamed
 from eca_detectors.graph.joins import build_join
 from eca_detectors.graph.scans import build_scan
 from eca_detectors.graph.sequences import build_sequence
+from eca_detectors.graph.shares import ALL_KEYS, Built, Shares
 from eca_detectors.graph.traits import may_repeat, takes_stragglers
 from eca_detectors.graph.workshop import Part, Workshop
 from eca_detectors.operators.base import Resources, Stream
@@ -29,22 +30,27 @@ from eca_detectors.values.layout import Computed, Field, Layout, Slot
 
 
 class Builder:
-    def __init__(self, rules: Plan, resources: Resources, slack: int, shard: Shard | None) -> None:
+    def __init__(
+        self, rules: Plan, resources: Resources, slack: int, shard: Shard | None, shares: int
+    ) -> None:
         self.router = Router([schema.type for schema in rules.schemas])
         self.shop = Workshop(resources, Demand(rules.rules), self._build)
         self._declared = {s.type: frozenset(dict(s.fields)) for s in rules.schemas}
         self._slack, self._shard = slack, shard
-        self.built: dict[Part, Stream] = {}
+        self._shares = Shares(self.shop, shares)
+        self._built: Built = {}
         self._sources: dict[SourceKey, Stream] = {}
-        self._selections: dict[Part, Stream] = {}
+        self._selections: Built = {}
         self.reports = [self._report(rule) for rule in rules.rules]
+
+    def streams(self) -> dict[Part, Stream]:
+        return {part: stream for (part, share), stream in self._built.items() if share == ALL_KEYS}
 
     def _report(self, rule: RulePlan) -> Report:
         part = Part(with_values(rule), self._slack > 0 and takes_stragglers(rule))
-        if part not in self._selections:
-            self._selections[part] = self._select(part, rule)
+        selected = self._shares.once(self._selections, part, lambda: self._select(part, rule))
         values = {name: _value_slot(at, value) for at, (name, value) in enumerate(rule.values)}
-        report = Report(rule, self._selections[part], values, self.shop.resources)
+        report = Report(rule, selected, values, self.shop.resources)
         self.shop.add(part, ("select", "report", rule.name), report)
         return report
 
@@ -61,8 +67,7 @@ class Builder:
 
     def _build(self, node: Node, unordered: bool) -> Stream:
         part = Part(unnamed(node), unordered)
-        if (stream := self.built.get(part)) is None:
-            stream = self.built[part] = self._new(part)
+        stream = self._shares.once(self._built, part, lambda: self._new(part))
         if not isinstance(node, Leaf | Ticks):
             return stream
         features = [slot.feature for slot in stream.layout.slots if isinstance(slot, Field)]

@@ -23,7 +23,7 @@ class Graph:
         self, plan: Plan, slack: int, limits: Limits, shard: Shard | None = None, shares: int = 1
     ) -> None:
         self.pool, self._limits = Pool(), limits
-        builder = Builder(plan, Resources(self.pool, limits, shares), slack, shard)
+        builder = Builder(plan, Resources(self.pool, limits), slack, shard, shares)
         self.router, self.reports = builder.router, builder.reports
         self.operators = list(builder.shop.operators)
         self.labels = list(builder.shop.operators.values())
@@ -39,7 +39,9 @@ class Graph:
         self.of_rule = {
             report.rule.name: _closure([numbers[report]], self.inputs) for report in self.reports
         }
-        self.of_part = {part: numbers[stream.operator] for part, stream in builder.built.items()}
+        self.of_part = {
+            part: numbers[stream.operator] for part, stream in builder.streams().items()
+        }
         self.holds: list[Rows | None] = [None] * len(self.operators)
         self.due = [operator.due for operator in self.operators]
         self.failures: dict[str, LimitError] = {}

@@ -1,9 +1,7 @@
 """Builds `Before` and `And`."""
 
-from functools import partial
-
 from eca_detectors import plan_walk
-from eca_detectors.graph.traits import are_exclusive, is_split_by_key
+from eca_detectors.graph.traits import are_exclusive
 from eca_detectors.graph.workshop import Part, Workshop, combined
 from eca_detectors.operators import candidates
 from eca_detectors.operators.base import Stream
@@ -34,10 +32,6 @@ def build_join(shop: Workshop, part: Part, join: Join) -> Stream:
     if join.context is Context.CUMULATIVE:
         return _cumulative(shop, part, join, left, right)
     layout = shop.layout(join, [left.layout, right.layout])
-    if is_split_by_key(join):
-        return shop.by_share(
-            part, "consume", [left, right], partial(_consuming, shop, join, layout)
-        )
     if consumes(join):
         return shop.add(part, "consume", _consuming(shop, join, layout, left, right))
 

@@ -1,9 +1,6 @@
 """Builds a `Scan`: its types' events, marked with the leaves that they fit, merged and scanned."""
 
-from functools import partial
-
 from eca_detectors.graph.demand import in_stable_order, stream_leaves
-from eca_detectors.graph.traits import is_split_by_key
 from eca_detectors.graph.workshop import Part, Workshop
 from eca_detectors.operators.base import Stream
 from eca_detectors.operators.distinct import Distinct
@@ -21,11 +18,7 @@ def build_scan(shop: Workshop, part: Part, scan: Scan) -> Stream:
     stream = _stream(shop, part, scan)
     groups = [shop.group(scan, step.leaves[0].name) for step in scan.steps if step.repeated]
     layout = shop.layout(scan, [stream.layout], groups)
-    scanner = partial(Scanner, scan=scan, layout=layout, resources=shop.resources)
-    if is_split_by_key(scan):
-        found = shop.by_share(part, "scan", [stream], scanner)
-    else:
-        found = shop.add(part, "scan", scanner(stream))
+    found = shop.add(part, "scan", Scanner(stream, scan, layout, shop.resources))
     if scan.every is not None and not scan.consume:
         # Only a sliding window can begin its run at the same event as another.
         return shop.add(part, "distinct", Distinct(found, by_position=True))

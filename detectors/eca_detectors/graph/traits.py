@@ -1,5 +1,6 @@
 """What can be known of a node's occurrences from the plan alone."""
 
+from collections.abc import Iterator
 from itertools import combinations
 
 from eca_detectors import plan_walk
@@ -13,14 +14,13 @@ from eca_detectors.plan import (
     Once,
     Pick,
     RulePlan,
-    Scan,
     Sequence,
     Step,
     Ticks,
     Timer,
     Union,
 )
-from eca_detectors.reach import with_values
+from eca_detectors.reach import trailing, with_values
 
 
 def takes_stragglers(rule: RulePlan) -> bool:
@@ -43,11 +43,39 @@ def _is_monotone(node: Node) -> bool:
 
 
 def is_split_by_key(node: Node) -> bool:
-    """Whether it reads one arrival at a time, so that only its keys can spread its work."""
-    in_turn = isinstance(node, Join) and node.context in (Context.CHRONICLE, Context.CONTINUOUS)
-    if not in_turn and not isinstance(node, Scan):
-        return False
-    return any(isinstance(each, Leaf) and each.key for each in plan_walk.descendants(node))
+    """Whether copies of it can each take a share of the keys, and that is worth it.
+
+    Merging them restores the order only if different keys never occur at one position, as they do
+    at a deadline, or for an event that is keyed in two ways.
+    """
+    parts = list(plan_walk.descendants(node))
+    leaves = [part for part in parts if isinstance(part, Leaf)]
+    keyings = {(accept.type, leaf.key) for leaf in leaves for accept in leaf.accepts}
+    return (
+        any(map(_keeps_runs, parts))
+        and not any(map(_has_deadlines, parts))
+        and all(leaf.key for leaf in leaves)
+        and len(keyings) == len(dict(keyings))
+    )
+
+
+def split_roots(node: Node) -> Iterator[Node]:
+    """The largest parts of it that are split by key."""
+    if is_split_by_key(node):
+        yield node
+        return
+    for operand in plan_walk.operands(node):
+        yield from split_roots(operand)
+
+
+def _keeps_runs(node: Node) -> bool:
+    if isinstance(node, Having):
+        return bool(plan_walk.watched(node))
+    return not isinstance(node, Leaf | Union)
+
+
+def _has_deadlines(node: Node) -> bool:
+    return isinstance(node, Ticks | Timer) or (isinstance(node, Sequence) and bool(trailing(node)))
 
 
 def may_repeat(node: Node) -> bool:

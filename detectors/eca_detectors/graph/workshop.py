@@ -9,8 +9,6 @@ from eca_detectors.graph.demand import Demand
 from eca_detectors.operators.base import Operator, Resources, Stream
 from eca_detectors.operators.filters import Narrow, Within
 from eca_detectors.operators.gate import Gate
-from eca_detectors.operators.merge import Merge
-from eca_detectors.operators.share import KeyShare
 from eca_detectors.plan import EVENT_TIME, Node
 from eca_detectors.reach import span
 from eca_detectors.values.layout import START, Bound, Field, Group, Layout, Slot
@@ -52,19 +50,6 @@ class Workshop:
             self.add(part, (role, "gate", number), Gate(stream, holders))
             for number, stream in enumerate(streams)
         ]
-
-    def by_share(
-        self, part: Part, role: str, operands: Sequence[Stream], make: Callable[..., Operator]
-    ) -> Stream:
-        """An operator for each share of the keys. In a snapshot, they are one."""
-        shares = self.resources.shares
-        if shares == 1:
-            return self.add(part, role, make(*operands))
-        copies = []
-        for share in range(shares):
-            own = [self.add(part, "share", KeyShare(each, share, shares)) for each in operands]
-            copies.append(self.add(part, role, make(*own)))
-        return self.add(part, "shares", Merge(copies))
 
     def operand(self, part: Part, role: str, node: Node, within: int | None) -> Stream:
         """A node's occurrences, without those that alone last longer than `within`."""

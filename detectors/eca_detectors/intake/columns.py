@@ -69,7 +69,7 @@ def as_kind(column: pa.Array, kind: Kind, spelling: Spelling) -> pa.Array:
         return column
     if kind is Kind.UUID and (is_text(column.type) or column.type in _UUID_BYTES):
         # UUIDs are mostly keys, which repeat; the engine then looks each up only once too.
-        column = getattr(column, "storage", column).dictionary_encode()
+        column = uuid_columns.encoded(getattr(column, "storage", column))
     if pa.types.is_dictionary(column.type) and len(column.dictionary) <= len(column):
         with suppress(Misfit):  # in a value that no row may use
             cells = _convert(column.dictionary, kind, spelling, convert)

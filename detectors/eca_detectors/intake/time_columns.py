@@ -33,6 +33,9 @@ def matching(text: pa.Array, pattern: str) -> pa.Array:
 def bounds(column: pa.Array) -> tuple[float, float]:
     if column.null_count == len(column):
         return 0, 0
+    if pa.types.is_integer(column.type):  # in one pass; of floats, Arrow would leave out NaN
+        low, high = pc.min_max(column).values()
+        return low.as_py(), high.as_py()
     numbers = column.drop_null().to_numpy() if column.null_count else column.to_numpy()
     return numbers.min().item(), numbers.max().item()
 

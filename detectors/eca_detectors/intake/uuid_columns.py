@@ -12,6 +12,15 @@ _PATTERN = r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
 _FEW = 4096
 
 
+def encoded(column: pa.Array) -> pa.Array:
+    """As a dictionary."""
+    if len(column) > _FEW and not column.null_count:
+        from eca_detectors.values.pool import dictionary_encoded
+
+        return dictionary_encoded(column)
+    return column.dictionary_encode()
+
+
 def from_text(text: pa.Array) -> pa.Array:
     if len(text) > _FEW and not text.null_count:
         from eca_detectors.intake.uuid_kernels import all_canonical

@@ -216,3 +216,8 @@ def spread(builder: Any, word: Any, slots: Any) -> Any:
 def wrapping_add(builder: Any, left: Any, right: Any) -> Any:
     """Numba's `+` lets the compiler assume that it does not overflow."""
     return builder.add(left, right)
+
+
+@primitive(types.int64, types.int64, types.int64)
+def wrapping_multiply(builder: Any, left: Any, right: Any) -> Any:
+    return builder.mul(left, right)

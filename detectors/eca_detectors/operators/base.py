@@ -33,7 +33,6 @@ Deferred = Callable[[], Rows]
 class Resources:
     pool: Pool
     limits: Limits
-    shares: int = 1  # into how many the keys of a consuming join are split
 
 
 @dataclass(frozen=True, slots=True)

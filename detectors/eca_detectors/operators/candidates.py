@@ -19,7 +19,7 @@ from eca_detectors.values.rows import (
     TIME,
     Rows,
     Words,
-    search,
+    search_from,
     search_front,
 )
 
@@ -103,13 +103,13 @@ def lower_bound(criteria: Criteria, rows: Rows, at: int) -> tuple[int, int]:
 
 @inlined
 def candidate_range(
-    criteria: Criteria, rows: Rows, at: int, run: Rows, begin: int, end: int
+    criteria: Criteria, rows: Rows, at: int, run: Rows, begin: int, end: int, hint: int
 ) -> tuple[int, int]:
-    """The rows of a run that lie between an arrival's bounds."""
+    """The rows of a run that lie between an arrival's bounds. `hint` is a guess at their end."""
     time, seq = upper_bound(criteria, rows, at)
-    high = search(run, begin, end, time, seq)
+    high = search_from(run, begin, end, time, seq, hint)
     time, seq = lower_bound(criteria, rows, at)
-    return search_front(run, begin, high, time, seq, 0), high
+    return search_front(run, begin, high, time, seq), high
 
 
 @inlined

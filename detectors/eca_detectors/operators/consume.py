@@ -25,7 +25,7 @@ from eca_detectors.operators.candidates import (
 from eca_detectors.operators.consumed import Consumed, ConsumedView, has_room_for, is_spent, spend
 from eca_detectors.operators.results import ARRIVED, FOUND, new_pairs, write_results
 from eca_detectors.operators.step import Step
-from eca_detectors.operators.take import take_from_queues
+from eca_detectors.operators.take import is_queue, take_from_queues
 from eca_detectors.state.directory import (
     FULL,
     GONE,
@@ -57,6 +57,7 @@ class Side(NamedTuple):
     waiting: RunsView
     criteria: Criteria  # for finding partners on the other side
     program: Words
+    hint: Words  # where the last arrival's candidates ended, for a key that gets many in a row
     no_room: int
 
 
@@ -80,6 +81,7 @@ class Consume(Operator):
         self._consumed, self._ordered, self._resources = consumed, ordered, resources
         # Taking the newest would leave a gap before the rows stored ahead, and move them all.
         self._stores_ahead = ordered and not finds_left.criteria.backward
+        self._hints = [np.zeros(1, np.int64) for _ in operands]
         self._no_left = operands[0].operator.nothing
         self._arrival = self.layout.offsets.get(ARRIVAL, 0)
 
@@ -98,7 +100,7 @@ class Consume(Operator):
         return results
 
     def _look(self, right: Rows) -> Rows:
-        if self._steps[0].criteria.is_plain:
+        if is_queue(self._steps[0]):
             return take_from_queues(self._steps[0], right, self._arrival)
         return self._pair(self._no_left, right)
 
@@ -124,11 +126,11 @@ class Consume(Operator):
             return _merge_and_pair(
                 Side(
                     left, self._bindings[0], finds_left.runs.view,
-                    finds_right.criteria, to_right, _NO_ROOM_LEFT,
+                    finds_right.criteria, to_right, self._hints[0], _NO_ROOM_LEFT,
                 ),
                 Side(
                     right, self._bindings[1], finds_right.runs.view,
-                    finds_left.criteria, to_left, _NO_ROOM_RIGHT,
+                    finds_left.criteria, to_left, self._hints[1], _NO_ROOM_RIGHT,
                 ),
                 self._ordered, self._consumed.view(), self._resources.pool.view,
                 out, self._arrival, done,
@@ -195,7 +197,9 @@ def _take_partners(
     slot, begin, end = locate(other.waiting, run_key(rows, at, criteria.indexed))
     if begin == end:
         return 0
-    low, high = candidate_range(criteria, rows, at, run, begin, end)
+    hint = own.hint[0] if begin < own.hint[0] < end else end
+    low, high = candidate_range(criteria, rows, at, run, begin, end, hint)
+    own.hint[0] = high
     if count + (high - low if criteria.pick == EACH else 1) > len(out):
         return _NO_ROOM_OUT
     paired, first_gone, last_gone, pair = 0, end, 0, new_pairs()

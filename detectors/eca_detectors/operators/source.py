@@ -14,7 +14,7 @@ from eca_detectors.sharding import Shard, shard_of
 from eca_detectors.values.columns import column_type, to_words
 from eca_detectors.values.keys import is_pooled, key_words
 from eca_detectors.values.layout import Field, Layout, Search
-from eca_detectors.values.pool import Pool, is_plain_text, text_buffers
+from eca_detectors.values.pool import Pool, is_plain_text
 from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, Words, blank
 
 
@@ -76,8 +76,8 @@ class Source(Origin):
         if not self._key:
             return picks, 0
         text = section.column(self._columns[self._key[0]]) if len(self._key) == 1 else None
-        if text is not None and is_plain_text(text) and not text.null_count:
-            return picks, self._pool.intern(*text_buffers(text), picks)
+        if text is not None and _is_text_without_nulls(text):
+            return picks, self._pool.intern_text(text, picks)
         columns = [self._take(section, picks, input_) for input_ in self._key]
         if any(column.null_count for column in columns):
             valid = np.all([c.is_valid().to_numpy(zero_copy_only=False) for c in columns], axis=0)
@@ -104,6 +104,11 @@ class Source(Origin):
         if pa.types.is_dictionary(column.type) and column.dictionary.null_count:
             return column.dictionary_decode()
         return column
+
+
+def _is_text_without_nulls(column: pa.Array) -> bool:
+    values = column.dictionary if pa.types.is_dictionary(column.type) else column
+    return is_plain_text(values) and not (column.null_count or values.null_count)
 
 
 def _input(field: Field) -> Input:

@@ -78,6 +78,11 @@ class StepPlan:
     marks_of_arrival: Mapping[Mark, Mark] = field(default_factory=dict)
     marks_of_candidate: Mapping[Mark, Mark] = field(default_factory=dict)
 
+    @property
+    def tests_nothing(self) -> bool:
+        """Whether only times and positions decide what is a candidate."""
+        return not (self.terms or self.may_share_events or self.may_be_spent)
+
 
 class Step:
     def __init__(self, plan: StepPlan, arrival: Layout, result: Layout, pool: Pool) -> None:
@@ -91,7 +96,7 @@ class Step:
         self.runs = Runs(waiting if binds else waiting.unbound(), plan.retention, own_index)
         self.program = Program(pool, waiting, arrival, terms=plan.terms)
         starts_matter = plan.within < FOREVER and waiting[START] != TIME
-        is_plain = not (plan.terms or plan.may_share_events or plan.may_be_spent or starts_matter)
+        is_plain = plan.tests_nothing and not starts_matter
         self.criteria = Criteria(
             upper=arrival[plan.upper],
             delay=plan.delay,

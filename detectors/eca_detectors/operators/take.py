@@ -8,9 +8,26 @@ from eca_detectors.native.jit import inlined, kernel
 from eca_detectors.operators.candidates import EACH, Criteria, lower_bound, upper_bound
 from eca_detectors.operators.results import ARRIVED, FOUND, MOST_PAIRS, new_pairs, write_results
 from eca_detectors.operators.step import Step
+from eca_detectors.plan import Pick
 from eca_detectors.state.directory import ENTRY_EXTENT, RunsView, bounds, drop_front
-from eca_detectors.state.lookups import AT, BLOCK, HIGH, LOW, SLOT, new_block, whole_runs
+from eca_detectors.state.lookups import (
+    AT,
+    BLOCK,
+    HIGH,
+    LOW,
+    SLOT,
+    new_block,
+    whole_runs,
+)
 from eca_detectors.values.rows import SEQ, TIME, Rows, Words, blank, precedes, search_front, trimmed
+
+
+def is_queue(step: Step) -> bool:
+    """Candidates that started too long ago can be passed over only at the front."""
+    pick = step.plan.pick
+    return step.plan.tests_nothing and (
+        pick is Pick.FIRST or (pick is Pick.EACH and step.criteria.is_plain == 1)
+    )
 
 
 def take_from_queues(step: Step, arrivals: Rows, arrival_word: int) -> Rows:
@@ -50,10 +67,16 @@ def _dequeue(criteria: Criteria, runs: RunsView, rows: Rows, block: Words, liste
         at, slot = block[entry, AT], block[entry, SLOT]
         begin, end = bounds(runs.directory[slot, ENTRY_EXTENT])  # an earlier entry may have taken
         time, seq = lower_bound(criteria, rows, at)
-        low = search_front(run, begin, end, time, seq, 0)
+        low = search_front(run, begin, end, time, seq)
+        while (
+            not criteria.is_plain
+            and low < end
+            and run[low, criteria.candidate_start] < rows[at, TIME] - criteria.within
+        ):
+            low += 1
         time, seq = upper_bound(criteria, rows, at)
         if criteria.pick == EACH:
-            high = search_front(run, low, end, time, seq, 0)
+            high = search_front(run, low, end, time, seq)
         else:
             oldest = min(low, end - 1)
             high = low + ((low < end) & precedes(run[oldest, TIME], run[oldest, SEQ], time, seq))

@@ -61,7 +61,7 @@ class Parallel:
 
     def run(self, threads: int) -> None:
         """Threads last for one run, so nothing is left to go wrong under `fork`."""
-        self._most_flights = _SECTIONS_PER_THREAD * threads
+        self._threads, self._most_flights = threads, _SECTIONS_PER_THREAD * threads
         helpers = [threading.Thread(target=self._work, name="eca") for _ in range(threads - 1)]
         for helper in helpers:
             helper.start()
@@ -86,12 +86,17 @@ class Parallel:
             while self._error is None:
                 if self._ready:
                     return heapq.heappop(self._ready)
-                if len(self._flights) < self._most_flights and self._begin():
+                if self._may_begin() and self._begin():
                     return self._begun - 1, _ROUTING
                 if not self._flights:
                     break
                 self._changed.wait()
         return None
+
+    def _may_begin(self) -> bool:
+        """The first sections are small, so more of them would only delay the pace's rise."""
+        landed = self._begun - len(self._flights)
+        return len(self._flights) < min(self._most_flights, self._threads + landed)
 
     def _begin(self) -> bool:
         section = next(self._sections, None)

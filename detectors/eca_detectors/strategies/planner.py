@@ -10,13 +10,14 @@ from typing import TypeGuard
 from eca_detectors.errors import EcaError
 from eca_detectors.gpu.support import has_twin
 from eca_detectors.graph.graph import Graph
-from eca_detectors.graph.traits import is_split_by_key
+from eca_detectors.graph.traits import split_roots
 from eca_detectors.operators.base import Operator
 from eca_detectors.operators.scan.operator import Scanner
-from eca_detectors.reach import consumes
+from eca_detectors.plan import Node, Plan
+from eca_detectors.reach import consumes, with_values
 
 _MOST_SHARES = 8
-"""Each share reads all the rows to find its own, so that more would gain little."""
+"""Each share adds steps to every section, and Python runs those one at a time."""
 
 
 class Strategy(StrEnum):
@@ -34,10 +35,14 @@ def strategy_named(name: str) -> Strategy:
     return Strategy(name)
 
 
-def key_shares(graph: Graph, threads: int) -> int:
-    """Into how many shares to split keys, where there are too few stages to occupy the threads."""
-    stages = sum(is_split_by_key(part.node) for part in graph.of_part)
-    return max(1, min(threads // stages, _MOST_SHARES)) if stages else 1
+def key_shares(plan: Plan, threads: int) -> int:
+    """Into how many shares to split keys, where there are too few rules to occupy the threads."""
+    roots: set[Node] = set()
+    for rule in plan.rules:
+        roots.update(split_roots(with_values(rule)))
+        if len(roots) >= threads:
+            break
+    return max(1, min(threads // len(roots), _MOST_SHARES)) if roots else 1
 
 
 def assign(graph: Graph, wanted: Strategy) -> list[Strategy]:

@@ -1,4 +1,8 @@
-"""The kernels' view of the pool: its arrays, and how values get in and out of them."""
+"""The kernels' view of the pool: its arrays, and how values get in and out of them.
+
+Looking a value up touches two places. Its entry in the table has a tag from its hash, and where its
+words are; the word before those has its size and handle.
+"""
 
 from typing import NamedTuple
 
@@ -17,13 +21,15 @@ from eca_detectors.values.rows import NULL, Words
 FIRST_WORD, BYTES, HASH = 0, 1, 2
 SPAN_WORDS = 3
 
-EMPTY = -1
-_LOOKAHEAD = 8
+EMPTY = 0
+_LOOKAHEAD = 16
+_PLACE_MASK = (1 << 40) - 1
+_HANDLE_MASK = (1 << 32) - 1
 
 
 class PoolView(NamedTuple):
     spans: Words  # by handle: FIRST_WORD, BYTES, HASH
-    words: Words  # the values, each padded with zeros to whole words
+    words: Words  # the values, each after its header, and padded with zeros to whole words
 
 
 class Values(NamedTuple):
@@ -70,15 +76,26 @@ def hash_values(values: Values, hashes: Words) -> int:
         for word in range(_word_count(size)):
             hashed = scramble(hashed ^ _word_of(value, size, word))
         hashes[at] = hashed
-        words += _word_count(size)
+        words += 1 + _word_count(size)
     return words
 
 
 @inlined
-def _holds(pool: PoolView, handle: int, value: int, size: int, hashed: int) -> bool:
-    if pool.spans[handle, HASH] != hashed or pool.spans[handle, BYTES] != size:
+def _entry(hashed: int, first_word: int) -> int:
+    return hashed & ~_PLACE_MASK | first_word
+
+
+@inlined
+def _header(size: int, handle: int) -> int:
+    return size << 32 | handle
+
+
+@inlined
+def _holds(pool: PoolView, entry: int, value: int, size: int, hashed: int) -> bool:
+    first = entry & _PLACE_MASK
+    if entry != _entry(hashed, first) or pool.words[first - 1] & ~_HANDLE_MASK != _header(size, 0):
         return False
-    first, differences = pool.spans[handle, FIRST_WORD], 0
+    differences = 0
     for word in range(_word_count(size)):
         differences |= pool.words[first + word] ^ _word_of(value, size, word)
     return differences == 0
@@ -86,14 +103,13 @@ def _holds(pool: PoolView, handle: int, value: int, size: int, hashed: int) -> b
 
 @inlined
 def _look_ahead(pool: PoolView, table: Words, hashes: Words, at: int) -> None:
-    """Starts to fetch what values soon after `at` will need: slot, then span, then words."""
-    if at + 3 * _LOOKAHEAD < len(hashes):
+    """Starts to fetch what values soon after `at` will need: their entry, then their words."""
+    if at + 2 * _LOOKAHEAD < len(hashes):
         mask = len(table) - 1
-        prefetch(table.ctypes.data + (hashes[at + 3 * _LOOKAHEAD] & mask) * WORD_BYTES)
-        handle = table[hashes[at + 2 * _LOOKAHEAD] & mask]
-        prefetch(pool.spans.ctypes.data + handle * SPAN_WORDS * WORD_BYTES)
-        handle = max(table[hashes[at + _LOOKAHEAD] & mask], 0)
-        prefetch(pool.words.ctypes.data + pool.spans[handle, FIRST_WORD] * WORD_BYTES)
+        prefetch(table.ctypes.data + (hashes[at + 2 * _LOOKAHEAD] & mask) * WORD_BYTES)
+        first = table[hashes[at + _LOOKAHEAD] & mask] & _PLACE_MASK
+        prefetch(pool.words.ctypes.data + (first - 1) * WORD_BYTES)
+        prefetch(pool.words.ctypes.data + (first + 3) * WORD_BYTES)
 
 
 @kernel
@@ -111,7 +127,10 @@ def intern_values(
         if table[slot] == EMPTY:
             if used == len(free):
                 return at, used, top
-            table[slot] = handle = free[used]
+            handle = free[used]
+            pool.words[top] = _header(size, handle)
+            top += 1
+            table[slot] = _entry(handles[at], top)
             pool.spans[handle, FIRST_WORD] = top
             pool.spans[handle, BYTES] = size
             pool.spans[handle, HASH] = handles[at]
@@ -119,7 +138,7 @@ def intern_values(
                 pool.words[top] = _word_of(value, size, word)
                 top += 1
             used += 1
-        handles[at] = table[slot]
+        handles[at] = pool.words[(table[slot] & _PLACE_MASK) - 1] & _HANDLE_MASK
     return len(handles), used, top
 
 
@@ -130,7 +149,7 @@ def index_handles(spans: Words, handles: Words, table: Words) -> None:
         slot = spans[handle, HASH] & mask
         while table[slot] != EMPTY:
             slot = (slot + 1) & mask
-        table[slot] = handle
+        table[slot] = _entry(spans[handle, HASH], spans[handle, FIRST_WORD])
 
 
 @kernel
@@ -154,8 +173,8 @@ def copy_values(pool: PoolView, handles: Words, offsets: Words, data: int) -> No
 def compact(old_words: Words, kept: Words, spans: Words, words: Words) -> int:
     top = 0
     for handle in kept:
-        first, spans[handle, FIRST_WORD] = spans[handle, FIRST_WORD], top
-        for word in range(first, first + _word_count(spans[handle, BYTES])):
+        first, spans[handle, FIRST_WORD] = spans[handle, FIRST_WORD], top + 1
+        for word in range(first - 1, first + _word_count(spans[handle, BYTES])):
             words[top] = old_words[word]
             top += 1
     return top

@@ -25,20 +25,23 @@ from eca_detectors.values.interning import (
     intern_values,
     measure_values,
 )
-from eca_detectors.values.rows import NULL, Words, read_only
+from eca_detectors.values.rows import NULL, Scalar, Words, read_only
 
 _COLLECT_AFTER_VALUES = 1 << 16
 _COLLECT_AFTER_WORDS = 1 << 21
+_SPARSEST_USE = 16
+_STRIDE = 1 << 15
 
 
 class Pool:
     def __init__(self) -> None:
         self.view = PoolView(np.zeros((0, SPAN_WORDS), np.int64), np.zeros(0, np.int64))
-        self._table = np.full(1, EMPTY, np.int64)  # open addressing, of handles
+        self._table = np.full(1, EMPTY, np.int64)  # open addressing
         self._free: Words = np.zeros(0, np.int64)
         self._top = 0
         self._pinned: list[int] = []
         self._kept_values = self._kept_words = 0
+        self._dictionaries: dict[object, tuple[pa.Array, Words]] = {}
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
@@ -61,18 +64,36 @@ class Pool:
                 self._free = self._free[used:]
         return handles
 
-    def intern_text(self, text: pa.Array) -> Words:
-        """Handles for a column of text, and NULL for its nulls."""
-        if pa.types.is_dictionary(text.type):
-            if len(text.dictionary) > len(text) or not len(text.dictionary):
-                return self.intern_text(text.dictionary_decode())
-            indices = text.indices.fill_null(0) if text.null_count else text.indices
-            handles: Words = self.intern_text(text.dictionary)[indices.to_numpy()]
+    def intern_text(self, text: pa.Array, picks: Words | None = None) -> Words:
+        """Handles for a column of text, or for the rows that `picks` lists; NULL for its nulls."""
+        if not pa.types.is_dictionary(text.type):
+            handles = self.intern(*text_buffers(text), picks)
+        elif not len(text.dictionary) or text.dictionary.null_count:
+            return self.intern_text(text.dictionary_decode(), picks)
         else:
-            handles = self.intern(*text_buffers(text))
+            indices = (text.indices.fill_null(0) if text.null_count else text.indices).to_numpy()
+            handles = self._intern_entries(text.dictionary, _picked(indices, picks))
         if text.null_count:
-            handles[text.is_null().to_numpy(zero_copy_only=False)] = NULL
+            handles[_picked(text.is_null().to_numpy(zero_copy_only=False), picks)] = NULL
         return handles
+
+    def _intern_entries(self, dictionary: pa.Array, indices: NDArray[np.integer]) -> Words:
+        """Slices of a column share its dictionary, so its handles are kept once found."""
+        if len(dictionary) > _SPARSEST_USE * len(indices):
+            return self.intern_text(dictionary.take(indices))
+        place = dictionary.offset, len(dictionary), *(b and b.address for b in dictionary.buffers())
+        # Holding the dictionary keeps another from taking its place.
+        _, known = self._dictionaries.get(place) or self._dictionaries.setdefault(
+            place, (dictionary, np.full(len(dictionary), NULL))
+        )
+        handles: Words = known.take(indices)
+        if len(new := np.flatnonzero(handles == NULL)):
+            entries = indices[new].astype(np.int64)
+            handles[new] = known[entries] = self.intern_text(dictionary, entries)
+        return handles
+
+    def forget_dictionaries(self) -> None:
+        self._dictionaries = {}
 
     def constant(self, text: str) -> int:
         """A handle that is never collected."""
@@ -102,12 +123,13 @@ class Pool:
 
     def collect(self, live: list[Words]) -> None:
         """Frees all values but those of `live`, whose handles stay as they are."""
+        self.forget_dictionaries()
         is_live = np.zeros(len(self.view.spans), np.bool_)
         for handles in (*live, np.array(self._pinned, np.int64)):
             is_live[handles[handles != NULL]] = True
         kept = np.flatnonzero(is_live)
         spans = self.view.spans[: kept[-1] + 1 if len(kept) else 0].copy()
-        words = np.empty(2 * int((spans[kept, BYTES] // WORD_BYTES + 1).sum()), np.int64)
+        words = np.empty(2 * int((spans[kept, BYTES] // WORD_BYTES + 2).sum()), np.int64)
         self._top = compact(self.view.words, kept, spans, words)
         self.view = PoolView(spans, words)
         self._free = np.flatnonzero(~is_live[: len(spans)])
@@ -131,6 +153,28 @@ class Pool:
     def _index(self, handles: Words) -> None:
         self._table = np.full(1 << (3 * len(self.view.spans)).bit_length(), EMPTY, np.int64)
         index_handles(self.view.spans, handles, self._table)
+
+
+def dictionary_encoded(column: pa.Array) -> pa.Array:
+    """Of text or bytes without nulls, several times faster than Arrow's own."""
+    pool, indices = Pool(), np.empty(len(column), np.int32)
+    for first in range(0, len(column), _STRIDE):
+        part = column.slice(first, _STRIDE)
+        indices[first : first + _STRIDE] = pool.intern(*_byte_buffers(part))
+    values = pool.text(np.arange(len(pool))).view(pa.large_binary()).cast(column.type)
+    return pa.DictionaryArray.from_arrays(indices, values, safe=False)
+
+
+def _byte_buffers(column: pa.Array) -> tuple[Words, NDArray[np.uint8]]:
+    if not pa.types.is_fixed_size_binary(column.type):
+        is_narrow = column.type in (pa.binary(), pa.string())
+        return text_buffers(column.view(pa.string() if is_narrow else pa.large_string()))
+    offsets = np.arange(column.offset, column.offset + len(column) + 1) * column.type.byte_width
+    return offsets, np.frombuffer(column.buffers()[1], np.uint8)
+
+
+def _picked(values: NDArray[Scalar], picks: Words | None) -> NDArray[Scalar]:
+    return values if picks is None else values.take(picks)
 
 
 def is_plain_text(column: pa.Array) -> bool:

@@ -114,14 +114,16 @@ def address(rows: Rows, at: int, offset: int) -> int:
 
 @inlined
 def copy_row(target: Rows, at_target: int, source: Rows, at_source: int) -> None:
-    """The first word by index, for NUMBA_BOUNDSCHECK, and the rest in pairs, which may overlap."""
-    target[at_target, TIME] = source[at_source, TIME]
-    word = source.shape[1] - 2
-    while True:
-        copy_pair(address(target, at_target, word), address(source, at_source, word))
-        word -= 2
-        if word < 0:
-            break
+    target[at_target, TIME] = source[at_source, TIME]  # by index, for NUMBA_BOUNDSCHECK
+    _copy_words(address(target, at_target, 1), address(source, at_source, 1), source.shape[1] - 1)
+
+
+@inlined
+def _copy_words(target: int, source: int, count: int) -> None:
+    """At least two, in pairs, of which the last may overlap."""
+    for word in range(count - 2, 0, -2):
+        copy_pair(target + word * WORD_BYTES, source + word * WORD_BYTES)
+    copy_pair(target, source)
 
 
 @inlined
@@ -161,12 +163,12 @@ def search_from(rows: Rows, low: int, high: int, time: int, seq: int, hint: int)
 
 
 @inlined
-def search_front(rows: Rows, low: int, high: int, time: int, seq: int, hint: int) -> int:
-    """As `search_from`, where the answer is mostly one of the first two rows."""
+def search_front(rows: Rows, low: int, high: int, time: int, seq: int) -> int:
+    """As `search`, where the answer is mostly one of the first two rows."""
     last = max(high - 1, 0)
     low += (low < high) & precedes(rows[min(low, last), TIME], rows[min(low, last), SEQ], time, seq)
     if (low < high) & precedes(rows[min(low, last), TIME], rows[min(low, last), SEQ], time, seq):
-        return search_from(rows, low + 1, high, time, seq, hint)
+        return search_from(rows, low, high, time, seq, low + 1)
     return low
 
 
@@ -186,13 +188,17 @@ def _is_ordered(rows: Rows) -> bool:
 @kernel
 def _merge(left: Rows, right: Rows, out: Rows) -> None:
     at_left = at_right = 0
-    for at in range(len(out)):
-        if left_is_next(left, at_left, right, at_right):
-            copy_row(out, at, left, at_left)
-            at_left += 1
-        else:
-            copy_row(out, at, right, at_right)
-            at_right += 1
+    while at_left < len(left) and at_right < len(right):
+        is_right = precedes(
+            right[at_right, TIME], right[at_right, SEQ], left[at_left, TIME], left[at_left, SEQ]
+        )
+        source = choose(is_right, address(right, at_right, 0), address(left, at_left, 0))
+        _copy_words(address(out, at_left + at_right, 0), source, out.shape[1])
+        at_left, at_right = at_left + 1 - is_right, at_right + is_right
+    for at in range(at_left, len(left)):
+        copy_row(out, at + at_right, left, at)
+    for at in range(at_right, len(right)):
+        copy_row(out, at + at_left, right, at)
 
 
 @kernel

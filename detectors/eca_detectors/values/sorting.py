@@ -1,0 +1,67 @@
+"""Groups row numbers by a small code, such as an event's type or its key's share."""
+
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eca_detectors.native.jit import kernel
+from eca_detectors.native.memory import equal_lanes, lowest_bit, wrapping_add
+from eca_detectors.values.rows import Words, blank, read_only
+
+FEW_PASSES = 8
+"""Up to this many codes, a vectorized pass for each is quicker than a counting sort."""
+
+_LANES = 64
+
+
+def rows_by_code(indices: NDArray[np.integer], codes: Words, unwanted: int) -> dict[int, Words]:
+    """Row `i` has the code `codes[indices[i]]`. `unwanted` is the highest."""
+    wanted = np.flatnonzero(codes != unwanted)
+    indices = read_only(indices.astype(np.int32, copy=False))
+    if len(wanted) <= FEW_PASSES and len(set(codes[wanted].tolist())) == len(wanted):
+        listed, (rows, ends) = codes[wanted], rows_of_each(indices, wanted)
+    else:
+        listed, ends = np.arange(unwanted), np.zeros(unwanted + 1, np.int64)
+        rows = blank(len(indices), 1)[:, 0]
+        _sort_by_code(indices, codes, rows, ends)
+    cuts = zip(listed.tolist(), pairwise([0, *ends.tolist()]), strict=False)
+    return {code: rows[begin:end] for code, (begin, end) in cuts if begin < end}
+
+
+def rows_of_each(indices: NDArray[np.int32], wanted: Words) -> tuple[Words, Words]:
+    """The rows of each wanted index in turn, and where those of each end."""
+    rows, ends = blank(len(indices), 1)[:, 0], np.empty(len(wanted), np.int64)
+    _find_each(read_only(indices), wanted, rows, ends)
+    return rows, ends
+
+
+@kernel
+def _find_each(indices: NDArray[np.int32], wanted: Words, rows: Words, ends: Words) -> None:
+    count, whole = 0, len(indices) - len(indices) % _LANES
+    for number in range(len(wanted)):
+        for first in range(0, whole, _LANES):
+            lanes = equal_lanes(indices[first:].ctypes.data, wanted[number])
+            while lanes:
+                rows[count] = first + lowest_bit(lanes)
+                lanes &= wrapping_add(lanes, -1)
+                count += 1
+        for at in range(whole, len(indices)):
+            if indices[at] == wanted[number]:
+                rows[count] = at
+                count += 1
+        ends[number] = count
+
+
+@kernel
+def _sort_by_code(indices: NDArray[np.int32], codes: Words, rows: Words, ends: Words) -> None:
+    """A counting sort, which leaves in `ends` where each code's rows end."""
+    for index in indices:
+        ends[codes[index]] += 1
+    begin = 0
+    for code in range(len(ends)):
+        begin, ends[code] = begin + ends[code], begin
+    for at in range(len(indices)):
+        code = codes[indices[at]]
+        rows[ends[code]] = at
+        ends[code] += 1
