@@ -10,6 +10,9 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import cached_property
+
+from eca_detectors.frozen import frozen
 
 INFINITE_TIME = 2**61
 """Stands for `infinity` in a time or date field, and negated for `-infinity`."""
@@ -34,7 +37,7 @@ class Kind(StrEnum):
     JSON = "json"
 
 
-@dataclass(frozen=True)
+@frozen
 class Input:
     """A value read from an event: a field, or the event's time if `field` is None.
 
@@ -47,7 +50,7 @@ class Input:
     old: bool = False
     path: tuple[str | int, ...] = ()
 
-    @property
+    @cached_property
     def column(self) -> str:
         """Its column in an event table."""
         return json.dumps([self.kind, self.old, self.field, *self.path])
@@ -113,7 +116,7 @@ class Read:
         return self.input.kind
 
 
-@dataclass(frozen=True)
+@frozen
 class Call:
     op: Op
     kind: Kind
@@ -137,7 +140,7 @@ class Period:
     zone: str = "UTC"
 
 
-@dataclass(frozen=True)
+@frozen
 class Window:
     """All occurrences of `leaf` back to `within`, or to the start of the current `period`."""
 
@@ -147,7 +150,7 @@ class Window:
     upto: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Aggregate:
     """Over the events bound to a name, or over a window. Without `input`, it counts events.
 
@@ -182,7 +185,7 @@ class Pick(StrEnum):
     LAST = "last"
 
 
-@dataclass(frozen=True)
+@frozen
 class Accept:
     """Events of one type that pass `where`, which reads them as `SELF`."""
 
@@ -190,7 +193,7 @@ class Accept:
     where: Terms = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Leaf:
     """Binds `name` to each accepted event. `key_kinds` are those common to the rule's leaves."""
 
@@ -210,14 +213,14 @@ class Ticks:
     zone: str = "UTC"
 
 
-@dataclass(frozen=True)
+@frozen
 class Union:
     """`Or`. A name that holds a tuple in one operand holds one in all."""
 
     operands: tuple[Node, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Join:
     """`Before` if `ordered`, else `And`. `pick` and `gap` come from a chooser on the left."""
 
@@ -250,13 +253,13 @@ class Absence:
     within: int | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Sequence:
     steps: tuple[Step | Absence, ...]
     within: int | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Choose:
     """`First` or `Last` per key and period, or per key in the whole history."""
 
@@ -277,7 +280,7 @@ class ScanStep:
     forbidden: tuple[Leaf, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Scan:
     """Its windows last for the time `within`, or for `count` events of the stream."""
 
@@ -290,14 +293,14 @@ class Scan:
     contiguous: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Once:
     operand: Node
     cooldown: int | None = None
     until: Leaf | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Timer:
     """`At`. `when` is a TIME or DATE, and holds no aggregate."""
 
@@ -306,7 +309,7 @@ class Timer:
     unless: Leaf | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Having:
     operand: Node
     terms: Terms

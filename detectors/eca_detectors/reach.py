@@ -249,3 +249,8 @@ def step_keeps_one(step: Step | Absence, lag: Lag) -> bool:
     if isinstance(step, Step) and step.pick is not Pick.LAST:
         return step.pick is Pick.FIRST and step.gap is None  # a gap can rule the oldest out
     return lag.end < FOREVER
+
+
+def newest_suffices(pick: Pick, operand: Node, within: int | None) -> bool:
+    """Under `within`, an older occurrence that started later can be left as the last candidate."""
+    return pick is Pick.LAST and (within is None or span(operand) == 0)

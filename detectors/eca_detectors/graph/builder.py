@@ -70,7 +70,7 @@ class Builder:
         stream = self._shares.once(self._built, part, lambda: self._new(part))
         if not isinstance(node, Leaf | Ticks):
             return stream
-        features = [slot.feature for slot in stream.layout.slots if isinstance(slot, Field)]
+        features = tuple(slot.feature for slot in stream.layout.slots if isinstance(slot, Field))
         return Stream(
             stream.operator, Layout.of_event(node.name, features, stream.layout.key_kinds)
         )

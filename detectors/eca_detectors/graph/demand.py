@@ -30,7 +30,9 @@ SourceKey = tuple[str, tuple[Input, ...], tuple[Kind, ...]]
 
 def unnamed(node: Node) -> Node:
     """A leaf's rows do not hold its name, so leaves that differ only in name are one node."""
-    return replace(node, name=SELF) if isinstance(node, Leaf | Ticks) else node
+    if isinstance(node, Leaf | Ticks) and node.name != SELF:
+        return replace(node, name=SELF)
+    return node
 
 
 def source_key(leaf: Leaf, accept: Accept) -> SourceKey:
@@ -61,22 +63,19 @@ def fields_read(expressions: Iterable[Expression]) -> Iterator[Field]:
 
 
 def in_stable_order(features: Iterable[Feature]) -> tuple[Feature, ...]:
-    return tuple(sorted(set(features), key=repr))
+    distinct = set(features)
+    return tuple(sorted(distinct, key=repr) if len(distinct) > 1 else distinct)
 
 
 class Demand:
     def __init__(self, rules: Iterable[RulePlan]) -> None:
         self._of_node: dict[Node, set[Field]] = {}
         self._of_source: defaultdict[SourceKey, set[Feature]] = defaultdict(set)
-        self._asked: tuple[Node | None, set[Field]] = None, set()
         for rule in rules:
             self._add(with_values(rule), set())
 
     def fields(self, node: Node) -> set[Field]:
-        # Hashing a node walks all of it, and it is asked about once for each of its names.
-        if node is not self._asked[0]:
-            self._asked = node, self._of_node[unnamed(node)]
-        return self._asked[1]
+        return self._of_node[unnamed(node)]
 
     def features(self, node: Node, name: str) -> tuple[Feature, ...]:
         return in_stable_order(field.feature for field in self.fields(node) if field.name == name)
@@ -89,10 +88,10 @@ class Demand:
         fields = {field for field in wanted if field.name in names}
         if isinstance(node, Leaf | Ticks):
             fields = {Field(SELF, field.feature) for field in fields}
-        known = self._of_node.get(unnamed(node))
+        known = self._of_node.get(node := unnamed(node))
         if known is not None and fields <= known:
             return
-        self._of_node[unnamed(node)] = fields = fields | (known or set())
+        self._of_node[node] = fields = fields | (known or set())
         if isinstance(node, Leaf):
             for accept in node.accepts:
                 read = (*fields, *fields_read(accept.where))

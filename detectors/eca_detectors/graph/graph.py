@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable, Sequence
 
+from eca_detectors.collector import collector_paused
 from eca_detectors.errors import LimitError
 from eca_detectors.graph.builder import Builder
 from eca_detectors.graph.workshop import Label
@@ -19,6 +20,7 @@ from eca_detectors.values.rows import Rows
 class Graph:
     """Operators go by their numbers, and each comes after its inputs."""
 
+    @collector_paused()
     def __init__(
         self, plan: Plan, slack: int, limits: Limits, shard: Shard | None = None, shares: int = 1
     ) -> None:

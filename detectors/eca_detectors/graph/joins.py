@@ -19,6 +19,7 @@ from eca_detectors.reach import (
     join_pick,
     keeps_one,
     limit,
+    newest_suffices,
     span,
 )
 from eca_detectors.state.runs import Retention
@@ -76,6 +77,17 @@ def _consuming(shop: Workshop, join: Join, layout: Layout, left: Stream, right: 
     return Consume(finds_left, finds_right, consumed, shop.resources, ordered=join.ordered)
 
 
+def _retention(join: Join) -> Retention:
+    duration, pick = min(limit(join.within), limit(join.gap)), join_pick(join)
+    if not keeps_one(join):
+        return Retention(duration)
+    if duration == FOREVER:
+        return Retention(0, pick)
+    waiting = [join.left] if join.ordered else [join.left, join.right]
+    is_superseded = all(newest_suffices(pick, each, join.within) for each in waiting)
+    return Retention(duration, superseded=0 if is_superseded else FOREVER)
+
+
 def _spends_events(join: Join) -> bool:
     """Whether what one pair consumes can rule out other occurrences."""
     return join.context is Context.CHRONICLE and not are_exclusive(join.left, join.right)
@@ -84,12 +96,9 @@ def _spends_events(join: Join) -> bool:
 def _step(
     shop: Workshop, join: Join, arrivals: Stream, waiting: Stream, edge: int, layout: Layout
 ) -> Step:
-    retention = Retention(min(limit(join.within), limit(join.gap)))
-    if retention.duration == FOREVER and keeps_one(join):
-        retention = Retention(0, join_pick(join))
     plan = StepPlan(
         waiting,
-        retention,
+        _retention(join),
         pick=join_pick(join),
         terms=join.where,
         upper=POSITION,

@@ -22,6 +22,7 @@ from eca_detectors.reach import (
     Lag,
     lags,
     limit,
+    newest_suffices,
     step_keeps_one,
     terminator_index,
     trailing,
@@ -152,7 +153,7 @@ class _Backwards:
         )
         return StepPlan(
             self._shop.build(node, self._part.unordered),
-            _retention(step, pick, self._lags[at]),
+            _retention(step, pick, self._lags[at], self._sequence.within),
             Role.BIND if binds else Role.FORBID,
             pick,
             step.where,
@@ -161,7 +162,12 @@ class _Backwards:
         )
 
 
-def _retention(step: plan.Step | Absence, pick: Pick, lag: Lag) -> Retention:
-    if lag.begin == FOREVER and step_keeps_one(step, lag):
+def _retention(step: plan.Step | Absence, pick: Pick, lag: Lag, within: int | None) -> Retention:
+    if not step_keeps_one(step, lag):
+        return Retention(lag.begin)
+    if lag.begin == FOREVER:
         return Retention(lag.end, pick)
-    return Retention(lag.begin)
+    node = step.node if isinstance(step, plan.Step) else step.leaf
+    return Retention(
+        lag.begin, superseded=lag.end if newest_suffices(pick, node, within) else FOREVER
+    )

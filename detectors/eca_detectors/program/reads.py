@@ -25,8 +25,9 @@ def slot_of(expression: Read | Aggregate | Call) -> Field | Computed:
     match expression:
         case Aggregate(function, input=input_):
             repeats_matter = input_ is not None and function not in (Function.MIN, Function.MAX)
-            aggregate = replace(expression, distinct=expression.distinct and repeats_matter)
-            return Computed(aggregate, aggregate.kind)
+            if expression.distinct and not repeats_matter:
+                expression = replace(expression, distinct=False)
+            return Computed(expression, expression.kind)
         case Read():
             return Field(_name(expression), expression.input)
         case Call(Op.MATCHES, operands=(Read() as read, Constant(value=str(pattern)))):

@@ -37,7 +37,7 @@ from eca_detectors.values.rows import (
     search,
 )
 
-TOP, KEYS, SIZE, REUSABLE_BEFORE = range(4)
+TOP, KEYS, SIZE, EXPIRED_BEFORE, SUPERSEDED_BEFORE = range(5)
 ENTRY_KEY, ENTRY_EXTENT = range(2)
 
 VACANT = NULL
@@ -51,17 +51,21 @@ _COUNT_BITS = 31
 _COUNT_MASK = (1 << _COUNT_BITS) - 1
 
 
+Cutoffs = tuple[int, int]
+"""No row before the first time is needed, and of those before the second, only a run's newest."""
+
+
 class RunsView(NamedTuple):
     directory: Words  # open addressing; an unused entry has the extent 0
     rows: Rows  # row 0 is all NULL, and stands for no row
-    counters: Words  # TOP, KEYS, SIZE, and the time before which rows may be overwritten
+    counters: Words  # TOP, KEYS, SIZE, and the cutoffs for overwriting rows
     indexed: Words  # the words of a row that, with its key, decide its run
 
 
 def new_view(keys: int, rows: int, width: int, index: Words) -> RunsView:
     """With room for at least so many keys and rows."""
     slots = 1 << int(2 * keys + 7).bit_length()
-    counters = np.array([1, 0, 0, NULL], np.int64)
+    counters = np.array([1, 0, 0, NULL, NULL], np.int64)
     directory = blank(slots, 2)
     directory.fill(0)
     runs = RunsView(directory, blank(rows + 32, width), counters, index)
@@ -177,15 +181,26 @@ def allot(runs: RunsView, source: Rows, begin: int, end: int, spare: int) -> int
 
 
 @inlined
+def first_needed(rows: Rows, begin: int, end: int, cutoffs: Cutoffs) -> int:
+    expired_before, superseded_before = cutoffs
+    first = search(rows, begin, end, expired_before, NULL)
+    if superseded_before > expired_before:
+        return max(first, search(rows, first, end, superseded_before, NULL) - 1)
+    return first
+
+
+@inlined
 def _reuse_expired(runs: RunsView, begin: int, end: int) -> int:
     """Moves a run over its expired rows, if those are half of it. Returns its new end.
 
     A busy key then stays in the same few cache lines, and leaves nothing to be swept.
     """
-    cutoff, middle = runs.counters[REUSABLE_BEFORE], (begin + end - 1) >> 1
-    if runs.rows[middle, TIME] >= cutoff:
+    cutoffs = runs.counters[EXPIRED_BEFORE], runs.counters[SUPERSEDED_BEFORE]
+    middle = (begin + end - 1) >> 1
+    is_superseded = middle + 1 < end and runs.rows[middle + 1, TIME] < cutoffs[1]
+    if runs.rows[middle, TIME] >= cutoffs[0] and not is_superseded:
         return end
-    expired = search(runs.rows, middle + 1, end, cutoff, NULL) - begin
+    expired = first_needed(runs.rows, middle + 1, end, cutoffs) - begin
     for row in range(begin, end - expired):
         copy_row(runs.rows, row, runs.rows, row + expired)
     for row in range(end - expired, end):

@@ -17,6 +17,7 @@ from eca_detectors.state.directory import (
     LOOKAHEAD,
     SIZE,
     TOP,
+    Cutoffs,
     RunsView,
     bounds,
     extent_of,
@@ -26,7 +27,7 @@ from eca_detectors.state.directory import (
     prefetch_row,
 )
 from eca_detectors.state.lookups import BLOCK, RUN_KEY, SLOT, home_slots, new_block
-from eca_detectors.values.rows import NULL, TIME, Rows, Words, blank, copy_row
+from eca_detectors.values.rows import KEY, NULL, TIME, Rows, Words, blank, copy_row
 
 Slots = NDArray[np.uint32]
 
@@ -45,13 +46,13 @@ def packed(parts: Sequence[Rows], width: int, index: Words, expected_keys: int) 
     return runs
 
 
-def unexpired(runs: RunsView, cutoff: int) -> Rows | None:
-    """The rows from `cutoff` on, if runs have no gaps, so that they need not be read one by one."""
+def unexpired(runs: RunsView, cutoffs: Cutoffs) -> Rows | None:
+    """The rows still needed, if the runs have no gaps, and so need not be read one by one."""
     size = int(runs.counters[SIZE])
     if runs.counters[TOP] != size + 1:
         return None
     out = blank(size, runs.rows.shape[1])
-    return out[: _keep_since(runs.rows[1 : size + 1], cutoff, out)]
+    return out[: _keep_needed(runs.rows[1 : size + 1], cutoffs, out)]
 
 
 @kernel
@@ -99,9 +100,13 @@ def _scatter(runs: RunsView, rows: Rows, slots: Slots) -> None:
 
 
 @kernel
-def _keep_since(rows: Rows, cutoff: int, out: Rows) -> int:
-    count = 0
+def _keep_needed(rows: Rows, cutoffs: Cutoffs, out: Rows) -> int:
+    (expired_before, superseded_before), count = cutoffs, 0
     for at in range(len(rows)):
+        later = min(at + 1, len(rows) - 1)
+        is_followed = (later > at) & (rows[later, KEY] == rows[at, KEY])
+        is_superseded = is_followed & (rows[later, TIME] < superseded_before)
+        is_needed = (rows[at, TIME] >= expired_before) & (not is_superseded)
         copy_row(out, count, rows, at)
-        count += rows[at, TIME] >= cutoff
+        count += is_needed
     return count

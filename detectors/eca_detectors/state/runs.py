@@ -9,20 +9,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eca_detectors.native.jit import inlined, kernel
+from eca_detectors.native.jit import kernel
 from eca_detectors.plan import Pick
 from eca_detectors.reach import FOREVER
 from eca_detectors.state.directory import (
     ENTRY_EXTENT,
     ENTRY_KEY,
+    EXPIRED_BEFORE,
     FULL,
     KEYS,
     LOOKAHEAD,
-    REUSABLE_BEFORE,
     SIZE,
+    SUPERSEDED_BEFORE,
+    Cutoffs,
     RunsView,
     allot,
     bounds,
+    first_needed,
     locate,
     look_ahead,
     new_view,
@@ -47,9 +50,9 @@ from eca_detectors.values.rows import (
     search,
 )
 
-_KEEP_RECENT, _KEEP_OLDEST, _KEEP_NEWEST = range(3)
-_KEEPING = {None: _KEEP_RECENT, Pick.FIRST: _KEEP_OLDEST, Pick.LAST: _KEEP_NEWEST}
 _KEY, _BEGIN, _END = range(3)
+
+_NO_CUTOFFS = -FOREVER, -FOREVER
 
 _FEW = 1024
 _MOST_WINDOWS = 4
@@ -65,10 +68,20 @@ _LONG_RUN = 32
 
 @dataclass(frozen=True)
 class Retention:
-    """Rows are needed for `duration`. With `keep`, a key's first or last row is needed for good."""
+    """Rows are needed for `duration`. With `keep`, a key's first or last row is needed for good.
+
+    Where only the newest is picked, a row is `superseded` once a later one of its key is that old.
+    """
 
     duration: int = FOREVER
     keep: Pick | None = None
+    superseded: int = FOREVER
+
+    def cutoffs(self, floor: int) -> Cutoffs:
+        expired, superseded = (
+            floor - age if age < FOREVER else -FOREVER for age in (self.duration, self.superseded)
+        )
+        return (expired, superseded) if self.keep is None else (-FOREVER, expired)
 
 
 class Runs:
@@ -80,7 +93,7 @@ class Runs:
         self.generation = 0  # counts the times that every row has moved
         self._index = np.array(index, np.int64)
         self._width = layout.width
-        self._cutoff = -FOREVER
+        self._cutoffs = _NO_CUTOFFS
         self.clear()
 
     def __len__(self) -> int:
@@ -113,8 +126,9 @@ class Runs:
 
     def allow_reuse(self, is_allowed: bool) -> None:
         """Whether adding may overwrite expired rows. Not while another thread may be probing."""
-        is_allowed &= self.retention.keep is None
-        self.view.counters[REUSABLE_BEFORE] = self._cutoff if is_allowed else NULL
+        is_allowed &= self.retention.keep is not Pick.FIRST
+        counters, cutoffs = self.view.counters, self._cutoffs if is_allowed else _NO_CUTOFFS
+        counters[EXPIRED_BEFORE], counters[SUPERSEDED_BEFORE] = cutoffs
 
     def replace(self, rows: Rows) -> None:
         self.clear()
@@ -133,12 +147,11 @@ class Runs:
         self._added_since_due += count
 
     def expire(self, floor: int) -> None:
-        if self.retention.duration < FOREVER:
-            self._cutoff = floor - self.retention.duration
+        self._cutoffs = self.retention.cutoffs(floor)
         if floor < self.due:
             return
         if (
-            self.newest >= self._cutoff
+            self.newest >= self._cutoffs[0]
             and _FEW < len(self) <= _MOST_WINDOWS * self._added_since_due
         ):
             self._schedule_sweep()
@@ -146,7 +159,7 @@ class Runs:
             self.sweep()
 
     def sweep(self) -> None:
-        if self.newest < self._cutoff and self.retention.keep is None:
+        if self.newest < self._cutoffs[0]:
             self.clear()
         else:
             self.make_room(self._last_added)
@@ -184,7 +197,7 @@ class Runs:
 
     def _pack(self, rows: Rows) -> None:
         """Sweeps and adds in one go."""
-        old = None if self.retention.keep else unexpired(self.view, self._cutoff)
+        old = None if self.retention.keep is Pick.FIRST else unexpired(self.view, self._cutoffs)
         old = self._collect(self._kept()) if old is None else old
         keys = int(self.view.counters[KEYS])
         self.view = packed([old, rows], self._width, self._index, keys + keys // 8 or len(rows))
@@ -200,7 +213,7 @@ class Runs:
 
     def _kept(self) -> Words:
         extents = blank(int(self.view.counters[KEYS]), 3)
-        count = _kept(self.view, self._cutoff, _KEEPING[self.retention.keep], extents)
+        count = _kept(self.view, self._cutoffs, self.retention.keep is Pick.FIRST, extents)
         return extents[:count]
 
     def _collect(self, extents: Words) -> Rows:
@@ -221,16 +234,8 @@ def _add(runs: RunsView, rows: Rows, start: int) -> int:
     return len(rows)
 
 
-@inlined
-def _needed(rows: Rows, begin: int, end: int, cutoff: int, keeping: int) -> tuple[int, int]:
-    if keeping == _KEEP_OLDEST:
-        return begin, min(begin + 1, end)
-    recent = search(rows, begin, end, cutoff, NULL)
-    return (max(begin, recent - 1) if keeping == _KEEP_NEWEST else recent), end
-
-
 @kernel
-def _kept(runs: RunsView, cutoff: int, keeping: int, extents: Words) -> int:
+def _kept(runs: RunsView, cutoffs: Cutoffs, keeps_oldest: bool, extents: Words) -> int:
     count = 0
     # Without a branch, since about every other entry is unused.
     for slot in range(len(runs.directory)):
@@ -243,7 +248,11 @@ def _kept(runs: RunsView, cutoff: int, keeping: int, extents: Words) -> int:
     kept = 0
     for at in range(count):
         prefetch_row(runs.rows, extents[min(at + 2 * LOOKAHEAD, count - 1), _BEGIN])
-        begin, end = _needed(runs.rows, extents[at, _BEGIN], extents[at, _END], cutoff, keeping)
+        begin, end = extents[at, _BEGIN], extents[at, _END]
+        if keeps_oldest:
+            end = begin + 1
+        else:
+            begin = first_needed(runs.rows, begin, end, cutoffs)
         extents[kept, _KEY] = extents[at, _KEY]
         extents[kept, _BEGIN], extents[kept, _END] = begin, end
         kept += begin < end

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
+from eca_detectors.frozen import frozen
 from eca_detectors.plan import EVENT_TIME, SELF, Aggregate, Input, Kind
 from eca_detectors.values.rows import HEADER_WORDS, NO_SOURCE, SEQ, TIME, Words
 
@@ -38,7 +39,7 @@ class Bound:
     name: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Field:
     """A feature of the event that is bound to a name."""
 
@@ -69,7 +70,7 @@ class Mark:
     label: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Computed:
     label: str | Aggregate
     kind: Kind
@@ -105,13 +106,12 @@ class Layout:
             self.offsets[slot] = self.width
             self.width += slot_words(slot)
 
-    @classmethod
-    def of_event(
-        cls, name: str, features: Iterable[Feature], key_kinds: tuple[Kind, ...]
-    ) -> Layout:
+    @staticmethod
+    @lru_cache(maxsize=1024)
+    def of_event(name: str, features: tuple[Feature, ...], key_kinds: tuple[Kind, ...]) -> Layout:
         """An event starts where it lies, so its header says all but its features."""
         aliases: dict[Slot, int] = {START: TIME, Bound(name): SEQ, Field(name, EVENT_TIME): TIME}
-        return cls((Field(name, feature) for feature in features), key_kinds, aliases)
+        return Layout((Field(name, feature) for feature in features), key_kinds, aliases)
 
     def __getitem__(self, slot: Slot) -> int:
         return self.offsets[slot]

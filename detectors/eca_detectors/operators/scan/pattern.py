@@ -128,7 +128,7 @@ class Compiled:
         return Layout([*own, *read], ())
 
     def _program(self, number: int, leaf: Leaf, pool: Pool) -> Program:
-        features = [slot.feature for slot in self._stream.slots if isinstance(slot, Field)]
+        features = tuple(slot.feature for slot in self._stream.slots if isinstance(slot, Field))
         candidate = Layout.of_event(leaf.name, features, ())
         return Program(pool, candidate, self._bound, terms=self._terms[number])
 

@@ -1,0 +1,27 @@
+"""Immutable values that are nested deeply and looked up often, such as the nodes of a plan."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar, dataclass_transform
+
+Class = TypeVar("Class", bound=type)
+
+_HASH = "_hash"
+
+
+@dataclass_transform(frozen_default=True)
+def frozen(cls: Class) -> Class:
+    """A frozen dataclass that computes its hash once, where a plain one walks all of itself."""
+    made: Any = dataclass(frozen=True)(cls)
+    walk = made.__hash__
+
+    def known_hash(self: Any) -> int:
+        if self._hash is None:
+            object.__setattr__(self, _HASH, walk(self))
+        return self._hash  # type: ignore[no-any-return]
+
+    def without_hash(self: Any) -> dict[str, Any]:
+        """Text hashes differently in each process."""
+        return {name: value for name, value in vars(self).items() if name != _HASH}
+
+    made._hash, made.__hash__, made.__getstate__ = None, known_hash, without_hash
+    return cls
