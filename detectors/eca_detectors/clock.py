@@ -6,11 +6,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from eca_detectors.event_columns import EventColumns
 from eca_detectors.native.jit import kernel
 from eca_detectors.reach import FOREVER
 from eca_detectors.section import Interval
-from eca_detectors.values.columns import contiguous
-from eca_detectors.values.rows import NULL, Words, precedes, read_only
+from eca_detectors.values.rows import NULL, Words, precedes
+
+_NO_ROWS = np.zeros(0, np.int64)
 
 
 @dataclass
@@ -21,26 +23,26 @@ class Clock:
     heartbeat: int = -FOREVER
     last_seq: int = NULL  # the highest among the events of time `now`
 
-    def admit(self, events: pa.Table, *, sorts: bool = False) -> tuple[pa.Table, Words]:
+    def admit(self, events: EventColumns, *, sorts: bool = False) -> tuple[EventColumns, Words]:
         """Moves on event by event. Returns those in time, sorted, and the rows of the late.
 
         If it `sorts`, they count as having come in position order, and so do the rows.
         """
-        times, seqs = _positions(events)
-        late = np.zeros(0, np.int64)
+        times, seqs = events.positions()
+        late = _NO_ROWS
         if not _follows(times, seqs, self.now, self.last_seq):
             if sorts:
-                return self.admit(in_position_order(events))
+                return self.admit(EventColumns(in_position_order(events.table)))
             is_late = np.empty(len(times), np.bool_)
             self.now, self.last_seq = _find_late(
                 times, seqs, self.now, self.last_seq, self.slack, is_late
             )
             late, kept = np.flatnonzero(is_late), np.flatnonzero(~is_late)
-            events = events.take(kept[np.lexsort((seqs[kept], times[kept]))])
-            times = times[kept]
+            events = EventColumns(events.table.take(kept[np.lexsort((seqs[kept], times[kept]))]))
+            self.first = int(times[kept].min(initial=self.first))
         elif len(times):
-            self.now, self.last_seq, times = int(times[-1]), int(seqs[-1]), times[:1]
-        self.first = int(times.min(initial=self.first))
+            self.now, self.last_seq = int(times[-1]), int(seqs[-1])
+            self.first = min(self.first, int(times[0]))
         return events, late
 
     def advance(self, time: int) -> None:
@@ -59,15 +61,10 @@ class Clock:
 
 
 def in_position_order(events: pa.Table) -> pa.Table:
-    times, seqs = _positions(events)
+    times, seqs = EventColumns(events).positions()
     return (
         events if _follows(times, seqs, -FOREVER, NULL) else events.take(np.lexsort((seqs, times)))
     )
-
-
-def _positions(events: pa.Table) -> tuple[Words, Words]:
-    times, seqs = (read_only(contiguous(events[name]).to_numpy()) for name in ("time", "seq"))
-    return times, seqs
 
 
 def _follows(times: Words, seqs: Words, time: int, seq: int) -> bool:

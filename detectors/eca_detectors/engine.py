@@ -12,8 +12,10 @@ import pyarrow as pa
 from eca_detectors import snapshot
 from eca_detectors.clock import Clock, in_position_order
 from eca_detectors.errors import EcaError, LimitError
+from eca_detectors.event_columns import EventColumns
 from eca_detectors.gpu.offload import offload
 from eca_detectors.graph.graph import Graph
+from eca_detectors.intake.rows import Records
 from eca_detectors.limits import Limits
 from eca_detectors.operators.report import Report
 from eca_detectors.output import Output
@@ -33,7 +35,6 @@ from eca_detectors.strategies.planner import (
     strategy_named,
 )
 from eca_detectors.strategies.sequential import Sequential
-from eca_detectors.values.columns import contiguous
 from eca_detectors.values.rows import Words
 
 __all__ = ["Engine", "Limits", "in_position_order"]
@@ -104,14 +105,14 @@ class Engine:
     def operators_on_gpu(self) -> int:
         return sum(movable.is_on_device for movable in self._movables)
 
-    def push(self, events: pa.Table, *, sorts: bool = False) -> Output:
+    def push(self, table: pa.Table | Records, *, sorts: bool = False) -> Output:
         """Takes the rows of an event table in the order of their arrival, unless it `sorts`."""
         with self._call() as known_failures:
             newest = self._clock.now
-            if newest == -FOREVER and events.num_rows >= _BULK and not known_failures:
+            if newest == -FOREVER and len(table) >= _BULK and not known_failures:
                 self._spread_keys()
-            events, late = self._clock.admit(events, sorts=sorts)
-            times = contiguous(events["time"]).to_numpy()
+            events, late = self._clock.admit(EventColumns(table), sorts=sorts)
+            times, _ = events.positions()
             # Stragglers are put in among the rows that other threads would be probing.
             start = int(times.searchsorted(newest, "right")) if self._clock.slack else 0
             if start:
@@ -177,7 +178,7 @@ class Engine:
         yield self.failures
         self._unusable = None
 
-    def _push_in_order(self, events: pa.Table, times: Words, start: int, stop: int) -> None:
+    def _push_in_order(self, events: EventColumns, times: Words, start: int, stop: int) -> None:
         threads = 1 if self._strategy is Strategy.SEQUENTIAL else self._threads
         if self._strategy in (Strategy.AUTO, Strategy.SPECULATIVE, Strategy.GPU):
             # Starting threads costs more than one section of work gains.
@@ -189,11 +190,11 @@ class Engine:
             self._run(self._sections(events, times, start, stop, largest), threads)
 
     def _sections(
-        self, events: pa.Table, times: Words, start: int, stop: int, largest: int = FOREVER
+        self, events: EventColumns, times: Words, start: int, stop: int, largest: int = FOREVER
     ) -> Iterator[Section]:
         while start < stop:
             end = min(start + min(self._pace.size, largest), stop)
-            part = events if end - start == len(times) else events.slice(start, end - start)
+            part = events.between(start, end)
             yield Section(part, self._clock.beat(int(times[end]) if end < len(times) else FOREVER))
             start = end
 

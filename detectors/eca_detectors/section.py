@@ -7,12 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eca_detectors.values.columns import contiguous
-from eca_detectors.values.rows import Words, read_only
+from eca_detectors.event_columns import FEW_EVENTS, EventColumns
+from eca_detectors.values.rows import Words
 from eca_detectors.values.sorting import rows_by_code
-
-_FEW = 32
-"""Up to this many names, a dict is quicker than a call to Arrow."""
 
 
 class Router:
@@ -22,14 +19,16 @@ class Router:
         self.codes = {type_: code for code, type_ in enumerate(types)}
         self._types = pa.array(types, pa.large_string())
 
-    def rows_by_type(self, types: pa.Array) -> dict[int, Words]:
+    def rows_by_type(self, events: EventColumns) -> dict[int, Words]:
         """The rows of each named type that occurs."""
         unnamed = len(self.codes)
-        if len(types) <= _FEW:
+        if len(events) <= FEW_EVENTS:
             lists: dict[int, list[int]] = {}
-            for row, type_ in enumerate(types.to_pylist()):
+            for row, type_ in enumerate(events.type_names()):
                 lists.setdefault(self.codes.get(type_, unnamed), []).append(row)
             return {code: np.array(rows) for code, rows in lists.items() if code != unnamed}
+        types = events.column("type")
+        assert types is not None
         if pa.types.is_dictionary(types.type) and len(types.dictionary) <= len(types):
             codes = np.append(self._look_up(types.dictionary), unnamed)
             indices = (
@@ -41,7 +40,7 @@ class Router:
         return rows_by_code(self._look_up(types), np.arange(unnamed + 1), unnamed)
 
     def _look_up(self, types: pa.Array) -> Words:
-        if len(types) <= _FEW:
+        if len(types) <= FEW_EVENTS:
             found = [self.codes.get(type_, len(self.codes)) for type_ in types.to_pylist()]
             return np.array(found, np.int64)
         indices = pc.index_in(types.cast(pa.large_string()), self._types)
@@ -58,31 +57,11 @@ class Interval:
 
 
 class Section:
-    def __init__(self, events: pa.Table | None, interval: Interval) -> None:
-        self.interval = interval
-        self.size = 0 if events is None else events.num_rows
+    def __init__(self, events: EventColumns | None, interval: Interval) -> None:
+        self.events, self.interval = events, interval
+        self.size = 0 if events is None else len(events)
         self.rows_by_type: Mapping[int, Words] = {}
-        self._events = events
-        self._columns: dict[str, pa.Array | None] = {}
-        self._words: dict[str, Words] = {}
 
     def route(self, router: Router) -> None:
-        if self.size:
-            self.rows_by_type = router.rows_by_type(self.column("type"))
-
-    def column(self, name: str) -> pa.Array | None:
-        """None if the table lacks it, which means that it is all null."""
-        if name not in self._columns:
-            assert self._events is not None
-            index = self._events.schema.get_field_index(name)
-            self._columns[name] = contiguous(self._events.column(index)) if index >= 0 else None
-        return self._columns[name]
-
-    def words(self, name: str) -> Words | None:
-        """A column of integers without nulls, which kernels can read as it is; else None."""
-        if name not in self._words:
-            column = self.column(name)
-            if column is None or column.null_count or column.type != pa.int64():
-                return None
-            self._words[name] = read_only(column.to_numpy())
-        return self._words[name]
+        if self.events:
+            self.rows_by_type = router.rows_by_type(self.events)

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from eca_detectors import plan_walk
+from eca_detectors.event_columns import EventColumns
 from eca_detectors.plan import Kind, Plan
 from eca_detectors.section import Router
 from eca_detectors.values.columns import contiguous
@@ -37,7 +38,7 @@ def route(events: pa.Table, plan: Plan, count: int) -> tuple[Words, Words]:
         for accept in leaf.accepts
     }
     router, pool = Router(sorted({type_ for type_, _, _ in keyings})), Pool()
-    by_type = router.rows_by_type(contiguous(events["type"]))
+    by_type = router.rows_by_type(EventColumns(events))
     pairs = [np.zeros(0, np.int64)]
     for type_, key, kinds in keyings:
         names = [input_.column for input_ in key]

@@ -15,7 +15,7 @@ from eca.events import Event
 from eca_detectors import intake
 from eca_detectors.errors import EventError
 from eca_detectors.intake.misfit import shown
-from eca_detectors.intake.rows import Row
+from eca_detectors.intake.rows import Records, Row, records_of
 from eca_detectors.plan import Plan
 from eca_spark import event_files
 from eca_spark.event_files import FileOptions
@@ -41,11 +41,15 @@ class InputOptions(TypedDict, total=False):
 class Arrivals:
     """`numbered` says that the input brought its own seqs, which may then repeat."""
 
-    table: pa.Table
+    events: pa.Table | Records
     last_seq: int
     numbered: bool
     rows: list[Row] = field(default_factory=list)
     segments: list[Segment] = field(default_factory=list)
+
+    @property
+    def table(self) -> pa.Table:
+        return self.events.table if isinstance(self.events, Records) else self.events
 
     def store(self, plan: Plan) -> EventStore:
         store = EventStore(plan)
@@ -135,7 +139,7 @@ def _from_events(events: list[Any], plan: Plan, last_seq: int) -> Arrivals:
         if seq > last_seq:
             last_seq = seq
         rows.append((event._type, event._micros, seq, event._data, event._old))
-    table = intake.from_rows(rows, plan)
+    records = records_of(rows, plan)
     if numbered:
-        require_distinct(table["seq"])
-    return Arrivals(table, last_seq, numbered, rows=rows)
+        require_distinct(records.table["seq"])
+    return Arrivals(records, last_seq, numbered, rows=rows)

@@ -126,7 +126,7 @@ class Detector:
             arrived = arrivals.read(events, self._plan, how, self._last_seq)
             if arrived.numbered:
                 self._require_new(arrived)
-            output = self._engine.push(arrived.table)
+            output = self._engine.push(arrived.events)
             self._last_seq = arrived.last_seq
             self._store.add(arrived.rows, arrived.segments)
             self._collect(output)

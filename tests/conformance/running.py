@@ -26,11 +26,11 @@ def check_detect(scenario, strategy, threads):
     return matches
 
 
-def check_detector(scenario, rng, *, restores=0.0):
+def check_detector(scenario, rng, *, restores=0.0, **fixed):
     """Pushes random batches. `restores` is the chance of a snapshot and restore after each."""
 
     def options():
-        return {"strategy": rng.choice(STRATEGIES), "threads": rng.choice(THREADS)}
+        return {"strategy": rng.choice(STRATEGIES), "threads": rng.choice(THREADS)} | fixed
 
     detector = eca.Detector(scenario.pattern, slack=scenario.slack, **options())
     matches, arrived = [], []

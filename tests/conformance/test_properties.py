@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import eca
+from eca_detectors import engine
+from eca_detectors.state import runs
 from tests.conformance.comparison import assert_same, identity
 from tests.conformance.generators import EAGER, OPERATORS, scenario, scenarios
 from tests.conformance.random_events import CHANGES, random_events
@@ -61,6 +63,25 @@ def test_batches_disorder_and_snapshots(for_all, top):
     @for_all(40, scenarios(top=top, slacks=[0, 0, 1, 4]), SEEDS, st.sampled_from([0, 0.3]))
     def _(case, seed, restores):
         minimized(case, lambda case: check_detector(case, random.Random(seed), restores=restores))
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Every batch is packed into fresh runs, and the first has the keys split."""
+    monkeypatch.setattr(engine, "_BULK", 1)
+    for name, value in {"_FEWEST_PACKED": 1, "_MOST_REPACKED": 1000, "_LONG_RUN": 1000}.items():
+        monkeypatch.setattr(runs, name, value)
+
+
+@pytest.mark.usefixtures("as_if_large")
+@pytest.mark.parametrize("top", OPERATORS)
+def test_the_ways_of_large_batches(for_all, top):
+    @for_all(30, scenarios(top=top, slacks=[0, 0, 4]), SEEDS, st.sampled_from([0, 0.2]))
+    def _(case, seed, restores):
+        options = {"restores": restores, "strategy": "auto", "threads": 3}
+        minimized(case, lambda case: check_detector(case, random.Random(seed), **options))
+        alone, split = (check_detect(case, "auto", threads) for threads in (1, 8))
+        assert [match.id for match in split] == [match.id for match in alone], case
 
 
 def test_an_eager_rule_fires_in_the_push_that_completes_it(for_all):

@@ -3,9 +3,10 @@
 import math
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
-from eca import Avg, Count, Event, Max, Min, Seq, Sum, detect
+from eca import Avg, Count, Detector, Event, Max, Min, Seq, Sum, detect
 from eca import Last as Newest
 from tests.engine.support import A, B, C, random_events
 
@@ -48,3 +49,17 @@ def test_sums_of_ints_are_exact_beyond_64_bits():
     events = [Event("A", time, {"x": 2**63 - 1}) for time in range(4)]
     pattern = A.having(Sum(A["x"], within=9) > 3 * (2**63 - 1)).select(mean=Avg(A["x"], within=9))
     assert [(match["A"].seq, match["mean"]) for match in detect(pattern, events)] == [(4, 2.0**63)]
+
+
+@pytest.mark.parametrize("field", ["x", "f"])
+def test_windows_that_grow_long_and_short_again(field):
+    """A window is folded row by row or from stored folds, and the rows are widened in between."""
+    gaps = np.repeat([20, 4, 1, 30, 2], 400)
+    times, values = np.cumsum(gaps), np.random.default_rng(0).integers(-99, 99, len(gaps))
+    events = pa.table({"type": ["A"] * len(gaps), "time": times, "x": values, "f": values / 4})
+    detector = Detector(A.select(s=Sum(A[field], within=100), m=Min(A[field], within=100)))
+    found = [
+        m.values for at in range(0, len(gaps), 70) for m in detector.push(events[at : at + 70])
+    ]
+    windows = (events[field].to_numpy()[(times >= time - 100) & (times <= time)] for time in times)
+    assert found == [{"s": window.sum(), "m": window.min()} for window in windows]

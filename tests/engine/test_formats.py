@@ -2,7 +2,10 @@
 
 import hashlib
 import json
+import pickle
 import struct
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -164,3 +167,14 @@ def test_a_damaged_snapshot_is_refused_or_unharmed(driver):
 def test_a_plan_that_cannot_be_read_is_refused(stored):
     with pytest.raises(RuleError, match="stored plan"):
         plan_format.loads(stored)
+
+
+def test_a_plan_that_another_process_hashed_is_found_under_its_own_hash():
+    """Spark sends plans to its executors as pickles."""
+    script = (
+        "import pickle, sys; from eca import EventType; from eca.compiler import compile_plan; "
+        "plan = compile_plan(EventType('A', k=int, x=int, f=float, s=str).by('k')); hash(plan); "
+        "sys.stdout.buffer.write(pickle.dumps(plan))"
+    )
+    sent = pickle.loads(subprocess.check_output([sys.executable, "-c", script]))
+    assert sent in {compile_plan(A.by("k"))}

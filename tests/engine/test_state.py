@@ -76,10 +76,12 @@ def test_text_that_no_state_holds_is_freed_and_the_rest_keeps_its_meaning():
         Seq(First(A), B),
         Seq(Last(A), Not(C), B),
         Before(A, A.named("again"), context=CHRONICLE),
+        Before(A, B, within="30d", context=RECENT),
+        Seq(Last(A, within="30d"), Not(C), B),
     ],
     ids=repr,
 )
-def test_without_a_window_only_what_can_still_match_is_kept(pattern):
+def test_however_long_the_window_only_what_can_still_match_is_kept(pattern):
     driver = Driver(pattern.by("k"), threads=1, limits=Limits(max_state=5000))
     events = random_events(100_000, keys=10)
     assert sum(len(driver.push(events.slice(at, 500))) for at in range(0, len(events), 500))

@@ -7,6 +7,7 @@ import pytest
 from eca import (
     CHRONICLE,
     CUMULATIVE,
+    RECENT,
     And,
     Before,
     Count,
@@ -24,6 +25,7 @@ from eca import (
 from eca.compiler import compile_plan
 from eca_detectors.engine import Engine, Limits
 from eca_detectors.explain import describe
+from eca_detectors.graph.graph import Graph
 from eca_detectors.operators.probe import Probe
 from eca_detectors.strategies.pace import Pace
 from tests.engine.support import A, B, C, D, Driver, random_events
@@ -67,7 +69,7 @@ def test_threads_give_the_sequential_matches(rules, events, expected, strategy, 
     assert detect(rules, events, strategy=strategy, threads=threads).to_arrow().equals(expected)
 
 
-@pytest.mark.parametrize("name", ["deep", "shared", "gathered"])
+@pytest.mark.parametrize("name", ["sequence", "deep", "shared", "gathered", "held", "measured"])
 def test_one_rule_spread_by_key_gives_the_sequential_matches(events, name):
     alone = detect(PATTERNS[name], events, strategy="sequential").to_arrow()
     assert detect(PATTERNS[name], events, threads=4).to_arrow().equals(alone)
@@ -83,6 +85,21 @@ def test_shares_of_keys_are_one_operator_to_snapshots_and_limits(events):
     assert limited.push(events[:half]).failures
     split.engine = Engine.restore(split.plan, split.engine.snapshot())
     assert split.push(events[half:]).to_arrow() == whole.push(events[half:]).to_arrow()
+
+
+@pytest.mark.parametrize(
+    ("pattern", "copies"),
+    [
+        (Seq(A, B, within=9).by("k").select(n=Count(C, within=9)), [4, 4]),
+        (Seq(Before(A, B, within=9), Not(C), within=9).by("k"), [4, 1, 1]),
+        (Before(Before(A.by("k"), B.by("k")), A.by("x").named("again"), context=RECENT), [4, 1]),
+        (Before(A, B, within=9), [1]),
+    ],
+    ids=["whole", "deadline", "keyed in two ways", "unkeyed"],
+)
+def test_keys_are_split_as_far_up_as_they_cannot_tie(pattern, copies):
+    graph = Graph(compile_plan(pattern), 0, Limits(), shares=4)
+    assert [len(each) for each in graph.copies().values()] == copies
 
 
 def test_ups_probes_one_operator_from_two_threads_at_once(monkeypatch):

@@ -105,14 +105,14 @@ class Bench:
 
     def __init__(self, expression):
         self.reads = [each for each in expression.operands if isinstance(each, Read)]
-        self.layout = Layout.of_event("a", [read.input for read in self.reads], (INT,))
+        self.layout = Layout.of_event("a", tuple(read.input for read in self.reads), (INT,))
         result, pool = Read("a", Input("result", expression.kind)), Pool()
         operands = Stream(Operator([], self.layout), self.layout)
         self.on_cpu = Compute(operands, {Field("a", result.input): expression}, pool)
         same = Call(Op.NOT, BOOL, (Call(Op.DISTINCT, BOOL, (expression, result)),))
         plan = StepPlan(Stream(self.on_cpu, self.on_cpu.layout), Retention(), terms=(same,))
-        arrival = Layout.of_event("b", [], (INT,))
-        self.step = Step(plan, arrival, Layout.of_event("b", [], (INT,)), pool)
+        arrival = Layout.of_event("b", (), (INT,))
+        self.step = Step(plan, arrival, Layout.of_event("b", (), (INT,)), pool)
         self.step.criteria = self.step.criteria._replace(result_start=-1)
 
     def random_row(self, rng, key):

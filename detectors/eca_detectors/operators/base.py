@@ -102,11 +102,11 @@ class Operator:
     @property
     def due(self) -> int:
         """The earliest heartbeat at which it must run even if nothing has arrived."""
-        return min((store.due for store in self.stores.values()), default=FOREVER)
+        return min([store.due for store in self.stores.values()]) if self.stores else FOREVER
 
     @property
     def size(self) -> int:
-        return sum(len(store) for store in self.stores.values())
+        return sum(map(len, self.stores.values()))
 
     def restore(self, store: str, rows: Rows) -> None:
         self.stores[store].add(rows)

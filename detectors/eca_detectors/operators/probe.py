@@ -42,9 +42,10 @@ class Probe(Operator):
         arrivals, *waiting = inputs
         amends = []
         for step, rows in zip(self.steps, waiting, strict=True):
-            amends += self._amends(step, rows)
-            step.runs.allow_reuse(not self._unfinished)
-            step.runs.add(rows)
+            if len(rows):
+                amends += self._amends(step, rows)
+                step.runs.allow_reuse(not self._unfinished)
+                step.runs.add(rows)
         self.keep(arrivals, heartbeat)
         views = [step.runs.view for step in self.steps]
         if amends:

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from eca_detectors.event_columns import EventColumns
 from eca_detectors.native.jit import kernel
 from eca_detectors.operators.base import Deferred, Origin
 from eca_detectors.plan import Input, Kind
@@ -42,61 +43,61 @@ class Source(Origin):
 
     def read(self, section: Section) -> Rows | Deferred:
         picks = section.rows_by_type.get(self.type_code)
-        return self.nothing if picks is None else lambda: self._rows(section, picks)
+        if picks is None or (events := section.events) is None:
+            return self.nothing
+        return lambda: self._rows(events, picks)
 
-    def _rows(self, section: Section, picks: Words) -> Rows:
-        times, seqs = section.words("time"), section.words("seq")
-        assert times is not None
-        assert seqs is not None
-        plain_keys = self._plain_keys(section)
+    def _rows(self, events: EventColumns, picks: Words) -> Rows:
+        times, seqs = events.positions()
+        plain_keys = self._plain_keys(events)
         if plain_keys is not None:
             rows = blank(len(picks), self.layout.width)
             _gather_header(times, seqs, plain_keys, picks, rows)
         else:
-            picks, keys = self._keyed(section, picks)
+            picks, keys = self._keyed(events, picks)
             rows = blank(len(picks), self.layout.width)
             _gather_header(times, seqs, seqs, picks, rows)
             rows[:, KEY] = keys
         for field in self._fields:
-            self._fill(section, picks, field, rows)
+            self._fill(events, picks, field, rows)
         if self._shard is None:
             return rows
         number, count = self._shard
         shards = shard_of(rows[:, KEY], self.layout.key_kinds, self._pool, count)
         return rows.compress(shards == number, axis=0)
 
-    def _plain_keys(self, section: Section) -> Words | None:
+    def _plain_keys(self, events: EventColumns) -> Words | None:
         """The key column, if its values are the keys' words as they stand."""
         if not self._key or is_pooled(self.layout.key_kinds):
             return None
-        return section.words(self._columns[self._key[0]])
+        return events.words(self._columns[self._key[0]])
 
-    def _keyed(self, section: Section, picks: Words) -> tuple[Words, Words | int]:
+    def _keyed(self, events: EventColumns, picks: Words) -> tuple[Words, Words | int]:
         """The rows whose key has no null, and their keys."""
         if not self._key:
             return picks, 0
-        text = section.column(self._columns[self._key[0]]) if len(self._key) == 1 else None
+        text = events.column(self._columns[self._key[0]]) if len(self._key) == 1 else None
         if text is not None and _is_text_without_nulls(text):
             return picks, self._pool.intern_text(text, picks)
-        columns = [self._take(section, picks, input_) for input_ in self._key]
+        columns = [self._take(events, picks, input_) for input_ in self._key]
         if any(column.null_count for column in columns):
             valid = np.all([c.is_valid().to_numpy(zero_copy_only=False) for c in columns], axis=0)
             picks, columns = picks[valid], [column.filter(valid) for column in columns]
         return picks, key_words(columns, self.layout.key_kinds, self._pool)
 
-    def _fill(self, section: Section, picks: Words, field: Field, rows: Rows) -> None:
-        words = section.words(self._columns[_input(field)])
+    def _fill(self, events: EventColumns, picks: Words, field: Field, rows: Rows) -> None:
+        words = events.words(self._columns[_input(field)])
         if words is not None and field.kind in (Kind.INT, Kind.TIME, Kind.DATE, Kind.DURATION):
             _gather(words, picks, rows, self.layout[field], field.kind is Kind.INT)
             return
-        column = self._take(section, picks, _input(field))
+        column = self._take(events, picks, _input(field))
         if isinstance(field.feature, Search):
             text = column.cast(pa.large_string())
             column = pc.match_substring_regex(text, field.feature.expression)
         rows[:, self.layout.span(field)] = to_words(column, field.kind, self._pool)
 
-    def _take(self, section: Section, picks: Words, input_: Input) -> pa.Array:
-        column = section.column(self._columns[input_])
+    def _take(self, events: EventColumns, picks: Words, input_: Input) -> pa.Array:
+        column = events.column(self._columns[input_])
         if column is None or pa.types.is_null(column.type):
             return pa.nulls(len(picks), column_type(input_.kind))
         if len(picks) < len(column):

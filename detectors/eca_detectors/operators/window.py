@@ -104,9 +104,8 @@ class WindowAggregate(Operator):
 
     def values_of(self, events: Rows) -> Rows:
         values = events if self._is_stored_whole else projected(events, self._value_sources)
-        nulls = values[:, -1] == NULL
-        has_nulls = values.shape[1] > HEADER_WORDS and nulls.any()
-        return values[~nulls] if has_nulls else values
+        has_nulls = values.shape[1] > HEADER_WORDS and _has_nulls(values)
+        return values[values[:, -1] != NULL] if has_nulls else values
 
     def _add(self, values: Rows) -> None:
         self._values.allow_reuse(True)
@@ -132,6 +131,14 @@ class WindowAggregate(Operator):
             return period_bounds(self._window.period, times)[0]
         length = (self._window.within or 0) + 1  # a window includes both of its bounds
         return times // length * length
+
+
+@kernel
+def _has_nulls(values: Rows) -> bool:
+    found = False
+    for at in range(len(values)):
+        found |= values[at, values.shape[1] - 1] == NULL
+    return found
 
 
 @inlined

@@ -48,11 +48,9 @@ class Loaded:
         if not program.is_empty:
             self._words = np.empty(len(program.image) + program.register_words, np.int64)
             self._words[: len(program.image)] = program.image
-            # Held here, so that the addresses stay good if the pool grows meanwhile.
-            self._pool = program.pool.view
-            self._words[op.INTERPRETER] = interpreter().address
-            self._words[op.POOL_SPANS] = self._pool.spans.ctypes.data
-            self._words[op.POOL_WORDS] = self._pool.words.ctypes.data
+            words, self._pool = self._words, program.pool.located  # held, as the pool may grow
+            words[op.INTERPRETER] = interpreter().address
+            _, words[op.POOL_SPANS], words[op.POOL_WORDS] = self._pool
 
     def __enter__(self) -> Words:
         return self._words

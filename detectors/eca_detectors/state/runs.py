@@ -59,6 +59,7 @@ _MOST_WINDOWS = 4
 """A sweep is put off while the rows of the last window are at least one in this many."""
 
 
+_FEWEST_PACKED = 1024
 _MOST_REPACKED = 2
 """Packing a row costs a fraction of pushing it, so it pays with this many old for each new."""
 
@@ -78,9 +79,8 @@ class Retention:
     superseded: int = FOREVER
 
     def cutoffs(self, floor: int) -> Cutoffs:
-        expired, superseded = (
-            floor - age if age < FOREVER else -FOREVER for age in (self.duration, self.superseded)
-        )
+        expired = floor - self.duration if self.duration < FOREVER else -FOREVER
+        superseded = floor - self.superseded if self.superseded < FOREVER else -FOREVER
         return (expired, superseded) if self.keep is None else (-FOREVER, expired)
 
 
@@ -115,7 +115,7 @@ class Runs:
         """Takes rows that are sorted by position."""
         if not len(rows):
             return
-        if self._is_worth_packing(rows):
+        if len(rows) >= _FEWEST_PACKED and self._is_worth_packing(rows):
             self._pack(rows)
         else:
             done = _add(self.view, rows, 0)
@@ -189,8 +189,7 @@ class Runs:
     def _is_worth_packing(self, rows: Rows) -> bool:
         keys = int(self.view.counters[KEYS])
         return (
-            len(rows) >= _FEW
-            and len(self) <= _MOST_REPACKED * len(rows)
+            len(self) <= _MOST_REPACKED * len(rows)
             and (not keys or len(self) + len(rows) <= _LONG_RUN * keys)
             and (int(rows[0, TIME]), int(rows[0, SEQ])) >= self._last_position
         )

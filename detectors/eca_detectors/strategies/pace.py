@@ -9,7 +9,7 @@ thread's own time, since on a busy machine smaller sections would only make matt
 _STEP_SECONDS = 0.004
 _DEVICE_SECONDS = 0.02  # a step on a GPU costs many launches and copies, however few its rows
 _MOST_ROWS = 1 << 18
-_SMALLEST, _FIRST, _LARGEST = 16, 1024, 1 << 20
+SMALLEST, _FIRST, _LARGEST = 16, 1024, 1 << 20
 _LARGEST_CHANGE = 8.0
 
 
@@ -25,4 +25,4 @@ class Pace:
         wanted = max(steps, 1) * _STEP_SECONDS + min(len(self.on_device), steps) * _DEVICE_SECONDS
         factor = min(wanted / max(seconds, 1e-9), _MOST_ROWS / max(rows, 1))
         factor = min(max(factor, 1 / _LARGEST_CHANGE), _LARGEST_CHANGE)
-        self.size = min(max(int(events * factor), _SMALLEST), _LARGEST)
+        self.size = min(max(int(events * factor), SMALLEST), _LARGEST)

@@ -10,7 +10,7 @@ import time
 from eca_detectors.graph.graph import Graph
 from eca_detectors.reach import FOREVER
 from eca_detectors.section import Section
-from eca_detectors.strategies.pace import Pace
+from eca_detectors.strategies.pace import SMALLEST, Pace
 from eca_detectors.values.rows import Rows
 
 
@@ -33,7 +33,8 @@ class Sequential:
 
     def run(self, section: Section) -> set[int]:
         """Returns the operators that ran."""
-        graph, began = self._graph, time.thread_time()
+        graph = self._graph
+        began = time.thread_time() if section.size >= SMALLEST // 2 else None  # a system call
         section.route(graph.router)
         visited = self._woken(section)
         waiting = sorted(visited)
@@ -56,8 +57,9 @@ class Sequential:
                         heapq.heappush(waiting, consumer)
         if len(self._alarms) > 2 * len(graph.operators) + 64:
             self.refresh()
-        most_rows = max(map(len, given.values()), default=0)
-        self._pace.observe(section.size, time.thread_time() - began, len(visited), most_rows)
+        if began is not None:
+            most_rows = max(map(len, given.values()), default=0)
+            self._pace.observe(section.size, time.thread_time() - began, len(visited), most_rows)
         return visited
 
     def _woken(self, section: Section) -> set[int]:

@@ -35,7 +35,7 @@ _STRIDE = 1 << 15
 
 class Pool:
     def __init__(self) -> None:
-        self.view = PoolView(np.zeros((0, SPAN_WORDS), np.int64), np.zeros(0, np.int64))
+        self._use(np.zeros((0, SPAN_WORDS), np.int64), np.zeros(0, np.int64))
         self._table = np.full(1, EMPTY, np.int64)  # open addressing
         self._free: Words = np.zeros(0, np.int64)
         self._top = 0
@@ -131,22 +131,27 @@ class Pool:
         spans = self.view.spans[: kept[-1] + 1 if len(kept) else 0].copy()
         words = np.empty(2 * int((spans[kept, BYTES] // WORD_BYTES + 2).sum()), np.int64)
         self._top = compact(self.view.words, kept, spans, words)
-        self.view = PoolView(spans, words)
+        self._use(spans, words)
         self._free = np.flatnonzero(~is_live[: len(spans)])
         self._index(kept)
         self._kept_values, self._kept_words = len(kept), self._top
+
+    def _use(self, spans: Words, words: Words) -> None:
+        self.view = PoolView(spans, words)
+        # In one tuple, for other threads; and only here, since an array's address is slow to get.
+        self.located = self.view, spans.ctypes.data, words.ctypes.data
 
     def _reserve_words(self, count: int) -> None:
         if self._top + count > len(self.view.words):
             words = np.empty(2 * self._top + count, np.int64)
             words[: self._top] = self.view.words[: self._top]
-            self.view = PoolView(self.view.spans, words)
+            self._use(self.view.spans, words)
 
     def _grow(self) -> None:
         used = len(self.view.spans)
         spans = np.zeros((2 * used + 64, SPAN_WORDS), np.int64)
         spans[:used] = self.view.spans
-        self.view = PoolView(spans, self.view.words)
+        self._use(spans, self.view.words)
         self._free = np.arange(used, len(spans))
         self._index(np.arange(used))
 

@@ -1,0 +1,76 @@
+"""An event table's columns as operators read them, each converted once for all rules."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+
+from eca_detectors.intake.rows import Records
+from eca_detectors.values.columns import contiguous
+from eca_detectors.values.rows import Words, read_only
+
+FEW_EVENTS = 32
+"""Up to this many, Python is quicker than the calls to Arrow."""
+
+_INT64 = pa.int64()
+
+
+class EventColumns:
+    def __init__(self, events: pa.Table | Records) -> None:
+        is_few = isinstance(events, Records) and len(events) <= FEW_EVENTS
+        self._events, self._records = events, events if is_few else None
+        self._columns: dict[str, pa.Array | None] = {}
+        self._words: dict[str, Words | None] = {}
+
+    def __len__(self) -> int:
+        return len(self._events)
+
+    @property
+    def table(self) -> pa.Table:
+        return self._events.table if isinstance(self._events, Records) else self._events
+
+    def between(self, start: int, stop: int) -> EventColumns:
+        return self if stop - start == len(self) else EventColumns(self.table[start:stop])
+
+    def positions(self) -> tuple[Words, Words]:
+        times, seqs = self.words("time"), self.words("seq")
+        assert times is not None
+        assert seqs is not None
+        return times, seqs
+
+    def column(self, name: str) -> pa.Array | None:
+        """None if the table lacks it, which means that it is all null."""
+        if name not in self._columns:
+            self._columns[name] = self._column(name)
+        return self._columns[name]
+
+    def words(self, name: str) -> Words | None:
+        """A column of integers without nulls, which kernels can read as it is; else None."""
+        if name not in self._words:
+            words = self._integers(name)
+            self._words[name] = None if words is None else read_only(words)
+        return self._words[name]
+
+    def type_names(self) -> list[str]:
+        if self._records is not None:
+            return self._records.cells("type")
+        return list(self.table["type"].to_pylist())
+
+    def _column(self, name: str) -> pa.Array | None:
+        if self._records is not None:
+            type_ = self._records.types.get(name)
+            return None if type_ is None else pa.array(self._records.cells(name), type_)
+        index = self.table.schema.get_field_index(name)
+        return contiguous(self.table.column(index)) if index >= 0 else None
+
+    def _integers(self, name: str) -> Words | None:
+        if self._records is not None:
+            if self._records.types.get(name) != _INT64:
+                return None
+            cells = self._records.cells(name)
+            return None if None in cells else np.array(cells, np.int64)
+        column = self.column(name)
+        if column is None or column.null_count or column.type != _INT64:
+            return None
+        integers: Words = column.to_numpy()
+        return integers
