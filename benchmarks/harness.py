@@ -41,12 +41,14 @@ def check(name: str, answer: Any, expected: Any) -> None:
         raise AssertionError(f"{name} gave {answer}, not {expected}")
 
 
-def timed(run: Callable[[], Any]) -> Callable[[], float]:
+def timed(
+    run: Callable[[], Any], clock: Callable[[], float] = time.perf_counter
+) -> Callable[[], float]:
     def seconds() -> float:
         gc.collect()
-        began = time.perf_counter()
+        began = clock()
         result = run()
-        elapsed = time.perf_counter() - began
+        elapsed = clock() - began
         del result  # freeing it is not part of the work
         return elapsed
 

@@ -1,12 +1,23 @@
 """The gain from a second thread, against the fastest strategy on one."""
 
 import string
+import time
 from collections import deque
 from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import Ratio, markdown_table, race, rate, ratio_table
+from benchmarks.harness import (
+    Contender,
+    Ratio,
+    markdown_table,
+    medians,
+    race,
+    rate,
+    ratio_table,
+    timed,
+    times,
+)
 from benchmarks.suites import Settings, engine, fused_answer
 from benchmarks.workloads import (
     CHRONICLE_PAIRS,
@@ -54,16 +65,16 @@ def chain(window: int) -> Any:
 def chain_answer(workload: Workload) -> Answer:
     starts: list[deque[int]] = [deque() for _ in range(DEPTH)]
     spans = 0
-    for time, kind in enumerate(workload.columns["type"].tolist()):
+    for now, kind in enumerate(workload.columns["type"].tolist()):
         if kind == A:
-            starts[A].append(time)
+            starts[A].append(now)
             continue
         waiting = starts[kind - 1]
-        while waiting and time - waiting[0] > workload.window:
+        while waiting and now - waiting[0] > workload.window:
             waiting.popleft()
         if waiting:
             starts[kind].append(waiting.popleft())
-            spans += time - starts[kind][-1] if kind == DEPTH - 1 else 0
+            spans += now - starts[kind][-1] if kind == DEPTH - 1 else 0
     return len(starts[-1]), spans
 
 
@@ -80,7 +91,7 @@ CASES = [
 
 
 def run(settings: Settings) -> list[str]:
-    rows, ratios = [], []
+    rows, costs, ratios = [], [], []
     for full, answer, strategy, aim in CASES:
         workload = settings.sized(full)
         contenders = {name: engine(workload, 1, name) for name in STRATEGIES}
@@ -88,6 +99,16 @@ def run(settings: Settings) -> list[str]:
         seconds = race(contenders, answer(workload), settings.rounds)
         rows.append([workload.name, *(rate(workload.events, each) for each in seconds.values())])
         gain = min(seconds[name] for name in STRATEGIES) / seconds["two threads"]
+        costs.append([workload.name, *_cost_of_threads(contenders, strategy, settings.rounds)])
         ratios.append(Ratio(f"{workload.name}, `{strategy}` on two threads", gain, aim))
     header = ["Events a second", *(f"`{name}`, one" for name in STRATEGIES), "Two threads"]
-    return [markdown_table(header, rows), ratio_table(ratios)]
+    cost_header = ["On two threads", "Cores kept busy", "CPU time, against one thread"]
+    return [markdown_table(header, rows), ratio_table(ratios), markdown_table(cost_header, costs)]
+
+
+def _cost_of_threads(contenders: dict[str, Contender], strategy: str, rounds: int) -> list[str]:
+    """The gain is about the first of these divided by the second."""
+    one, two = contenders[strategy].run, contenders["two threads"].run
+    clocks = {"one": timed(one, time.process_time), "two": timed(two, time.process_time)}
+    seconds = medians({**clocks, "wall": timed(two)}, rounds)
+    return [f"{seconds['two'] / seconds['wall']:.2f}", times(seconds["two"] / seconds["one"])]

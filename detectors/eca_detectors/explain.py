@@ -12,9 +12,7 @@ from eca_detectors.limits import Limits
 from eca_detectors.plan import Leaf, Node, Plan
 from eca_detectors.reach import FOREVER, with_values
 from eca_detectors.strategies.planner import Strategy, assign, strategy_named
-from eca_detectors.units import DAY, SECOND
-
-_UNITS = {"d": DAY, "h": 3600 * SECOND, "m": 60 * SECOND, "s": SECOND, "ms": 1000}
+from eca_detectors.units import from_micros
 
 
 @dataclass(frozen=True)
@@ -107,9 +105,4 @@ def _state(graph: Graph, numbers: list[int]) -> Iterator[str]:
     if FOREVER in durations:
         yield "unbounded"
     elif durations:
-        yield f"the last {_duration(max(durations))}"
-
-
-def _duration(micros: int) -> str:
-    unit = next((unit for unit, size in _UNITS.items() if micros % size == 0 and micros), None)
-    return f"{micros // _UNITS[unit]}{unit}" if unit else f"{micros / 1e6:g}s"
+        yield f"the last {from_micros(max(durations))}"

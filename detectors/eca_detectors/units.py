@@ -8,3 +8,14 @@ DAY = 86_400 * SECOND
 # For converting to and from Python's types.
 MICROSECOND = timedelta(microseconds=1)
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+_WRITTEN = {"d": DAY, "h": 3_600 * SECOND, "m": 60 * SECOND, "s": SECOND, "ms": 1_000, "us": 1}
+
+
+def from_micros(micros: int) -> str:
+    """A duration as a rule may spell it, such as "1h30m"."""
+    text, rest = "-" * (micros < 0), abs(micros)
+    for unit, length in _WRITTEN.items():
+        count, rest = divmod(rest, length)
+        text += f"{count}{unit}" if count else ""
+    return text or "0s"

@@ -8,9 +8,8 @@ from rich.tree import Tree
 from eca.cli.tables import printable
 from eca.explain.graph import Graph, Outlet
 from eca.explain.labels import details, title
-from eca.language.durations import from_micros
 from eca_detectors.explain import Part
-from eca_detectors.units import SECOND
+from eca_detectors.units import SECOND, from_micros
 
 _SHARERS_NAMED = 3
 

@@ -10,13 +10,12 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from eca.events import time_to_micros
-from eca.language.durations import from_micros
 from eca.live.operating import headline
 from eca.why import words
 from eca.why.keys import key_parts
 from eca.wording import counted
 from eca_detectors.records import MatchRecord
-from eca_detectors.units import SECOND
+from eca_detectors.units import SECOND, from_micros
 
 # A browser drops or obeys these, and the bidirectional ones would reorder the text around them.
 _UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -4,9 +4,8 @@ from datetime import timedelta
 from typing import assert_never
 
 from eca.compiler.constants import TRUE
-from eca.language.durations import from_micros
 from eca_detectors.plan import Aggregate, Call, Constant, Expression, Input, Kind, Op, Period, Read
-from eca_detectors.units import EPOCH
+from eca_detectors.units import EPOCH, from_micros
 
 _MEMBERS_SHOWN = 6
 

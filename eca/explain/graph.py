@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from eca.explain.boxes import node_box
 from eca.explain.formulas import formula
 from eca.explain.svg import Box, draw
-from eca.language.durations import from_micros
 from eca_detectors import plan_walk
 from eca_detectors.explain import Part, describe
 from eca_detectors.plan import Plan, RulePlan
 from eca_detectors.reach import reach
+from eca_detectors.units import from_micros
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import assert_never
 
 from eca.explain.formulas import field, formula, period
-from eca.language.durations import from_micros
 from eca_detectors import plan, plan_walk
 from eca_detectors.plan import Context, Node, Pick, Terms
+from eca_detectors.units import from_micros
 
 
 def title(node: Node) -> str:

@@ -54,15 +54,6 @@ def signed_micros(duration: object) -> int:
     return micros
 
 
-def from_micros(micros: int) -> str:
-    """Text that `signed_micros` reads back, such as "1h30m"."""
-    text, rest = "-" * (micros < 0), abs(micros)
-    for length, (unit, *_) in list(_SPELLINGS.items())[1:]:
-        count, rest = divmod(rest, length)
-        text += f"{count}{unit}" if count else ""
-    return text or "0s"
-
-
 def _from_seconds(seconds: Real | Decimal) -> int:
     if isinstance(seconds, Integral):
         return int(seconds) * SECOND

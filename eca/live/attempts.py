@@ -16,13 +16,13 @@ import psycopg
 import sqlalchemy
 from psycopg.pq import TransactionStatus
 
-from eca.language.durations import from_micros
 from eca.live.calling import CAUGHT_FAILURE, Caller, callers, chain_text
 from eca.live.records import match_of
 from eca.rules import Rule
 from eca_detectors import plan_format
 from eca_detectors.errors import EcaError
 from eca_detectors.records import MatchRecord
+from eca_detectors.units import from_micros
 from eca_storage import database, firings, history, lanes, urls, workers
 from eca_storage.database import Connection
 from eca_storage.history import StoredEvent

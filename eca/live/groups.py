@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eca.language.durations import from_micros
 from eca.live.definitions import merge
 from eca.live.needs import Plans
 from eca_detectors import plan_walk
 from eca_detectors.engine import Engine, Limits
 from eca_detectors.intake import from_json
 from eca_detectors.output import Output
+from eca_detectors.units import from_micros
 from eca_storage.stored_rules import Place, SetAside, StoredRule
 
 _SWEEP = 1_000_000  # With nothing due, the clock still moves this often, so that state is freed.

@@ -7,13 +7,14 @@ from typing import Any
 
 from eca.events import Time, micros_to_time, time_to_micros
 from eca.language.code import brief
-from eca.language.durations import Duration, from_micros, to_micros
+from eca.language.durations import Duration, to_micros
 from eca.matches import Match
 from eca.rules import Function, Rules
 from eca.wording import counted, suggestion
 from eca_detectors import plan_walk
 from eca_detectors.errors import EcaError
 from eca_detectors.plan import Plan
+from eca_detectors.units import from_micros
 
 Which = str | Function
 """A rule's name, or its action."""

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from eca.language.durations import from_micros
 from eca.live.definitions import merge
 from eca.live.records import match_of, stored_seqs
 from eca.matches import Match
@@ -15,6 +14,7 @@ from eca_detectors.errors import EventError
 from eca_detectors.intake import from_json
 from eca_detectors.output import Output
 from eca_detectors.plan import Plan
+from eca_detectors.units import from_micros
 from eca_storage.history import StoredEvent
 
 

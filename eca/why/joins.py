@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from eca.language.durations import from_micros
 from eca.why import waiting
 from eca.why.inquiry import Finding, Inquiry, about, named, unused
 from eca.why.misses import Loosened, nearest
 from eca.why.replay import Occurrence
 from eca_detectors.plan import Context, Join, Node, Pick, Step
 from eca_detectors.reach import consumes, join_pick, keeps_one
+from eca_detectors.units import from_micros
 
 
 def explain(inquiry: Inquiry, join: Join) -> Iterator[Finding]:

@@ -10,7 +10,6 @@ from dataclasses import replace
 
 from eca.compiler.expressions import mentions
 from eca.compiler.predicates import connect, test
-from eca.language.durations import from_micros
 from eca.why import words
 from eca.why.inquiry import Finding, Inquiry, about, first_for_which
 from eca.why.replay import PROBE, RANK, Occurrence, Scene
@@ -18,6 +17,7 @@ from eca.wording import counted
 from eca_detectors.graph.demand import stream_leaves
 from eca_detectors.operators.scan.pattern import all_leaves
 from eca_detectors.plan import Accept, Constant, Expression, Kind, Leaf, Op, Read, Scan, Terms
+from eca_detectors.units import from_micros
 
 _MOST_WINDOWS = 50
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 from eca.compiler.expressions import mentions
-from eca.language.durations import from_micros
 from eca.why import absences, waiting
 from eca.why.inquiry import Finding, Inquiry, about, named, unused
 from eca.why.misses import Loosened, nearest
@@ -13,6 +12,7 @@ from eca.why.replay import Occurrence
 from eca_detectors import plan_walk
 from eca_detectors.plan import Absence, Pick, Sequence, Step
 from eca_detectors.reach import span, terminator_index
+from eca_detectors.units import from_micros
 
 
 def explain(inquiry: Inquiry, sequence: Sequence) -> Iterator[Finding]:

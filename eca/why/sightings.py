@@ -6,7 +6,6 @@ from typing import Literal
 
 import pyarrow as pa
 
-from eca.language.durations import from_micros
 from eca.why import words
 from eca.why.inquiry import Inquiry
 from eca.why.keys import Key
@@ -14,6 +13,7 @@ from eca.why.leaves import Fit, fits
 from eca.why.replay import Replay
 from eca_detectors.intake import from_json
 from eca_detectors.plan import Plan
+from eca_detectors.units import from_micros
 from eca_storage.stored_rules import StoredRule
 
 Status = Literal["read", "before", "late", "rejected", "settling", "unread", "inbox", "future"]

@@ -65,7 +65,7 @@ def test_gpu_strategy_without_a_gpu_is_a_clear_error(cupy):
 
 def test_gpu_strategy_without_cupy_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(eca.EcaError, match=r"install eca-engine\[gpu\]"):
+    with pytest.raises(eca.EcaError, match="install the `gpu` extra"):
         eca.detect(eca.Before(A, B), [], strategy="gpu")
 
 

@@ -13,7 +13,8 @@ import pytest
 import eca
 from eca import CHRONICLE, Before, Count, EventType, Not, Repeat, RuleError, Scan, Seq
 from eca.compiler import compile_plan
-from eca.language.durations import from_micros, signed_micros, to_micros
+from eca.language.durations import signed_micros, to_micros
+from eca_detectors.units import from_micros
 from tests.conformance.random_events import TABLE
 from tests.conformance.random_patterns import PatternMaker
 

@@ -110,7 +110,7 @@ def open_device() -> Device:
     try:
         cupy = importlib.import_module("cupy")
     except ImportError as error:
-        raise DeviceError(f"CuPy cannot be imported ({error}); install eca-engine[gpu]") from error
+        raise DeviceError(f"CuPy cannot be imported ({error}); install the `gpu` extra") from error
     try:
         cupy.cuda.runtime.getDeviceCount()  # raises if there is no driver, or no device
         return Device(cupy)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from eca_detectors.intake.times import MAX_TIME
 from eca_detectors.native.jit import inlined, kernel
 from eca_detectors.operators.base import Heartbeat, Operator, Stream
 from eca_detectors.operators.gate import release
@@ -36,7 +37,7 @@ from eca_detectors.values.rows import (
 WHEN = Computed("when", Kind.TIME)
 
 _RUNG = 0
-_NEVER = 253_402_300_800_000_000
+_NEVER = MAX_TIME + 1
 """The year 10000. A timer for then or later, such as for `infinity`, is not set."""
 
 

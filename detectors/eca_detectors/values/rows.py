@@ -33,6 +33,7 @@ _POOLED_WORDS = 1 << 14
 
 
 def blank(count: int, width: int) -> Rows:
+    """Arrow's pool reuses the pages of large arrays, where NumPy's would be faulted in anew."""
     if count * width < _POOLED_WORDS:
         return np.empty((count, width), np.int64)
     return np.ndarray((count, width), np.int64, pa.allocate_buffer(count * width * WORD_BYTES))
