@@ -8,10 +8,11 @@ from contextlib import contextmanager
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """Compiling 1,000 rules would have it walk the whole heap several times, and free nothing."""
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():  # by the user, or by another thread, which will enable it again
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()

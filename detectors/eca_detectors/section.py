@@ -61,6 +61,7 @@ class Section:
         self.events, self.interval = events, interval
         self.size = 0 if events is None else len(events)
         self.rows_by_type: Mapping[int, Words] = {}
+        self.swept: dict[object, int] = {}  # see `state_limit`
 
     def route(self, router: Router) -> None:
         if self.events:

@@ -3,7 +3,20 @@
 import pyarrow as pa
 import pytest
 
-from eca import CHRONICLE, CONTINUOUS, CUMULATIVE, RECENT, And, Before, First, Last, Not, Seq, Sum
+from eca import (
+    CHRONICLE,
+    CONTINUOUS,
+    CUMULATIVE,
+    RECENT,
+    And,
+    At,
+    Before,
+    First,
+    Last,
+    Not,
+    Seq,
+    Sum,
+)
 from tests.engine.support import A, B, C, D, Driver, random_events
 
 PATTERNS = [
@@ -11,6 +24,7 @@ PATTERNS = [
     Seq(A, Not(C), B, within=2000),
     Seq(First(A), Last(Before(B, C, within=900)), D, within=4000),
     Seq(A, Not(B), within=1500),
+    At(A, A.time + A["x"] * 10, unless=B),
     And(A, B, within=5000).where(A["x"] == B["x"]),
     Before(A, B, within=2000, context=RECENT),
     Before(Before(A, B), C, within=3000).context(CHRONICLE),

@@ -88,6 +88,20 @@ def test_however_long_the_window_only_what_can_still_match_is_kept(pattern):
     assert not driver.engine.failures
 
 
+def test_an_occurrence_that_is_spent_when_it_arrives_is_not_kept():
+    driver = Driver(Before(Before(A, B, context=RECENT), C, context=CHRONICLE))
+    assert len(driver.push([(type_, at, {}) for at, type_ in enumerate("ABC" + "B" * 5000)])) == 1
+    assert driver.state < 10
+
+
+@pytest.mark.parametrize("threads", [1, 8])
+def test_a_peak_of_state_is_noticed_however_the_keys_are_split(threads):
+    times = np.append(np.zeros(300_000, np.int64), [1000, 2000])
+    events = pa.table({"type": ["A"] * len(times), "time": times, "k": np.arange(len(times))})
+    driver = Driver(Seq(A, B, within=200).by("k"), threads=threads, limits=Limits(max_state=60_000))
+    assert "max_state" in str(driver.push(events).failures["pattern"])
+
+
 @pytest.mark.parametrize("strategy", ["sequential", "pps", "ups"])
 @pytest.mark.parametrize(
     ("greedy", "limits", "cure"),

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 from eca_detectors.collector import collector_paused
 from eca_detectors.errors import LimitError
 from eca_detectors.graph.builder import Builder
+from eca_detectors.graph.state_limit import check_after_step, check_at_rest
 from eca_detectors.graph.workshop import Label
 from eca_detectors.limits import Limits
-from eca_detectors.operators.base import Deferred, Heartbeat, Operator, Origin, Resources, all_holds
+from eca_detectors.operators.base import Deferred, Heartbeat, Origin, Resources, all_holds
 from eca_detectors.plan import Plan
 from eca_detectors.reach import FOREVER
 from eca_detectors.section import Section
@@ -52,6 +53,7 @@ class Graph:
         self._split = (
             [each for each in self.copies().values() if len(each) > 1] if shares > 1 else []
         )
+        self._copies_of = {number: numbers for numbers in self._split for number in numbers}
 
     def step(
         self, number: int, section: Section, rows: Sequence[Rows], holds: Iterable[Rows | None]
@@ -69,7 +71,7 @@ class Graph:
             else:
                 result = operator.process(rows, heartbeat)
             if operator.stores and heartbeat.time < FOREVER:
-                self._expire(operator, heartbeat.floor)
+                self._expire(number, section, heartbeat.floor)
         except LimitError as error:
             self.fail(number, error)
             return operator.nothing
@@ -105,7 +107,7 @@ class Graph:
         """Holds the copies of an operator to its limit together, while none of them is running."""
         for numbers in self._split:
             try:
-                self._check_state([self.operators[number] for number in numbers])
+                check_at_rest([self.operators[number] for number in numbers], self._limits)
             except LimitError as error:
                 self.fail(numbers[0], error)
 
@@ -134,17 +136,12 @@ class Graph:
                 store.clear()
             self.due[number], self.holds[number] = FOREVER, None
 
-    def _expire(self, operator: Operator, floor: int) -> None:
+    def _expire(self, number: int, section: Section, floor: int) -> None:
+        operator = self.operators[number]
         for store in operator.stores.values():
             store.expire(floor)
-        if operator.size > self._limits.max_state:
-            self._check_state([operator])
-
-    def _check_state(self, operators: list[Operator]) -> None:
-        if sum(operator.size for operator in operators) > self._limits.max_state:
-            for store in (store for operator in operators for store in operator.stores.values()):
-                store.sweep()
-            self._limits.check_state(sum(operator.size for operator in operators))
+        copies = [self.operators[each] for each in self._copies_of.get(number, (number,))]
+        check_after_step(operator, copies, section.swept, self._limits)
 
 
 def _closure(numbers: list[int], edges: Sequence[Sequence[int]]) -> set[int]:

@@ -2,7 +2,7 @@
 
 Its state is each side's waiting occurrences in a run per key. What an arrival finds depends on
 what the one before it took, so the two sides are merged and read one arrival at a time. Where
-the left only waits, a section's rows of it are stored ahead, as a probe stores them.
+the left only waits, a section's rows of it can mostly be stored ahead, as a probe stores them.
 
 CHRONICLE consumes events, not occurrences. Where an event can be in several occurrences, the state
 also holds the consumed ones, and a waiting occurrence that holds one is dropped when next met.
@@ -26,6 +26,7 @@ from eca_detectors.operators.consumed import Consumed, ConsumedView, has_room_fo
 from eca_detectors.operators.results import ARRIVED, FOUND, new_pairs, write_results
 from eca_detectors.operators.step import Step
 from eca_detectors.operators.take import is_queue, take_from_queues
+from eca_detectors.plan import Pick
 from eca_detectors.state.directory import (
     FULL,
     GONE,
@@ -79,8 +80,10 @@ class Consume(Operator):
         self.retentions = [finds_left.runs.retention]
         self._bindings = [binding_table(operand.layout) for operand in operands]
         self._consumed, self._ordered, self._resources = consumed, ordered, resources
-        # Taking the newest would leave a gap before the rows stored ahead, and move them all.
-        self._stores_ahead = ordered and not finds_left.criteria.backward
+        # Taking the newest would leave a gap before the rows stored ahead, and move them all; and
+        # a row that is spent when it arrives must not be stored.
+        finding = finds_left.plan
+        self._stores_ahead = ordered and finding.pick is not Pick.LAST and not finding.may_be_spent
         self._hints = [np.zeros(1, np.int64) for _ in operands]
         self._no_left = operands[0].operator.nothing
         self._arrival = self.layout.offsets.get(ARRIVAL, 0)

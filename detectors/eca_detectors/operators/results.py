@@ -3,9 +3,10 @@
 from eca_detectors.native.jit import inlined
 from eca_detectors.native.memory import choose, stack_array
 from eca_detectors.operators.candidates import UNBOUNDED, Criteria
+from eca_detectors.state.lookups import BLOCK
 from eca_detectors.values.rows import NO_SOURCE, NULL, Rows, Words, precedes
 
-MOST_PAIRS = 128
+MOST_PAIRS = BLOCK  # room for one pair from each of its arrivals
 ARRIVED, FOUND = range(2)
 
 new_pairs = stack_array(MOST_PAIRS, 2)

@@ -157,7 +157,7 @@ def _extend(
         count = whole_runs(runs, rows, first, criteria.indexed, gives_none, block)
         count, hints = _within_bounds(criteria, rows, runs.rows, gives_none, block, count, hints)
         if criteria.is_plain and criteria.pick != EACH and written + count <= len(out):
-            count = _pick_each(role, block, count, pairs)
+            count = _pair_single(role, block, count, pairs)
             write_results(criteria, rows, runs.rows, pairs, count, out, written)
             written += count
             continue
@@ -217,8 +217,8 @@ def _within_bounds(
 
 
 @inlined
-def _pick_each(role: int, block: Words, count: int, pairs: Words) -> int:
-    """Of plain candidates, whose range begins with the one that is picked."""
+def _pair_single(role: int, block: Words, count: int, pairs: Words) -> int:
+    """For a pick of one plain candidate, which is the first of its range."""
     paired = 0
     for entry in range(count):
         is_found = block[entry, LOW] < block[entry, HIGH]

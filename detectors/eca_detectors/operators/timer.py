@@ -17,7 +17,7 @@ from eca_detectors.plan import Kind
 from eca_detectors.state.directory import FULL, RunsView, drop_front, locate, push
 from eca_detectors.state.runs import Retention, Runs
 from eca_detectors.state.timeline import Timeline
-from eca_detectors.values.layout import Computed, Layout
+from eca_detectors.values.layout import START, Computed, Layout
 from eca_detectors.values.rows import (
     DEADLINE,
     HEADER_WORDS,
@@ -29,7 +29,6 @@ from eca_detectors.values.rows import (
     Words,
     blank,
     copy_row,
-    in_order,
     left_is_next,
     projected,
 )
@@ -73,7 +72,14 @@ class Timer(Operator):
             self._timers.make_room(len(rows) - done[1])
         if len(self._agenda) > 2 * len(self._timers) + 64 * bool(len(self._timers)):
             self._list_timers()
-        return in_order(np.ascontiguousarray(out[: done[2], :-1]))
+        return self._in_order(np.ascontiguousarray(out[: done[2], :-1]))
+
+    def _in_order(self, rung: Rows) -> Rows:
+        """Ties go by their starts, since the order of ringing depends on how sections were cut."""
+        if (rung[1:, TIME] > rung[:-1, TIME]).all():
+            return rung
+        start = self.layout[START]
+        return rung.take(np.lexsort((rung[:, start + 1], rung[:, start], rung[:, TIME])), axis=0)
 
     def restore(self, store: str, rows: Rows) -> None:
         self._timers.add(rows)

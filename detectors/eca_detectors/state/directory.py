@@ -1,8 +1,8 @@
 """The kernels' view of `Runs`: a hash directory of keys, each with one contiguous run of rows.
 
-A run is sorted by position and followed by spare rows, whose time is VACANT. When it has none
-left, it reuses the room of its expired rows, or grows in place if it lies last, or else moves to
-the top with as much room again.
+A run is sorted by position, and may be followed by spare rows, whose time is VACANT. When it has
+none, it reuses the room of rows that are no longer needed, or grows in place if it lies last, or
+else moves to the top with as much room again.
 
 Other threads may probe while one appends in order and reuses nothing. They are safe because
 nothing that they can see changes: a row is written before the one word that says where its run
@@ -190,8 +190,8 @@ def first_needed(rows: Rows, begin: int, end: int, cutoffs: Cutoffs) -> int:
 
 
 @inlined
-def _reuse_expired(runs: RunsView, begin: int, end: int) -> int:
-    """Moves a run over its expired rows, if those are half of it. Returns its new end.
+def _reuse_front(runs: RunsView, begin: int, end: int) -> int:
+    """Moves a run over its rows that are not needed, if those are half of it. Returns its new end.
 
     A busy key then stays in the same few cache lines, and leaves nothing to be swept.
     """
@@ -200,13 +200,13 @@ def _reuse_expired(runs: RunsView, begin: int, end: int) -> int:
     is_superseded = middle + 1 < end and runs.rows[middle + 1, TIME] < cutoffs[1]
     if runs.rows[middle, TIME] >= cutoffs[0] and not is_superseded:
         return end
-    expired = first_needed(runs.rows, middle + 1, end, cutoffs) - begin
-    for row in range(begin, end - expired):
-        copy_row(runs.rows, row, runs.rows, row + expired)
-    for row in range(end - expired, end):
+    freed = first_needed(runs.rows, middle + 1, end, cutoffs) - begin
+    for row in range(begin, end - freed):
+        copy_row(runs.rows, row, runs.rows, row + freed)
+    for row in range(end - freed, end):
         runs.rows[row, TIME] = VACANT
-    runs.counters[SIZE] -= expired
-    return end - expired
+    runs.counters[SIZE] -= freed
+    return end - freed
 
 
 @inlined
@@ -215,7 +215,7 @@ def push(runs: RunsView, key: int, rows: Rows, at: int) -> int:
     slot, begin, end = locate(runs, key)
     is_last = end == runs.counters[TOP]
     if begin < end and (is_last or runs.rows[end, TIME] != VACANT):
-        end = _reuse_expired(runs, begin, end)
+        end = _reuse_front(runs, begin, end)
     if end == runs.counters[TOP] and end < len(runs.rows):
         runs.counters[TOP] += 1
     elif end == 0 or end == runs.counters[TOP] or runs.rows[end, TIME] != VACANT:

@@ -46,8 +46,8 @@ def packed(parts: Sequence[Rows], width: int, index: Words, expected_keys: int) 
     return runs
 
 
-def unexpired(runs: RunsView, cutoffs: Cutoffs) -> Rows | None:
-    """The rows still needed, if the runs have no gaps, and so need not be read one by one."""
+def needed_rows(runs: RunsView, cutoffs: Cutoffs) -> Rows | None:
+    """None if the runs have gaps, and so must be read one by one."""
     size = int(runs.counters[SIZE])
     if runs.counters[TOP] != size + 1:
         return None

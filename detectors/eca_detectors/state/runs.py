@@ -1,7 +1,7 @@
 """State as one sorted run of rows for each key. `directory` has the kernels' side of it.
 
 When the arrays are full, or most of their rows have expired, a sweep copies what is still needed
-to new ones, which also frees the keys that have gone quiet.
+to new ones, which also frees the keys that have gone quiet. `packing` does so for a large batch.
 """
 
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ from eca_detectors.state.directory import (
     push,
     run_key,
 )
-from eca_detectors.state.packing import packed, unexpired
+from eca_detectors.state.packing import needed_rows, packed
 from eca_detectors.values.layout import Layout
 from eca_detectors.values.rows import (
     DEADLINE,
@@ -57,7 +57,6 @@ _NO_CUTOFFS = -FOREVER, -FOREVER
 _FEW = 1024
 _MOST_WINDOWS = 4
 """A sweep is put off while the rows of the last window are at least one in this many."""
-
 
 _FEWEST_PACKED = 1024
 _MOST_REPACKED = 2
@@ -125,7 +124,7 @@ class Runs:
         self.note(int(rows[-1, TIME]), len(rows), int(rows[-1, SEQ]))
 
     def allow_reuse(self, is_allowed: bool) -> None:
-        """Whether adding may overwrite expired rows. Not while another thread may be probing."""
+        """Whether adding may overwrite unneeded rows. Not while another thread may be probing."""
         is_allowed &= self.retention.keep is not Pick.FIRST
         counters, cutoffs = self.view.counters, self._cutoffs if is_allowed else _NO_CUTOFFS
         counters[EXPIRED_BEFORE], counters[SUPERSEDED_BEFORE] = cutoffs
@@ -140,7 +139,7 @@ class Runs:
         self.replace(rows)
 
     def note(self, latest: int, count: int, seq: int = DEADLINE) -> None:
-        """Is told that a kernel has added up to `count` rows, none of them after `latest`."""
+        """Is told that up to `count` rows have been added, none after `latest` and `seq`."""
         self._last_position, self._last_added = max(self._last_position, (latest, seq)), count
         if self.due == FOREVER:
             self._schedule_sweep()
@@ -196,7 +195,7 @@ class Runs:
 
     def _pack(self, rows: Rows) -> None:
         """Sweeps and adds in one go."""
-        old = None if self.retention.keep is Pick.FIRST else unexpired(self.view, self._cutoffs)
+        old = None if self.retention.keep is Pick.FIRST else needed_rows(self.view, self._cutoffs)
         old = self._collect(self._kept()) if old is None else old
         keys = int(self.view.counters[KEYS])
         self.view = packed([old, rows], self._width, self._index, keys + keys // 8 or len(rows))

@@ -115,7 +115,8 @@ def address(rows: Rows, at: int, offset: int) -> int:
 
 @inlined
 def copy_row(target: Rows, at_target: int, source: Rows, at_source: int) -> None:
-    target[at_target, TIME] = source[at_source, TIME]  # by index, for NUMBA_BOUNDSCHECK
+    """Of three words or more. Only the first goes by index, which NUMBA_BOUNDSCHECK can check."""
+    target[at_target, TIME] = source[at_source, TIME]
     _copy_words(address(target, at_target, 1), address(source, at_source, 1), source.shape[1] - 1)
 
 
@@ -135,7 +136,10 @@ def project_row(target: Rows, at_target: int, source: Rows, at_source: int, sour
 
 @inlined
 def search(rows: Rows, low: int, high: int, time: int, seq: int) -> int:
-    """The first of the sorted rows in [low, high) that does not lie before a position."""
+    """The first of the sorted rows in [low, high) that does not lie before a position.
+
+    It reads a row even if the range is empty, so `rows` must not be.
+    """
     # Short runs all take the same steps, and no step branches: neither could be predicted.
     step, last = 1 << highest_bit((high - low) | _SHORT_RUN), max(high - 1, 0)
     while step:
