@@ -3,6 +3,7 @@
 import string
 import time
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -102,13 +103,30 @@ def run(settings: Settings) -> list[str]:
         costs.append([workload.name, *_cost_of_threads(contenders, strategy, settings.rounds)])
         ratios.append(Ratio(f"{workload.name}, `{strategy}` on two threads", gain, aim))
     header = ["Events a second", *(f"`{name}`, one" for name in STRATEGIES), "Two threads"]
-    cost_header = ["On two threads", "Cores kept busy", "CPU time, against one thread"]
+    cost_header = [
+        "On two threads",
+        "Cores kept busy",
+        "CPU time, against one thread",
+        "Gain of two separate runs",
+    ]
     return [markdown_table(header, rows), ratio_table(ratios), markdown_table(cost_header, costs)]
 
 
 def _cost_of_threads(contenders: dict[str, Contender], strategy: str, rounds: int) -> list[str]:
-    """The gain is about the first of these divided by the second."""
+    """The gain is about the first of these divided by the second, and at most the third."""
     one, two = contenders[strategy].run, contenders["two threads"].run
+
+    def both() -> list[Any]:
+        with ThreadPoolExecutor(1) as other:
+            started = other.submit(one)
+            return [one(), started.result()]
+
     clocks = {"one": timed(one, time.process_time), "two": timed(two, time.process_time)}
-    seconds = medians({**clocks, "wall": timed(two)}, rounds)
-    return [f"{seconds['two'] / seconds['wall']:.2f}", times(seconds["two"] / seconds["one"])]
+    seconds = medians(
+        {**clocks, "wall": timed(two), "alone": timed(one), "both": timed(both)}, rounds
+    )
+    return [
+        f"{seconds['two'] / seconds['wall']:.2f}",
+        times(seconds["two"] / seconds["one"]),
+        times(2 * seconds["alone"] / seconds["both"]),
+    ]

@@ -181,13 +181,12 @@ class Engine:
     def _push_in_order(self, events: EventColumns, times: Words, start: int, stop: int) -> None:
         threads = 1 if self._strategy is Strategy.SEQUENTIAL else self._threads
         if self._strategy in (Strategy.AUTO, Strategy.SPECULATIVE, Strategy.GPU):
-            # Starting threads costs more than one section of work gains.
-            threads = min(threads, (stop - start) // self._pace.size or 1)
-            self._run(self._sections(events, times, start, stop), threads)
+            threads, largest = self._pace.spread(stop - start, threads)
         else:
             threads = min(threads, stop - start)
-            largest = -(-(stop - start) // threads)
-            self._run(self._sections(events, times, start, stop, largest), threads)
+            _, largest = self._pace.spread(stop - start, threads)
+            largest = min(largest, -(-(stop - start) // threads))
+        self._run(self._sections(events, times, start, stop, largest), threads)
 
     def _sections(
         self, events: EventColumns, times: Words, start: int, stop: int, largest: int = FOREVER

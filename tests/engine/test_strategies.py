@@ -159,6 +159,17 @@ def test_heartbeats_come_less_often_when_steps_are_light_and_more_often_when_hea
         assert pace.size < before
 
 
+def test_a_push_no_larger_than_a_section_is_still_spread_unless_it_is_small():
+    pace = Pace()
+    pace.size = 400_000
+    threads, largest = pace.spread(400_000, threads=2)
+    assert threads == 2
+    assert largest < 200_000
+    assert pace.spread(50_000, threads=2) == (1, 50_000)
+    pace.observe(largest, seconds=1.0, steps=3, rows=10)
+    assert pace.size < largest
+
+
 @pytest.mark.parametrize("options", [{"strategy": "fast"}, {"threads": 0}, {"threads": 1.5}])
 def test_bad_options_are_refused(options):
     with pytest.raises(EcaError, match=next(iter(options))):

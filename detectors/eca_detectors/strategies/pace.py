@@ -10,7 +10,8 @@ _STEP_SECONDS = 0.004
 _DEVICE_SECONDS = 0.02  # a step on a GPU costs many launches and copies, however few its rows
 _MOST_ROWS = 1 << 18
 SMALLEST, _FIRST, _LARGEST = 16, 1024, 1 << 20
-_LARGEST_CHANGE = 8.0
+_LARGEST_CHANGE = 16.0
+_SECTIONS_EACH, _SHORTEST_PART = 3, 4
 
 
 class Pace:
@@ -18,11 +19,21 @@ class Pace:
         self.size = min(_FIRST * max(event_types, 1), _LARGEST)
         self.on_device: set[object] = set()  # the operators that are on a GPU
 
+    def spread(self, events: int, threads: int) -> tuple[int, int]:
+        """How many threads that many events can keep busy, and the largest section for them.
+
+        Threads need several sections each, or some stand idle at both ends; but starting them costs
+        more than a short one gains.
+        """
+        least = max(self.size // _SHORTEST_PART, 1)
+        threads = min(threads, events // least or 1)
+        return threads, max(events // (threads * _SECTIONS_EACH), least) if threads > 1 else events
+
     def observe(self, events: int, seconds: float, steps: int, rows: int) -> None:
         """Of one section: its steps' time together, and the most rows that one of them gave."""
-        if 2 * events < self.size and rows < _MOST_ROWS:
-            return  # the end of the input, which says little about a whole section
         wanted = max(steps, 1) * _STEP_SECONDS + min(len(self.on_device), steps) * _DEVICE_SECONDS
         factor = min(wanted / max(seconds, 1e-9), _MOST_ROWS / max(rows, 1))
+        if 2 * events < self.size and factor > 1:
+            return  # cut short, so its speed says little about a whole section
         factor = min(max(factor, 1 / _LARGEST_CHANGE), _LARGEST_CHANGE)
         self.size = min(max(int(events * factor), SMALLEST), _LARGEST)
