@@ -35,7 +35,7 @@ from eca_detectors.strategies.planner import (
     strategy_named,
 )
 from eca_detectors.strategies.sequential import Sequential
-from eca_detectors.values.rows import Words
+from eca_detectors.values.rows import Words, distinct
 
 __all__ = ["Engine", "Limits", "in_position_order"]
 
@@ -149,7 +149,7 @@ class Engine:
     def live_seqs(self) -> Words:
         """The events that a future match may bind."""
         seqs = [seqs for store in self._stores() for seqs in bound_seqs(store, self._graph.pool)]
-        live = np.unique(np.concatenate([np.zeros(0, np.int64), *seqs]))
+        live = distinct(np.concatenate([np.zeros(0, np.int64), *seqs]))
         return live[live > 0]
 
     def state_sizes(self) -> dict[str, int]:

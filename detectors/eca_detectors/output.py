@@ -18,7 +18,7 @@ from eca_detectors.match_table import arrow_schema, to_table
 from eca_detectors.plan import Plan
 from eca_detectors.records import MatchRecord, key_cell, tick_seq
 from eca_detectors.values.keys import key_parts, key_text
-from eca_detectors.values.rows import DEADLINE, NULL, Words
+from eca_detectors.values.rows import DEADLINE, NULL, Words, distinct
 
 __all__ = ["Output", "arrow_schema"]
 
@@ -64,7 +64,7 @@ class Output:
     def seqs(self) -> Words:
         """The seqs of all bound events, sorted, each once."""
         bound = [binding.seqs for part in self._parts for binding in part.bindings.values()]
-        seqs = np.unique(np.concatenate([_NO_ROWS, *bound]))
+        seqs = distinct(np.concatenate([_NO_ROWS, *bound]))
         return seqs[seqs > 0]
 
     def to_arrow(self) -> pa.Table:

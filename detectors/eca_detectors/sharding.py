@@ -13,7 +13,7 @@ from eca_detectors.values.columns import contiguous
 from eca_detectors.values.interning import HASH
 from eca_detectors.values.keys import is_pooled, key_words
 from eca_detectors.values.pool import Pool
-from eca_detectors.values.rows import Words
+from eca_detectors.values.rows import Words, distinct
 
 _FACTOR = np.uint64(0xD1342543DE82EF95)
 """Not that of `memory.spread`, or a shard's keys would crowd into one part of a directory."""
@@ -50,5 +50,5 @@ def route(events: pa.Table, plan: Plan, count: int) -> tuple[Words, Words]:
             keys = key_words([contiguous(keyed[name]) for name in names], kinds, pool)
             pairs.append(keyed["row"].to_numpy() * count + shard_of(keys, kinds, pool, count))
     together = np.concatenate(pairs)
-    together = np.unique(together) if len(keyings) > len(router.codes) else np.sort(together)
+    together = distinct(together) if len(keyings) > len(router.codes) else np.sort(together)
     return together // count, together % count

@@ -196,10 +196,10 @@ class Detector:
         return matches
 
     def _compact(self) -> None:
-        """Costs as much as the state holds, so it waits for about as many new events."""
+        """Costs as much as the state holds, so it waits for about twice as many new events."""
         self._store = self._store.only(self._engine.live_seqs())
         entries = max(len(self._store), sum(self._engine.state_sizes().values()) // 16)
-        self._compact_at = len(self._store) + entries + _SPARE_EVENTS
+        self._compact_at = len(self._store) + 2 * entries + _SPARE_EVENTS
 
     def _report_late(self, arrived: Arrivals, rows: Any) -> None:
         self._late += len(rows)

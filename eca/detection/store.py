@@ -14,6 +14,7 @@ from eca_detectors.intake.fields import shapes_of
 from eca_detectors.intake.rows import Row
 from eca_detectors.intake.whole_events import whole_events
 from eca_detectors.plan import Plan
+from eca_detectors.values.rows import distinct
 
 Seqs = NDArray[np.int64]
 
@@ -97,7 +98,7 @@ class EventStore:
         return kept
 
     def lookup(self, seqs: Iterable[int]) -> dict[int, Event]:
-        chosen = self.only(np.unique(np.fromiter(seqs, np.int64)))
+        chosen = self.only(distinct(np.fromiter(seqs, np.int64)))
         events = {seq: self._event(row) for seq, row in chosen.rows.items()}
         for segment in chosen.segments:
             events.update((event._seq or 0, event) for event in segment.events(self.plan))

@@ -35,6 +35,7 @@ from eca_detectors.values.rows import (
     copy_row,
     precedes,
     search,
+    search_front,
 )
 
 TOP, KEYS, SIZE, EXPIRED_BEFORE, SUPERSEDED_BEFORE = range(5)
@@ -183,7 +184,7 @@ def allot(runs: RunsView, source: Rows, begin: int, end: int, spare: int) -> int
 @inlined
 def first_needed(rows: Rows, begin: int, end: int, cutoffs: Cutoffs) -> int:
     expired_before, superseded_before = cutoffs
-    first = search(rows, begin, end, expired_before, NULL)
+    first = search_front(rows, begin, end, expired_before, NULL)
     if superseded_before > expired_before:
         return max(first, search(rows, first, end, superseded_before, NULL) - 1)
     return first

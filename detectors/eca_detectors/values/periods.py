@@ -7,7 +7,7 @@ import numpy as np
 
 from eca_detectors.plan import Period
 from eca_detectors.units import DAY, EPOCH, MICROSECOND
-from eca_detectors.values.rows import Words
+from eca_detectors.values.rows import Words, distinct
 
 _FIRST_DAY, _LAST_DAY = date(1, 1, 8).toordinal(), date(9999, 12, 24).toordinal()
 _NEVER = 2**61
@@ -20,7 +20,7 @@ def period_bounds(period: Period, times: Words) -> tuple[Words, Words]:
         return starts, starts + period.length
     # Python is asked once for each day that occurs, not for each time.
     zone, edges = ZoneInfo(period.zone), {-_NEVER, _NEVER}
-    for day in np.unique(np.unique(times // DAY)[:, np.newaxis] + np.arange(-1, 2)).tolist():
+    for day in distinct(distinct(times // DAY)[:, np.newaxis] + np.arange(-1, 2)).tolist():
         ordinal = min(max(day + EPOCH.toordinal(), _FIRST_DAY), _LAST_DAY)
         for first in _first_days(period.unit, date.fromordinal(ordinal)):
             edges.add((datetime.combine(first, time(), zone) - EPOCH) // MICROSECOND)

@@ -28,6 +28,7 @@ DEADLINE = 2**63 - 2
 NO_SOURCE = -1
 """In a table of sources, a word that is to be NULL. Below it lie the words of a second row."""
 
+_NEAR = 4
 _SHORT_RUN = 7
 _POOLED_WORDS = 1 << 14
 
@@ -86,6 +87,14 @@ def widened(rows: Rows, width: int) -> Rows:
     out = blank(len(rows), width)
     _widen(rows, out)
     return out
+
+
+def distinct(words: Words) -> Words:
+    """Sorted, each once. `np.unique` would hash them first, which takes over ten times as long."""
+    ordered = np.sort(words, axis=None)
+    is_new = np.ones(len(ordered), np.bool_)
+    np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
+    return ordered[is_new]
 
 
 def count_before(rows: Rows, time: int, seq: int) -> int:
@@ -157,7 +166,12 @@ def search_from(rows: Rows, low: int, high: int, time: int, seq: int, hint: int)
     """
     is_near = (low < hint) & (hint <= high)
     if is_near and precedes(rows[hint - 1, TIME], rows[hint - 1, SEQ], time, seq):
-        low, stride = hint, _SHORT_RUN
+        low, stride = hint, _NEAR
+        for ahead in range(_NEAR):  # loads that do not wait for each other
+            row = min(hint + ahead, high - 1)
+            low += precedes(rows[row, TIME], rows[row, SEQ], time, seq)
+        if low < hint + _NEAR or low >= high:
+            return min(low, high)
         while low + stride < high and precedes(
             rows[low + stride, TIME], rows[low + stride, SEQ], time, seq
         ):

@@ -32,7 +32,17 @@ from eca_detectors.reach import FOREVER
 from eca_detectors.state.runs import Retention, Runs
 from eca_detectors.state.timeline import Timeline
 from eca_detectors.values.layout import Computed, Layout
-from eca_detectors.values.rows import HEADER_WORDS, KEY, TIME, Rows, Words, blank, in_order, joined
+from eca_detectors.values.rows import (
+    HEADER_WORDS,
+    KEY,
+    TIME,
+    Rows,
+    Words,
+    blank,
+    distinct,
+    in_order,
+    joined,
+)
 
 _RECORD = [Computed("skip", Kind.DURATION)]
 _SPARSE, _FEW = 32, 4096
@@ -110,7 +120,7 @@ class Scanner(Operator):
 
     def restore(self, store: str, rows: Rows) -> None:
         if store == "streams":
-            self._visit(np.unique(self._append(in_order(rows))), _NO_HEARTBEAT)
+            self._visit(distinct(self._append(in_order(rows))), _NO_HEARTBEAT)
         else:
             super().restore(store, rows)
 
