@@ -103,6 +103,7 @@ def _read(job: Job, plan: Plan, output: Path | None, progress: Progress, task: T
         for table in event_files.read_events(part, plan):
             tables.append(table)
             progress.advance(task, len(table))
+    event_files.warn_of_misspelt_types(tables, plan)
     events = intake.unify(tables)
     require_distinct(events["seq"])
     return events

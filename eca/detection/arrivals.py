@@ -91,6 +91,7 @@ def read_files(paths: Sequence[Any], plan: Plan, options: FileOptions, last_seq:
         for part in event_files.survey(paths, options, plan)
         for events, raw in event_files.read_whole(part.after(last_seq), plan)
     ]
+    event_files.warn_of_misspelt_types((events for events, _, _ in batches), plan)
     return _from_segments(batches, last_seq)
 
 

@@ -9,6 +9,7 @@ This module does not import Spark. It raises EventError for all that is wrong wi
 
 import difflib
 import os
+import unicodedata
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -177,6 +178,23 @@ def warn_of_absent_types(named: Iterable[str], seen: Collection[str]) -> None:
         )
     else:
         warnings.warn("the input has no rows", stacklevel=3)
+
+
+def warn_of_misspelt_types(tables: Iterable[pa.Table], plan: Plan) -> None:
+    """Type names are exact, but one that differs only in case, width or punctuation is suspect."""
+    named, chunks = shapes_of(plan), (chunk for table in tables for chunk in table["type"].chunks)
+    seen = {name for chunk in chunks for name in chunk.unique().to_pylist()}
+    by_letters = {_letters(name): name for name in named}
+    near = {name: by_letters.get(_letters(name)) for name in seen if name not in named}
+    for name in sorted(filter(near.get, near))[:TYPES_LISTED]:
+        warnings.warn(
+            f"rows of type {name!r} take no part, since the rules spell it {near[name]!r}",
+            stacklevel=3,
+        )
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())) or name
 
 
 def _warn_of_absent_fields(parts: list[Part], plan: Plan) -> None:
