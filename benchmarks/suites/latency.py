@@ -1,5 +1,6 @@
 """How long users wait: for one event, for their rules to compile, and for a new process."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -64,12 +65,14 @@ def push_seconds(count: int) -> list[float]:
 
 
 def _compile(family: Family) -> Callable[[], float]:
-    """Times declaring the rules too."""
+    """Times declaring the rules too, and the garbage collection that compiling puts off."""
     expected = family.r5_answer(family.events)
 
     def seconds() -> float:
+        gc.collect()
         began = time.perf_counter()
         detector = Detector(family.workload.pattern, threads=1)
+        gc.collect()
         elapsed = time.perf_counter() - began
         matches = detector.push(family.workload.table).to_arrow()
         check("the compiled rules", (len(matches), sum_of_values(matches)), expected)

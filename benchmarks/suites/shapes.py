@@ -1,5 +1,6 @@
 """How the engine's speed holds up when keys, windows, rules and streams change shape."""
 
+import gc
 import json
 import statistics
 import subprocess
@@ -124,6 +125,7 @@ def _push_all(family: Family) -> Callable[[], float]:
 
     def seconds() -> float:
         detector = eca.Detector(rules, threads=1)
+        gc.collect()  # which compiling puts off, and the `latency` suite counts
         began = time.perf_counter()
         matches = detector.push(table)
         elapsed = time.perf_counter() - began

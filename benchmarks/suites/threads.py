@@ -121,12 +121,16 @@ def _cost_of_threads(contenders: dict[str, Contender], strategy: str, rounds: in
             started = other.submit(one)
             return [one(), started.result()]
 
+    def cores_busy() -> float:
+        cpu, wall = time.process_time(), time.perf_counter()
+        two()
+        return (time.process_time() - cpu) / (time.perf_counter() - wall)
+
     clocks = {"one": timed(one, time.process_time), "two": timed(two, time.process_time)}
-    seconds = medians(
-        {**clocks, "wall": timed(two), "alone": timed(one), "both": timed(both)}, rounds
-    )
+    measures = {**clocks, "busy": cores_busy, "alone": timed(one), "both": timed(both)}
+    found = medians(measures, rounds)
     return [
-        f"{seconds['two'] / seconds['wall']:.2f}",
-        times(seconds["two"] / seconds["one"]),
-        times(2 * seconds["alone"] / seconds["both"]),
+        f"{found['busy']:.2f}",
+        times(found["two"] / found["one"]),
+        times(2 * found["alone"] / found["both"]),
     ]

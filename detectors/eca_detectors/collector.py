@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Compiling 1,000 rules would have it walk the whole heap several times, and free nothing."""
+    """Compiling 1,000 rules would have it walk the whole heap several times, to free little."""
     if not gc.isenabled():  # by the user, or by another thread, which will enable it again
         yield
         return

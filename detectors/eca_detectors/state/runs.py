@@ -165,25 +165,26 @@ class Runs:
 
     def make_room(self, incoming: int, new_keys: int = 1) -> None:
         """Sweeps, and leaves room for at least one of `incoming` more rows, mostly for all."""
-        old, kept = self.view, self._kept()
-        size, keys = int((kept[:, _END] - kept[:, _BEGIN]).sum()), len(kept)
+        old, (kept, size) = self.view, self._kept()
+        keys = len(kept)
         # As many keys as there were before this sweep is the best guess at what will come.
         guess = max(int(old.counters[KEYS]), _FEW)
         expected_keys = max(keys + keys // 2, min(guess, keys + incoming))
         room = 5 * size + keys + 3 * incoming
         self.view = new_view(expected_keys + new_keys, room, self._width, self._index)
-        _copy_runs(old.rows, kept, self.view)
+        if keys:
+            _copy_runs(old.rows, kept, self.view)
         self.generation += 1
         self._schedule_sweep()
 
     def rows(self) -> Rows:
-        return self._without_scratch(self._collect(self._kept()))
+        return self._without_scratch(self._collect(*self._kept()))
 
     def rows_since(self, firsts: Rows) -> Rows:
         """For each of `firsts`, whose keys differ, the rows of its key from its time on."""
         extents = blank(len(firsts), 3)
-        _extents_since(self.view, firsts, extents)
-        return self._without_scratch(self._collect(extents))
+        size = _extents_since(self.view, firsts, extents)
+        return self._without_scratch(self._collect(extents, size))
 
     def _is_worth_packing(self, rows: Rows) -> bool:
         keys = int(self.view.counters[KEYS])
@@ -196,7 +197,7 @@ class Runs:
     def _pack(self, rows: Rows) -> None:
         """Sweeps and adds in one go."""
         old = None if self.retention.keep is Pick.FIRST else needed_rows(self.view, self._cutoffs)
-        old = self._collect(self._kept()) if old is None else old
+        old = self._collect(*self._kept()) if old is None else old
         keys = int(self.view.counters[KEYS])
         self.view = packed([old, rows], self._width, self._index, keys + keys // 8 or len(rows))
         self.generation += 1
@@ -209,13 +210,16 @@ class Runs:
         else:
             self.due = FOREVER
 
-    def _kept(self) -> Words:
+    def _kept(self) -> tuple[Words, int]:
+        """The parts of runs that are still needed, and how many rows they have."""
         extents = blank(int(self.view.counters[KEYS]), 3)
-        count = _kept(self.view, self._cutoffs, self.retention.keep is Pick.FIRST, extents)
-        return extents[:count]
+        if not len(extents):
+            return extents, 0
+        count, size = _kept(self.view, self._cutoffs, self.retention.keep is Pick.FIRST, extents)
+        return extents[:count], size
 
-    def _collect(self, extents: Words) -> Rows:
-        out = blank(int((extents[:, _END] - extents[:, _BEGIN]).sum()), self._width)
+    def _collect(self, extents: Words, size: int) -> Rows:
+        out = blank(size, self._width)
         _collect(self.view.rows, extents, out)
         return out
 
@@ -233,7 +237,7 @@ def _add(runs: RunsView, rows: Rows, start: int) -> int:
 
 
 @kernel
-def _kept(runs: RunsView, cutoffs: Cutoffs, keeps_oldest: bool, extents: Words) -> int:
+def _kept(runs: RunsView, cutoffs: Cutoffs, keeps_oldest: bool, extents: Words) -> tuple[int, int]:
     count = 0
     # Without a branch, since about every other entry is unused.
     for slot in range(len(runs.directory)):
@@ -243,7 +247,7 @@ def _kept(runs: RunsView, cutoffs: Cutoffs, keeps_oldest: bool, extents: Words) 
                 runs.directory[slot, ENTRY_EXTENT]
             )
             count += extents[count, _BEGIN] < extents[count, _END]
-    kept = 0
+    kept = size = 0
     for at in range(count):
         prefetch_row(runs.rows, extents[min(at + 2 * LOOKAHEAD, count - 1), _BEGIN])
         begin, end = extents[at, _BEGIN], extents[at, _END]
@@ -253,8 +257,8 @@ def _kept(runs: RunsView, cutoffs: Cutoffs, keeps_oldest: bool, extents: Words) 
             begin = first_needed(runs.rows, begin, end, cutoffs)
         extents[kept, _KEY] = extents[at, _KEY]
         extents[kept, _BEGIN], extents[kept, _END] = begin, end
-        kept += begin < end
-    return kept
+        kept, size = kept + (begin < end), size + end - begin
+    return kept, size
 
 
 @kernel
@@ -271,11 +275,14 @@ def _copy_runs(rows: Rows, extents: Words, runs: RunsView) -> None:
 
 
 @kernel
-def _extents_since(runs: RunsView, firsts: Rows, extents: Words) -> None:
+def _extents_since(runs: RunsView, firsts: Rows, extents: Words) -> int:
+    size = 0
     for at in range(len(firsts)):
         _, begin, end = locate(runs, firsts[at, KEY])
         extents[at, _BEGIN] = search(runs.rows, begin, end, firsts[at, TIME], NULL)
         extents[at, _END] = end
+        size += end - extents[at, _BEGIN]
+    return size
 
 
 @kernel
