@@ -167,7 +167,9 @@ class Engine:
         allow_speculation(graph, self._strategy, self._threads)
 
     def _spread_keys(self) -> None:
-        if self._strategy is Strategy.AUTO and (shares := key_shares(self.plan, self._threads)) > 1:
+        """Not where a GPU may take a node: it needs the rows of all keys at once to be of use."""
+        is_free = self._strategy is Strategy.AUTO and not self._movables
+        if is_free and (shares := key_shares(self.plan, self._threads)) > 1:
             self._use(self._new_graph(shares=shares))
 
     @contextmanager

@@ -18,8 +18,8 @@ from eca_detectors.values.rows import distinct
 
 Seqs = NDArray[np.int64]
 
-_SMALL_SEGMENT = 4096
-_SPARE_SEGMENTS = 16
+_SMALL_SEGMENT = 32_768
+_SPARE_SEGMENTS = 4
 
 
 @dataclass(frozen=True, eq=False)

@@ -170,6 +170,14 @@ def test_a_push_no_larger_than_a_section_is_still_spread_unless_it_is_small():
     assert pace.size < largest
 
 
+def test_light_pushes_stop_being_spread_though_spreading_cuts_their_sections_short():
+    pace = Pace()
+    threads, largest = pace.spread(2000, threads=2)
+    assert threads == 2
+    pace.observe(largest, seconds=1e-4, steps=3, rows=largest)
+    assert pace.spread(2000, threads=2) == (1, 2000)
+
+
 @pytest.mark.parametrize("options", [{"strategy": "fast"}, {"threads": 0}, {"threads": 1.5}])
 def test_bad_options_are_refused(options):
     with pytest.raises(EcaError, match=next(iter(options))):

@@ -115,6 +115,13 @@ def test_auto_moves_a_node_by_its_cost_with_no_match_lost(gpu, costs):
     assert table(outputs) == on_cpu(RULE, pushed)
 
 
+def test_auto_keeps_a_node_whole_for_the_device(gpu):
+    driver = Driver(RULE.by("k"), threads=4)
+    driver.push(random_events(70_000, 1000, types="AB"))
+
+    assert [len(copies) for copies in driver.engine._graph.copies().values()] == [1]
+
+
 def test_auto_goes_on_without_a_device_that_cannot_be_opened(gpu, costs, monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "cupy", None)
     pushed, driver = batches(random_events(1000, 1, types="AB"), 20), Driver(RULE, threads=1)

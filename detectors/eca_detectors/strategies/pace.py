@@ -33,7 +33,7 @@ class Pace:
         """Of one section: its steps' time together, and the most rows that one of them gave."""
         wanted = max(steps, 1) * _STEP_SECONDS + min(len(self.on_device), steps) * _DEVICE_SECONDS
         factor = min(wanted / max(seconds, 1e-9), _MOST_ROWS / max(rows, 1))
-        if 2 * events < self.size and factor > 1:
-            return  # cut short, so its speed says little about a whole section
         factor = min(max(factor, 1 / _LARGEST_CHANGE), _LARGEST_CHANGE)
-        self.size = min(max(int(events * factor), SMALLEST), _LARGEST)
+        size = min(max(int(events * factor), SMALLEST), _LARGEST)
+        # One that was cut short has more overhead for each event, so it is no reason to shrink.
+        self.size = max(size, self.size) if 2 * events < self.size and factor > 1 else size
