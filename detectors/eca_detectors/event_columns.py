@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from eca_detectors.intake.rows import Records
+from eca_detectors.intake.rows import Records, table_of
 from eca_detectors.values.columns import contiguous
 from eca_detectors.values.rows import Words, read_only
 
@@ -27,7 +27,7 @@ class EventColumns:
 
     @property
     def table(self) -> pa.Table:
-        return self._events.table if isinstance(self._events, Records) else self._events
+        return table_of(self._events)
 
     def between(self, start: int, stop: int) -> EventColumns:
         return self if stop - start == len(self) else EventColumns(self.table[start:stop])

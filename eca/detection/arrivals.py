@@ -15,7 +15,7 @@ from eca.events import Event
 from eca_detectors import intake
 from eca_detectors.errors import EventError
 from eca_detectors.intake.misfit import shown
-from eca_detectors.intake.rows import Records, Row, records_of
+from eca_detectors.intake.rows import Records, Row, records_of, table_of
 from eca_detectors.plan import Plan
 from eca_spark import event_files
 from eca_spark.event_files import FileOptions
@@ -49,7 +49,7 @@ class Arrivals:
 
     @property
     def table(self) -> pa.Table:
-        return self.events.table if isinstance(self.events, Records) else self.events
+        return table_of(self.events)
 
     def store(self, plan: Plan) -> EventStore:
         store = EventStore(plan)

@@ -44,6 +44,10 @@ class Records:
         return pa.Table.from_batches([batch])
 
 
+def table_of(events: pa.Table | Records) -> pa.Table:
+    return events.table if isinstance(events, Records) else events
+
+
 def from_rows(rows: Sequence[Row], plan: Plan, *, place: Place = row_number) -> pa.Table:
     return records_of(rows, plan, place=place).table
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from eca_detectors.plan import Aggregate, Call, Constant, Expression, Function, Kind, Op, Read
+from eca_detectors.plan import Aggregate, Call, Constant, Expression, Kind, Op
 from eca_detectors.program import instructions as op
-from eca_detectors.program.reads import slot_of, summed
+from eca_detectors.program.reads import is_held, slot_of, summed
 from eca_detectors.values.columns import constant_words
 from eca_detectors.values.layout import POOLED_KINDS, Layout, Slot, words_of
 from eca_detectors.values.pool import Pool
@@ -77,10 +77,11 @@ class Assembler:
     def _value(self, expression: Expression) -> Operand:
         if isinstance(expression, Constant):
             return self._constant(expression.kind, expression.value)
-        if isinstance(expression, Aggregate) and expression.function is Function.AVG:
-            return self._value(Call(Op.DIVIDE, expression.kind, summed(expression)))
-        if isinstance(expression, Read | Aggregate) or expression.op is Op.MATCHES:
+        if is_held(expression):
             return self._read(slot_of(expression), expression.kind)
+        if isinstance(expression, Aggregate):
+            return self._value(Call(Op.DIVIDE, expression.kind, summed(expression)))
+        assert isinstance(expression, Call)
         return self._call(expression)
 
     def _call(self, call: Call) -> Operand:

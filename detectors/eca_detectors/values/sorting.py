@@ -9,7 +9,7 @@ from eca_detectors.native.jit import kernel
 from eca_detectors.native.memory import equal_lanes, lowest_bit, wrapping_add
 from eca_detectors.values.rows import Words, blank, read_only
 
-FEW_PASSES = 8
+_FEW_PASSES = 8
 """Up to this many codes, a vectorized pass for each is quicker than a counting sort."""
 
 _LANES = 64
@@ -19,7 +19,7 @@ def rows_by_code(indices: NDArray[np.integer], codes: Words, unwanted: int) -> d
     """Row `i` has the code `codes[indices[i]]`. `unwanted` is the highest."""
     wanted = np.flatnonzero(codes != unwanted)
     indices = read_only(indices.astype(np.int32, copy=False))
-    if len(wanted) <= FEW_PASSES and len(set(codes[wanted].tolist())) == len(wanted):
+    if len(wanted) <= _FEW_PASSES and len(set(codes[wanted].tolist())) == len(wanted):
         listed, (rows, ends) = codes[wanted], rows_of_each(indices, wanted)
     else:
         listed, ends = np.arange(unwanted), np.zeros(unwanted + 1, np.int64)
