@@ -232,7 +232,7 @@ class Engine:
         reports = (each for number in ran if isinstance(each := graph.operators[number], Report))
         found = [part for report in reports for part in report.collect()]
         kept = [part for part in found if part.rule.name not in graph.failures]
-        return Output(self.plan, kept, late, failures)
+        return Output(self.plan, kept, late, failures, graph.end_call(ran))
 
 
 def _thread_count(threads: int | None) -> int:

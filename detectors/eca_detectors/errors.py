@@ -17,10 +17,18 @@ class EventError(EcaError):
 
 
 class LimitError(EcaError):
-    """A rule's state, output or arithmetic has passed a limit, and the rule has stopped."""
+    """A rule's state, output or work has passed a limit, and the rule has stopped."""
 
     matches: Sequence[Any] = ()
     """What the other rules found in the call of `detect` or a `Detector` that raised this."""
+
+
+class WorkLimitError(LimitError):
+    """A rule has examined more candidates than its budget allows."""
+
+
+class PushLimitError(WorkLimitError):
+    """A rule has used up its slice of one call, and might succeed with a larger one."""
 
 
 class SnapshotError(EcaError):

@@ -1,17 +1,44 @@
-"""How large a rule's state and output may grow before the rule is stopped."""
+"""How much state, output and work a rule may need before it is stopped.
+
+Work is counted in candidates examined, never in time. A rule that passes a limit stops alone, and
+its error arrives in `Output.failures`.
+"""
 
 from dataclasses import dataclass
 
-from eca_detectors.errors import EcaError, LimitError
+from eca_detectors.errors import EcaError, LimitError, PushLimitError
 
 
 @dataclass(frozen=True)
 class Limits:
-    max_state: int = 10_000_000  # entries of one operator
-    max_matches: int = 20_000_000  # of one rule, or one operator's results, in one call
+    max_state: int = 10_000_000
+    """The entries of one operator."""
+
+    max_matches: int = 20_000_000
+    """The matches of one rule, or the results of one operator, in one call."""
+
+    max_work: int = 100_000_000
+    """The candidates that one operator examines for one event. More is a `WorkLimitError`.
+
+    The count depends only on the rule and the events: not on how they are batched, the strategy,
+    the threads or the other rules.
+    """
+
+    push_work: int | None = None
+    """The candidates that any one operator of a rule examines in one call of the engine.
+
+    More is a `PushLimitError`. It is not for users: a scheduler sets it to bound the time that one
+    rule takes from those in the same engine, and runs a rule that passes it elsewhere. The count
+    does depend on batching. An operator that rules share counts in full for each of them.
+    """
+
+    push_matches: int | None = None
+    """Like `push_work`, for what `max_matches` counts."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
+            if value is None and name in ("push_work", "push_matches"):
+                continue
             if isinstance(value, bool) or not isinstance(value, int) or value < 1:
                 raise EcaError(f"{name} must be a whole number of at least 1, not {value!r}")
 
@@ -28,3 +55,9 @@ class Limits:
                 f"it gives more than {self.max_matches:,} results at once; narrow it with `by`, "
                 "`within`, `First` or `Last`, push fewer events at a time, or raise `max_matches`"
             )
+        if self.push_matches is not None and count > self.push_matches:
+            raise PushLimitError(f"it gives more than {self.push_matches:,} results in one call")
+
+    def check_push_work(self, candidates: int) -> None:
+        if self.push_work is not None and candidates > self.push_work:
+            raise PushLimitError(f"it examines more than {self.push_work:,} candidates in one call")

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,9 +21,21 @@ from eca_detectors.records import MatchRecord, key_cell, tick_seq
 from eca_detectors.values.keys import key_parts, key_text
 from eca_detectors.values.rows import DEADLINE, NULL, Words, distinct
 
-__all__ = ["Output", "arrow_schema"]
+__all__ = ["Output", "SetAside", "arrow_schema"]
 
 _NO_ROWS = np.zeros(0, np.int64)
+
+
+class SetAside(NamedTuple):
+    """An event that a rule passed over, because an expression could not be computed.
+
+    It comes in the call that met the expression, which for a rule that waits is a later one than
+    that which pushed the event. One call lists an event once for a rule; a later call may again.
+    """
+
+    rule: str
+    seq: int
+    cause: str
 
 
 class Output:
@@ -32,9 +45,11 @@ class Output:
         found: Sequence[Found] = (),
         late: Words | None = None,
         failures: Mapping[str, LimitError] | None = None,
+        set_aside: Iterable[SetAside] = (),
     ) -> None:
         """`late` lists rows of the pushed table. `failures` are rules that have just stopped."""
         self.plan, self.failures = plan, dict(failures or {})
+        self.set_aside = list(set_aside)
         self.late = _NO_ROWS if late is None else late
         self._parts = list(found)
         self._count = sum(map(len, found))
@@ -47,6 +62,7 @@ class Output:
             [part for output in outputs for part in output._parts],
             np.concatenate([output.late for output in outputs]),
             {rule: error for output in outputs for rule, error in output.failures.items()},
+            dict.fromkeys(each for output in outputs for each in output.set_aside),
         )
 
     def __len__(self) -> int:

@@ -10,6 +10,7 @@ from eca_detectors.graph.state_limit import check_after_step, check_at_rest
 from eca_detectors.graph.workshop import Label
 from eca_detectors.limits import Limits
 from eca_detectors.operators.base import Deferred, Heartbeat, Origin, Resources, all_holds
+from eca_detectors.output import SetAside
 from eca_detectors.plan import Plan
 from eca_detectors.reach import FOREVER
 from eca_detectors.section import Section
@@ -111,11 +112,21 @@ class Graph:
             except LimitError as error:
                 self.fail(numbers[0], error)
 
+    def end_call(self, ran: Iterable[int]) -> list[SetAside]:
+        """Renews the budgets of the operators that ran, and lists what they set aside."""
+        causes: dict[tuple[str, int], str] = {}
+        for number in sorted(ran):
+            if skipped := self.operators[number].end_call():
+                for rule, numbers in self.of_rule.items():
+                    if number in numbers and rule not in self.failures:
+                        causes = {(rule, seq): cause for seq, cause in skipped.items()} | causes
+        return sorted(SetAside(rule, seq, cause) for (rule, seq), cause in causes.items())
+
     def fail(self, number: int, cause: LimitError) -> None:
         """Stops the rules that need an operator."""
         self.stop(
             {
-                rule: LimitError(f"rule {rule!r} has stopped: {cause}")
+                rule: type(cause)(f"rule {rule!r} has stopped: {cause}")
                 for rule, numbers in self.of_rule.items()
                 if number in numbers
             }

@@ -92,9 +92,16 @@ class Operator:
         self.may_hold: bool = self.waits or any(operator.may_hold for operator in self.inputs)
         self.has_holds_read = False  # listing holds costs, so it is done only for a reader
         self.nothing = blank(0, layout.width)
+        self.work = 0  # the candidates examined in this call of the engine
+        self.set_aside: dict[int, str] = {}  # in this call: causes, by seq
 
     def process(self, inputs: Sequence[Rows], heartbeat: Heartbeat) -> Rows | Deferred:
         raise NotImplementedError
+
+    def end_call(self) -> dict[int, str]:
+        """Renews the budget for a call of the engine, and returns the events set aside in it."""
+        set_aside, self.set_aside, self.work = self.set_aside, {}, 0
+        return set_aside
 
     def own_holds(self) -> Rows | None:
         return None

@@ -92,6 +92,8 @@ class Probe(Operator):
             yield rows
             return
         for partial in self.steps[depth].extend(rows, views[depth]):
+            self.work += len(partial)
+            self._limits.check_push_work(self.work)
             yield from self._results(partial, views, depth + 1)
 
     def gathered(self, pieces: Iterator[Rows] | list[Rows]) -> Rows:
