@@ -7,7 +7,7 @@ from rich.tree import Tree
 
 from eca.cli.tables import printable
 from eca.explain.graph import Graph, Outlet
-from eca.explain.labels import details, title
+from eca.explain.labels import details, execution, title
 from eca_detectors.explain import Part
 from eca_detectors.units import SECOND, from_micros
 
@@ -71,7 +71,7 @@ def _grow(tree: Tree, graph: Graph, index: int, rule: str, seen: set[int]) -> No
         return
     seen.add(index)
     label.append(printable(f"  {'; '.join(details(part.node))}".rstrip()))
-    label.append(f"\n{part.strategy}; state: {part.state}", "dim")
+    label.append("".join(f"\n{line}" for line in execution(part)), "dim")
     if others := [name for name in part.rules if name != rule]:
         more = f" and {len(others) - _SHARERS_NAMED:,} more" * (len(others) > _SHARERS_NAMED)
         label.append(printable(f"\nshared with {', '.join(others[:_SHARERS_NAMED])}{more}"), "cyan")

@@ -13,9 +13,8 @@ from eca.events import time_to_micros
 from eca.live.operating import headline
 from eca.why import words
 from eca.why.keys import key_parts
-from eca.wording import counted
+from eca.wording import counted, measured
 from eca_detectors.records import MatchRecord
-from eca_detectors.units import SECOND, from_micros
 
 # A browser drops or obeys these, and the bidirectional ones would reorder the text around them.
 _UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -38,12 +37,6 @@ def _moment(time: int | datetime) -> str:
     return words.moment(time if isinstance(time, int) else time_to_micros(time))
 
 
-def _rounded(micros: float) -> str:
-    """A duration, to its two largest units."""
-    step = SECOND if micros >= SECOND else 1000
-    return " ".join(re.findall(r"\d+\D+", from_micros(round(micros / step) * step))[:2])
-
-
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
     autoescape=True,
@@ -55,7 +48,7 @@ _TEMPLATES.globals["link"] = _link
 _TEMPLATES.filters.update(
     count="{:,}".format,
     counted=counted,
-    duration=_rounded,
+    duration=lambda micros: measured(round(micros)),
     headline=headline,
     key_parts=key_parts,
     moment=_moment,

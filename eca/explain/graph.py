@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from eca.explain.boxes import node_box
 from eca.explain.formulas import formula
+from eca.explain.labels import execution
 from eca.explain.svg import Box, draw
 from eca_detectors import plan_walk
 from eca_detectors.explain import Part, describe
@@ -89,7 +90,7 @@ def to_svg(graph: Graph, rule: str | None = None) -> str:
 
 def _part_box(part: Part, graph: Graph) -> Box:
     box = node_box(part.index, part.node, {graph.parts[at].node: at for at in part.inputs})
-    notes = [] if box.role == "leaf" else [f"{part.strategy}; state: {part.state}"]
+    notes = [] if box.role == "leaf" else execution(part)
     shared = len(part.rules) > 1
     return replace(
         box, notes=notes + [f"shared by {len(part.rules)} rules"] * shared, shared=shared
@@ -102,7 +103,7 @@ def _outlet_box(index: int, outlet: Outlet) -> Box:
         "rule",
         outlet.rule.name,
         outlet.selected,
-        [f"slack {from_micros(outlet.slack)}; Spark {outlet.spark}"],
+        [f"slack {from_micros(outlet.slack)}", f"Spark runs it {outlet.spark}"],
         inputs=[outlet.root, *outlet.windows],
         watched=[at for at in outlet.windows if at != outlet.root],
     )

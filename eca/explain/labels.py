@@ -4,9 +4,26 @@ from collections.abc import Iterator
 from typing import assert_never
 
 from eca.explain.formulas import field, formula, period
+from eca.wording import listed
 from eca_detectors import plan, plan_walk
+from eca_detectors.explain import Part
 from eca_detectors.plan import Context, Node, Pick, Terms
 from eca_detectors.units import from_micros
+
+# Each has the name by which `--strategy` and the docs know it.
+_STRATEGIES = {
+    "sequential": "on one thread (sequential)",
+    "pps": "as a pipeline stage (pps)",
+    "ups": "on batches in parallel (ups)",
+    "speculative": "on windows in parallel (speculative)",
+    "gpu": "on the GPU (gpu)",
+}
+_STATES = {
+    "none": "no state",
+    "unbounded": "events with no time limit",
+    "one entry a key": "one entry for each key",
+    "the slack": "events until the slack has passed",
+}
 
 
 def title(node: Node) -> str:
@@ -19,6 +36,12 @@ def title(node: Node) -> str:
             return node.pick.title()
     names = {plan.Union: "Or", plan.Sequence: "Seq", plan.Timer: "At", plan.Having: "having"}
     return names.get(type(node), type(node).__name__)
+
+
+def execution(part: Part) -> list[str]:
+    """How threads share the part's work, and what it remembers."""
+    kept = [_STATES.get(state, state) for state in part.state.split("; ")]
+    return [f"runs {_STRATEGIES[part.strategy]}", f"keeps {listed(kept)}"]
 
 
 def details(node: Node) -> list[str]:

@@ -38,7 +38,7 @@ def _deadlines(inquiry: Inquiry, sequence: Sequence) -> Iterator[Finding]:
         formed = {each.bound: each for each in replay.past(without_absences(sequence))}
         for each in inquiry.of_interest(replay.of(sequence)):
             if each.time >= replay.now.clock and each.bound in formed:
-                text = f"waits until {words.moment(each.time)}, and goes on unless {banned} comes"
+                text = f"waits until {words.moment(each.time)} to see that no {banned} comes"
                 yield about(formed[each.bound], "waiting", text, until=each.time)
 
 
@@ -53,7 +53,7 @@ class _Negation:
 
     def blocking(self, formed: Occurrence) -> Iterator[Finding]:
         if (by := self._first_to_block(formed, self._absence.where)) is not None:
-            text = f"was blocked by {self._name} #{by}, under Not({self._name})"
+            text = f"was blocked by {words.event(self._name, by)}, under Not({self._name})"
             time = max(formed.time, self._replay.time_of(by))
             yield about(formed, "blocked", text, time=time, by=by)
 
@@ -73,7 +73,7 @@ class _Negation:
             fault = f"lies outside the range of Not({self._name})"
         else:
             return
-        text = f"was not blocked by {self._name} #{by}, which {fault}"
+        text = f"was not blocked by {words.event(self._name, by)}, which {fault}"
         yield about(result, "spared", text, time=max(replay.time_of(by), start), by=by)
 
     def _first_to_block(self, formed: Occurrence, terms: Terms) -> int | None:

@@ -9,6 +9,8 @@ from eca.why.inquiry import Finding
 from eca.why.sightings import Sighting
 from eca.wording import counted
 
+_EMPTY = '""'
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -25,36 +27,38 @@ class Answer:
 
     @property
     def title(self) -> str:
-        key = ", ".join(f"{name} = {value}" for name, value in self.key)
-        return f"{self.rule}, for {key}" if key else self.rule
+        return f"{self.rule},{self._for_key}" if self.key else self.rule
 
     @property
     def verdict(self) -> str:
         states = Counter(fate.state for fate in self.firings if fate.is_stored)
-        if states:
-            counts = ", ".join(f"{count:,} {state}" for state, count in states.items())
-            total = "The last " * self.has_more_firings + counted(states.total(), "firing")
-            sentences = [f"{total}: {counts}."]
-        else:
-            sentences = ["No firing."]
-        if coming := [fate for fate in self.firings if fate.state == "coming"]:
-            sentences.append(f"{coming[0]}.")
-        elif not states:
-            sentences.append(self._reason())
-        return " ".join(sentences).strip()
+        coming = next((fate for fate in self.firings if fate.state == "coming"), None)
+        if not states:
+            return f"No firing{self._for_key}: {coming or self._reason()}."
+        total = counted(states.total(), "firing")
+        if self.has_more_firings:
+            total = "The last " + total.removeprefix("1 ")
+        counts = ", ".join(f"{count:,} {state}" for state, count in states.items())
+        return f"{total}{self._for_key}: {counts}." + (f" Next, {coming}." if coming else "")
+
+    @property
+    def _for_key(self) -> str:
+        parts = [f"{name} = {value or _EMPTY}" for name, value in self.key]
+        return f" for {', '.join(parts)}" if parts else ""
 
     def _reason(self) -> str:
         if self.firings:
-            return f"{self.firings[-1]}."
+            return str(self.firings[-1])
         if not self.events:
-            return "No event was found" + (" with this key." if self.key else ".")
+            return "no event was found" + " with this key" * bool(self.key)
         last = self.events[-1]
-        takes_part = last.status == "read" and any(fit.fits for fit in last.leaves)
         if self.findings and last.status == "read":
             decisive = [
                 each for each in self.findings if each.outcome in ("blocked", "refused", "dropped")
             ]
-            return f"{(decisive or self.findings)[-1].text}."
-        if takes_part:
-            return "No event completes the pattern."
-        return f"The last {last.type} {last.detail or '; it '.join(last.remarks)}."
+            return (decisive or self.findings)[-1].text
+        if last.detail:
+            return f"the last event, {last.title}, {last.detail}"
+        if last.leaves and not any(fit.fits for fit in last.leaves):
+            return f"the last event, {last.title}, {'; it '.join(last.remarks)}"
+        return "no event completes the pattern"

@@ -22,6 +22,7 @@ from eca_storage import head, history, inquiries, workers
 from eca_storage.database import Connection
 
 _MOST_REPLAYED = 2_000
+_SEE_MORE = "To see earlier ones, raise `limit` or set `until`."
 
 
 class Bounds(NamedTuple):
@@ -68,7 +69,8 @@ class _Asking:
         firings, has_more = self._fates(found)
         notes = [*self._holdups(), *self._limits(found, has_more)]
         notes += [
-            f"The next {name} is at {words.moment(at)}." for name, at in found.next_ticks.items()
+            f"The next tick of {name} is at {words.moment(at)}."
+            for name, at in found.next_ticks.items()
         ]
         return Answer(
             self._rule.name,
@@ -137,15 +139,15 @@ class _Asking:
         if keyless := self._gathered.keyless:
             yield (
                 f"The key is null or unreadable in {counted(len(keyless), 'event')} of the "
-                f"rule's types, which no key has therefore seen; the last is #{keyless[-1]}."
+                f"rule's types. Such events count for no key. The last has seq {keyless[-1]}."
             )
 
     def _limits(self, found: Reasoning, has_more_firings: bool) -> Iterator[str]:
         limit, gathered = self._bounds.limit, self._gathered
         if len(gathered.rows) > limit:
-            yield f"Only the last {limit:,} events are explained (options: limit, until)."
+            yield f"The answer is limited to the last {counted(limit, 'event')}. {_SEE_MORE}"
         if has_more_firings:
-            yield f"Only the last {limit:,} firings are shown (options: limit, until)."
+            yield f"The answer is limited to the last {counted(limit, 'firing')}. {_SEE_MORE}"
         if found.has_left_out:
             yield "There were too many findings to list, and the older ones are left out."
         for operator in found.trace.unfinished:
@@ -159,7 +161,7 @@ class _Asking:
             return f"There is too much to replay it all, so the replay begins at {when}."
         if self._gathered.after <= self._head.pruned_seq:
             return f"The history up to {when} has been pruned, so the replay begins there."
-        return f"The history was searched only back to {when} (options: search, until)."
+        return f"The history was searched only back to {when}: raise `search` to go further."
 
     def _doubt(self, since: int) -> str:
         if (bounds := reach(self._root)) is None:

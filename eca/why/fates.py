@@ -26,7 +26,10 @@ class Fate:
     error: str | None = None
 
     def __str__(self) -> str:
-        return f"{words.bindings(self.bindings)}: {self.text}"
+        events = words.bindings(self.bindings)
+        if self.is_stored:
+            return f"{events}: {self.text}"
+        return f"{events} {self.text.removeprefix('it ')}"
 
     @property
     def is_stored(self) -> bool:
@@ -54,9 +57,9 @@ def of_coming(match: Occurrence, due: int | None) -> Fate:
 def of_unfired(match: Occurrence, rule: StoredRule, head: Head) -> Fate:
     text = "it matches in this replay, but no firing was found"
     if head.firings_pruned_before is not None and match.time < head.firings_pruned_before:
-        text += ": the firings of that time have been pruned"
+        text += ", since the firings of that time have been pruned"
     elif rule.superseded:
-        text += ": the rule has been changed, and a new version does not fire for the past"
+        text += ", since the rule has been changed, and a new version does not fire for the past"
     return Fate(match.id, match.time, match.bindings, "unfired", text)
 
 

@@ -17,7 +17,7 @@ def explain(inquiry: Inquiry, join: Join) -> Iterator[Finding]:
     results = inquiry.replay.past(join)
     if consumes(join):
         for result in inquiry.of_interest(results):
-            text = f"paired, and under {join.context.name} that uses them up"
+            text = f"made a pair, and {join.context.name} used up its events"
             yield about(result, "consumed", text, by=result.seq)
     sides = [(join.left, join.right), (join.right, join.left)]
     for own, other in sides[1:] if join.ordered else sides:
@@ -34,7 +34,7 @@ def _unpaired(inquiry: Inquiry, join: Join, arrival: Occurrence, other: Node) ->
         if miss.faults:
             yield about(miss.together, "refused", " and ".join(miss.faults))
         elif consumes(join):
-            text = f"would pair, but {join.context.name} had used up or passed over one of them"
+            text = f"would be a pair, but {join.context.name} had used up or passed over a part"
             yield about(miss.together, "consumed", text)
     if not misses and join.ordered:
         yield about(arrival, "unpaired", f"found no {named(other)} at an earlier time")
@@ -45,11 +45,11 @@ def _loosened(join: Join, keeps_terms: bool) -> Loosened:
     loose = Join(join.left, join.right, join.ordered, Context.RECENT, where=terms)
     windows = {}
     if join.within is not None:
-        windows[f"do not lie within {from_micros(join.within)}"] = replace(
+        windows[f"does not fit within {from_micros(join.within)}"] = replace(
             loose, within=join.within
         )
     if join.gap is not None:
-        fault = f"leave more than {from_micros(join.gap)} after {named(join.left)}"
+        fault = f"has a gap of more than {from_micros(join.gap)} after {named(join.left)}"
         windows[fault] = replace(loose, gap=join.gap)
     return Loosened(loose, windows)
 

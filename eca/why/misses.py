@@ -49,5 +49,7 @@ def nearest(
             if together.bound not in inquiry.bounds(stricter)
         ]
         if not keeps_terms:
-            faults += [f"fail {term}" for term in inquiry.failed_terms(loose.node, terms)(together)]
+            faults += [
+                f"fails {term}" for term in inquiry.failed_terms(loose.node, terms)(together)
+            ]
         yield Miss(together, faults)

@@ -13,7 +13,7 @@ from eca.compiler.predicates import connect, test
 from eca.why import words
 from eca.why.inquiry import Finding, Inquiry, about, first_for_which
 from eca.why.replay import PROBE, RANK, Occurrence, Scene
-from eca.wording import counted
+from eca.wording import counted, listed
 from eca_detectors.graph.demand import stream_leaves
 from eca_detectors.operators.scan.pattern import all_leaves
 from eca_detectors.plan import Accept, Constant, Expression, Kind, Leaf, Op, Read, Scan, Terms
@@ -48,7 +48,7 @@ def _matches(inquiry: Inquiry, scan: Scan) -> Iterator[Finding]:
     held = {each.id: due for each, due in inquiry.replay.coming(scan)}
     for match in inquiry.of_interest(inquiry.replay.of(scan)):
         if match.id not in held:
-            text = f"matched, which consumed {', '.join(scan.consume)}"
+            text = f"matched, which consumed {listed(scan.consume)}"
             yield about(match, "consumed", text, by=match.seq)
         else:
             due = held[match.id]
@@ -115,10 +115,10 @@ class _Window:
 
     def _interruption(self, seq: int) -> str:
         if self._scan.contiguous:
-            return f"#{seq}, which a contiguous Scan cannot pass over,"
+            return f"{words.event('another event', seq)}, which a contiguous Scan cannot pass over,"
         forbidden = (leaf for step in self._scan.steps for leaf in step.forbidden)
         names = " or ".join(leaf.name for leaf in forbidden if seq in self._fitting(leaf))
-        return f"{names} #{seq}, under Not({names}),"
+        return f"{words.event(names, seq)}, under Not({names}),"
 
     def _lacking(self, run: Occurrence) -> str:
         names = run.probed
@@ -151,7 +151,7 @@ class _Window:
         if is_taken(()) and (failed := [term for term in terms if not is_taken((term,))]):
             seqs = {**taken.bindings, name: seq}
             quoted = " and ".join(self._inquiry.quoted(term, seqs, last) for term in failed)
-            text = f"did not take {name} #{seq}, which fails {quoted}"
+            text = f"did not take {words.event(name, seq)}, which fails {quoted}"
             yield about(taken, "refused", text, time=self._time(seq), by=seq)
 
     def _sparing(self, term: Expression, name: str, seq: int) -> Expression:

@@ -13,18 +13,18 @@ from eca_detectors.plan import Choose, Having, Once, Pick, Timer, Union
 def explain_having(inquiry: Inquiry, having: Having) -> Iterator[Finding]:
     failed = inquiry.failed_terms(having.operand, having.terms)
     for each in inquiry.missing(having.operand, having):
-        yield about(each, "dropped", f"was dropped by having {' and '.join(failed(each))}")
+        yield about(each, "dropped", f"was dropped, since it fails {' and '.join(failed(each))}")
 
 
 def explain_choose(inquiry: Inquiry, choose: Choose) -> Iterator[Finding]:
     scope = f"period ({period(choose.period)})" if choose.period else "key"
     for each in inquiry.missing(choose.operand, choose):
         given = _neighbour(inquiry, choose, each, later=choose.pick is Pick.LAST)
-        text = f"was dropped: the {choose.pick} of its {scope} is {given}"
+        text = f"was dropped, since the {choose.pick} of its {scope} is {given}"
         yield about(each, "dropped", text, by=given.seq)
     for each, due in inquiry.replay.coming(choose):
         if inquiry.concerns(each) and each.time <= inquiry.replay.now.clock:
-            end = "the end" if due is None else words.moment(due)
+            end = "the end of the history" if due is None else words.moment(due)
             text = f"is the {choose.pick} of its {scope} so far, and waits until {end}"
             yield about(each, "waiting", text, until=due)
 
@@ -33,7 +33,12 @@ def explain_once(inquiry: Inquiry, once: Once) -> Iterator[Finding]:
     replay = inquiry.replay
     for each in inquiry.missing(once.operand, once):
         given = _neighbour(inquiry, once, each, later=False)
-        yield about(each, "dropped", f"was dropped: Once had given {given}", by=given.seq)
+        yield about(
+            each,
+            "dropped",
+            f"was dropped, since Once had already let {given} through",
+            by=given.seq,
+        )
     if not (results := replay.past(once)):
         return
     probed = replace(once, operand=Union((once.operand, replay.probe)))
@@ -41,7 +46,7 @@ def explain_once(inquiry: Inquiry, once: Once) -> Iterator[Finding]:
         until = None if once.cooldown is None else results[-1].time + once.cooldown
         ends = [] if until is None else [words.moment(until)]
         ends += [f"{once.until.name} comes"] if once.until else []
-        text = f"keeps Once quiet until {', or until '.join(ends)}"
+        text = f"makes Once drop later events until {', or until '.join(ends)}"
         yield about(results[-1], "waiting", text, until=until)
 
 
@@ -70,8 +75,8 @@ def _unrung(inquiry: Inquiry, timer: Timer, setting: Occurrence) -> Finding:
     if by is None:
         return about(setting, "dropped", _no_timer(inquiry, timer, setting))
     clears = timer.unless and any(each.seq == by for each in replay.of(timer.unless))
-    cause = f"{timer.unless.name} #{by} cleared" if timer.unless and clears else f"#{by} replaced"
-    text = f"set the timer, which {cause}"
+    cause = words.event(timer.unless.name if timer.unless and clears else "a later event", by)
+    text = f"set the timer, which {cause} {'cleared' if clears else 'replaced'}"
     return about(setting, "blocked" if clears else "dropped", text, time=replay.time_of(by), by=by)
 
 
@@ -79,9 +84,9 @@ def _no_timer(inquiry: Inquiry, timer: Timer, setting: Occurrence) -> str:
     settings = inquiry.replay.of(timer.operand, values=[timer.when])
     at = settings.index(setting)
     if settings[at].values[0][1] is None:
-        return f"set no timer, and cleared any other: {formula(timer.when)} is null"
+        return f"set no timer, and cleared any other, since {formula(timer.when)} is null"
     if at and settings[at - 1].values == settings[at].values:
-        return f"changed nothing: {settings[at - 1]} had the same {formula(timer.when)}"
+        return f"changed nothing, since {settings[at - 1]} had the same {formula(timer.when)}"
     return "has no timer: its time never comes, or a later occurrence took its place"
 
 

@@ -39,7 +39,7 @@ def _unpaired(inquiry: Inquiry, positive: Sequence, terminator: Occurrence) -> I
         if miss.faults:
             yield about(miss.together, "refused", " and ".join(miss.faults))
         else:
-            text = "would match, but First or Last chose another, with which the rest failed"
+            text = "would match, but First or Last chose another event, which led to no match"
             yield about(miss.together, "dropped", text)
     if misses:
         return
@@ -57,11 +57,11 @@ def _loosened(positive: Sequence, keeps_terms: bool) -> Loosened:
     steps[-1] = replace(steps[-1], pick=Pick.EACH)
     windows = {}
     if positive.within is not None:
-        fault = f"do not lie within {from_micros(positive.within)}"
+        fault = f"does not fit within {from_micros(positive.within)}"
         windows[fault] = Sequence(tuple(steps), positive.within)
     for at, step in enumerate(strict):
         if step.gap is not None:
-            fault = f"leave more than {from_micros(step.gap)} after {named(step.node)}"
+            fault = f"has a gap of more than {from_micros(step.gap)} after {named(step.node)}"
             windows[fault] = Sequence(
                 (*steps[:at], replace(steps[at], gap=step.gap), *steps[at + 1 :])
             )
@@ -96,7 +96,7 @@ def _waiting(inquiry: Inquiry, sequence: Sequence, at: int, step: Step) -> Itera
     for each in inquiry.of_interest(unused(own, used)):
         until = waiting.deadline(inquiry, each, sequence.within, gap)
         causes = [f"{n.leaf.name} has come" for n in head if isinstance(n, Absence)]
-        causes += [f"{step.pick.title()} chooses another"] * (step.pick is not Pick.EACH)
+        causes += [f"{step.pick.title()} chooses another event"] * (step.pick is not Pick.EACH)
         yield from waiting.waited_in_vain(inquiry, each, awaited, until, ", or ".join(causes))
 
 

@@ -11,6 +11,7 @@ from eca.why.inquiry import Inquiry
 from eca.why.keys import Key
 from eca.why.leaves import Fit, fits
 from eca.why.replay import Replay
+from eca.wording import lateness
 from eca_detectors.intake import from_json
 from eca_detectors.plan import Plan
 from eca_detectors.units import from_micros
@@ -27,12 +28,12 @@ class Sighting:
     data: str  # JSON
     old: str | None
     status: Status
-    detail: str  # why it has taken no part, unless it is "read"
+    detail: str  # Why it has taken no part, unless it is "read". The event is its subject.
     leaves: list[Fit]
 
     @property
     def title(self) -> str:
-        return f"#{self.seq} {self.type}" if self.seq else self.type
+        return words.event(self.type, self.seq) if self.seq else self.type
 
     @property
     def remarks(self) -> list[str]:
@@ -53,20 +54,19 @@ class Standing:
         rule, slack = self.rule, from_micros(self.rule.slack)
         if seq > self.last_seq:
             if time > self.now:
-                return "future", "its time has not come"
-            return "inbox", "is in the inbox: no worker has taken it yet"
+                return "future", "is dated in the future, and waits for its time"
+            return "inbox", "is still in the inbox, since no worker has taken it"
         if seq <= rule.start.seq:
             return "before", "came before the rule was installed"
         if arrival - time > rule.slack:
-            delay = from_micros(-((time - arrival) // 1000) * 1000)
-            return "late", f"was late: it came {delay} after its time, and the slack is {slack}"
+            return "late", f"was late: {lateness(arrival - time, rule.slack)}"
         if seq in self.rejections:
             return "rejected", f"was rejected: {self.rejections[seq]}"
         if seq > rule.place.seq:
             return "unread", "has not been read by the rule yet"
         if time > self.horizon:
             end = words.moment(time + rule.slack)
-            return "settling", f"waits out the slack of {slack}, until {end}"
+            return "settling", f"is held for the slack of {slack}, until {end}"
         return "read", ""
 
 

@@ -37,7 +37,7 @@ def waited_in_vain(
 ) -> Iterator[Finding]:
     """Of an occurrence that is in no result and no longer waits."""
     if until is not None and until < inquiry.replay.now.clock:
-        text = f"expired at {words.moment(until)}, unmatched by any {awaited}"
+        text = f"expired at {words.moment(until)}, with no matching {awaited}"
         yield about(left, "expired", text, time=until, until=until)
     elif otherwise:
-        yield about(left, "dropped", f"is no candidate for {awaited} now: {otherwise}")
+        yield about(left, "dropped", f"no longer waits for {awaited}, since {otherwise}")

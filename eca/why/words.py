@@ -1,9 +1,10 @@
 """Times, values and bound events, as an answer writes them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from eca.events import micros_to_time
 from eca.explain.formulas import formula
+from eca.wording import listed
 from eca_detectors.intake.times import MAX_TIME
 from eca_detectors.plan import Constant, Expression, Kind
 from eca_detectors.records import Cell, tick_time
@@ -28,15 +29,23 @@ def seqs_of(bound: int | tuple[int, ...]) -> tuple[int, ...]:
     return bound if isinstance(bound, tuple) else (bound,)
 
 
-def events(seqs: Iterable[int]) -> str:
-    listed = [f"#{seq}" if seq > 0 else f"at {moment(tick_time(seq))}" for seq in seqs]
-    if len(listed) > _SEQS_SHOWN:
-        return f"{listed[0]} … {listed[-1]} ({len(listed):,} events)"
-    return " ".join(listed)
+def event(name: str, bound: int | tuple[int, ...]) -> str:
+    """As in "order (seq 3)". A bare number after a name would be read as the order's id."""
+    seqs = seqs_of(bound)
+    if not seqs:
+        return f"{name} (no event)"
+    if len(seqs) == 1:
+        [seq] = seqs
+        return f"{name} (seq {seq})" if seq > 0 else f"{name} at {moment(tick_time(seq))}"
+    if len(seqs) > _SEQS_SHOWN:
+        return f"{name} ({len(seqs):,} events, from seq {seqs[0]} to seq {seqs[-1]})"
+    return f"{name} (seqs {', '.join(map(str, seqs))})"
 
 
 def bindings(bound: Bindings) -> str:
-    return ", ".join(f"{name} {events(seqs_of(seqs))}" for name, seqs in bound.items())
+    """As in "a (seq 1) with b (seq 2) and c (seq 3)", which takes a verb in the singular."""
+    events = [event(name, seqs) for name, seqs in bound.items()]
+    return f"{events[0]} with {listed(events[1:])}" if len(events) > 1 else "".join(events)
 
 
 def with_values(term: Expression, values: Mapping[Expression, tuple[Kind, Cell]]) -> str:

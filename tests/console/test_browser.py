@@ -51,10 +51,10 @@ def test_from_a_rule_to_its_dead_firing_and_why_it_fired(page, console, busy_sho
 
     follow(page, page.locator("a.key"))
     check_page()
-    assert "1 firing: 1 dead." in text(page)
+    assert f"1 firing for memo = {MARKUP}: 1 dead." in text(page)
     page.get_by_label("memo").fill("plain")
     press(page, "Explain")
-    assert "1 firing: 1 done." in text(page)
+    assert "1 firing for memo = plain: 1 done." in text(page)
 
     assert not complaints
     assert all(url.startswith(console.url()) for url in requested)

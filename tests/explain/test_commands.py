@@ -84,6 +84,8 @@ def test_explain_writes_a_shared_part_out_once():
     text = eca("explain", SHOP).stdout
     assert text.count("CHRONICLE") == 1
     assert "shared with fulfilled" in text
+    assert "runs as a pipeline stage (pps)\n    keeps the last 1d\n" in text
+    assert text.count("ups") == text.count("runs on batches in parallel (ups)") > 0
     assert "Before  shared: see above" in text
     assert "select spent = sum(order.total within 30d)" in text
 

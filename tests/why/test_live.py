@@ -43,8 +43,11 @@ def test_the_command_says_what_waits_and_what_was_blocked(shop):
     def run(*arguments):
         return CliRunner().invoke(build(), ["why", "unpaid", "--db", shop.url, *arguments]).output
 
-    assert "No firing. order #1 was blocked by payments.insert #3" in run("1")
-    assert "No event was found with this key." in run("3")
+    blocked = "No firing for id = 1: order (seq 1) was blocked by payments.insert (seq 3), under"
+    assert blocked in run("1")
+    assert "No firing for id = -2: order (seq 2) will match at " in run("--", "-2")
+    assert "No firing for id = 3: no event was found with this key." in run("3")
+    assert "#" not in run("1")
     answer = json.loads(run("--json", "--", "-2"))
     [event], [finding], [firing] = answer["events"], answer["findings"], answer["firings"]
     deadline = datetime.fromisoformat(event["time"]) + timedelta(hours=1)
@@ -86,6 +89,29 @@ def test_events_that_took_no_part_say_why(db):
     assert "No worker is running" in notes
     assert "null or unreadable in 1 event" in notes
     assert (db.status("rule").late, db.status("rule").rejected) == (1, 1)
+
+
+def test_the_verdict_on_an_event_that_took_no_part_is_a_sentence(db):
+    db.install(rules := rule_of(Login.where(ok=True).by("user"), slack="1s"))
+    now = db.value("SELECT now()")
+    emit(db, "login", {"user": "early"}, now + timedelta(days=1))
+    emit(db, "login", {"user": "late"}, now - timedelta(hours=1))
+    emit(db, "login", {"user": "", "ok": "yes"})
+    db.run_once(rules)
+    emit(db, "login", {"user": "new"})
+    db.run("UPDATE eca.history SET arrival = time + '1h 0.000228s' WHERE seq = 1")
+
+    assert [why(db, "rule", user).verdict for user in ("early", "late", "new")] == [
+        "No firing for user = early: the last event, login, is dated in the future, "
+        "and waits for its time.",
+        "No firing for user = late: the last event, login (seq 1), was late: "
+        "it came 1h after its time, and the slack is 1s.",
+        "No firing for user = new: the last event, login, is still in the inbox, "
+        "since no worker has taken it.",
+    ]
+    rejected = 'No firing for user = "": the last event, login (seq 2), was rejected: '
+    assert why(db, "rule", "").verdict.startswith(rejected)
+    assert db.status("rule").set_aside[1].detail.startswith("login: it came 1h after its time")
 
 
 def test_what_became_of_the_firings(shop):
@@ -133,7 +159,8 @@ def test_a_key_of_every_type_is_read_from_text(db):
     for key in shown, [text for _, text in values.values()]:
         answer = why(db, "rule", *key)
         assert [event.seq for event in answer.events] == [1]
-        assert answer.verdict == "1 firing: 1 done."
+        assert answer.verdict.startswith("1 firing for text = a\x1fb, c, count = ")
+        assert answer.verdict.endswith(": 1 done.")
 
 
 def test_an_answer_says_where_it_is_cut(shop):
@@ -148,7 +175,9 @@ def test_an_answer_says_where_it_is_cut(shop):
     assert [event.seq for event in whole.events] == [1, 6001]
     assert whole.notes == ["No worker is running, so the rule's clock stands still."]
     earlier = why(shop, "paid", "1", until=before_payment)
-    assert earlier.verdict == "No firing. order #1 waits for payments.insert, with no time limit."
+    assert earlier.verdict == (
+        "No firing for id = 1: order (seq 1) waits for payments.insert, with no time limit."
+    )
     assert "searched only back to" in why(shop, "paid", "1", search=100).notes[-1]
     prune(shop.connection, 0)
     assert "has been pruned" in why(shop, "paid", "2").notes[-1]
@@ -184,5 +213,5 @@ def test_rows_that_were_already_there_count_only_for_the_rule_that_was_fed_them(
     shop.install(rules, existing=True)
     shop.run_once(rules)
     assert [event.status for event in why(shop, "fed", "1").events] == ["read"]
-    assert why(shop, "fed", "1").verdict == "1 firing: 1 done."
+    assert why(shop, "fed", "1").verdict == "1 firing for id = 1: 1 done."
     assert not why(shop, "unpaid", "1").events
