@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 
 from eca.live.definitions import merge
 from eca.live.needs import Plans
+from eca.wording import lateness
 from eca_detectors import plan_walk
 from eca_detectors.engine import Engine, Limits
 from eca_detectors.intake import from_json
 from eca_detectors.output import Output
-from eca_detectors.units import from_micros
 from eca_storage.stored_rules import Place, SetAside, StoredRule
 
 _SWEEP = 1_000_000  # With nothing due, the clock still moves this often, so that state is freed.
@@ -106,11 +106,9 @@ class Group:
         late = np.flatnonzero(delays > self.slack)
         if not len(late):
             return rows
-        allowed = from_micros(self.slack)
         seqs, types = (rows[column].take(late).to_pylist() for column in ("seq", "type"))
         for seq, type_, delay in zip(seqs, types, delays[late].tolist(), strict=True):
-            detail = f"it came {from_micros(delay)} after its time, and the slack is {allowed}"
-            self._set_aside(seq, type_, "late", detail, findings)
+            self._set_aside(seq, type_, "late", lateness(delay, self.slack), findings)
         return rows.filter(delays <= self.slack)
 
     def _set_aside(self, seq: int, type_: str, reason: str, why: str, findings: Findings) -> None:
