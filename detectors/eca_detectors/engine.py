@@ -1,7 +1,7 @@
 """Runs a plan over event tables. It knows events only by their seqs, and time as it is told."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Self
@@ -9,18 +9,21 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from eca_detectors import snapshot
+from eca_detectors import rule_state, snapshot
 from eca_detectors.clock import Clock, in_position_order
 from eca_detectors.errors import EcaError, LimitError
 from eca_detectors.event_columns import EventColumns
 from eca_detectors.gpu.offload import offload
-from eca_detectors.graph.graph import Graph
+from eca_detectors.graph.deadlines import Deadlines
+from eca_detectors.graph.timing import TimedGraph
+from eca_detectors.graph.variants import StateId
 from eca_detectors.intake.rows import Records
 from eca_detectors.limits import Limits
 from eca_detectors.operators.report import Report
 from eca_detectors.output import Output
 from eca_detectors.plan import Plan
 from eca_detectors.reach import FOREVER
+from eca_detectors.rule_state import RuleState, StateIds
 from eca_detectors.section import Section
 from eca_detectors.sharding import Shard
 from eca_detectors.state.references import bound_seqs, pool_handles
@@ -51,6 +54,9 @@ _DEFAULT_LIMITS = Limits()
 
 
 class Engine:
+    _graph: TimedGraph
+    _deadlines: Deadlines
+
     def __init__(
         self,
         plan: Plan,
@@ -59,12 +65,13 @@ class Engine:
         threads: int | None = None,
         limits: Limits = _DEFAULT_LIMITS,
         shard: Shard | None = None,
+        state_id: StateId | None = None,
     ) -> None:
         self.plan = plan
         self._strategy, self._threads = strategy_named(strategy), _thread_count(threads)
         self._clock, self._pace = Clock(slack), Pace(len(plan.schemas))
-        self._new_graph = partial(Graph, plan, slack, limits, shard)
-        self._use(self._new_graph())
+        self._new_graph = partial(TimedGraph, plan, slack, limits, shard)
+        self._use(self._new_graph(state_id=state_id))
         self._ran: set[int] = set()
         self._state_entries = 0  # when the pool was last collected
         self._unusable: str | None = None
@@ -79,13 +86,32 @@ class Engine:
         limits: Limits = _DEFAULT_LIMITS,
     ) -> Self:
         """`plan` has the rules of the snapshot, or some of them."""
-        with snapshot.Reader(state) as reader:
-            engine = cls(plan, reader.clock.slack, strategy, threads, limits)
-            reader.load(engine._graph)
-        engine._clock = reader.clock
-        engine._sequential.refresh()
-        if reader.clock.heartbeat == FOREVER:
-            engine._unusable = "it has been closed"
+        saved, stopped = snapshot.read(state)
+        engine = cls(plan, saved.clock.slack, strategy, threads, limits)
+        names = [rule.name for rule in plan.rules]
+        if failures := {name: stopped[name] for name in names if name in stopped}:
+            engine._graph.stop(failures)
+        engine._load({name: saved for name in names if name not in stopped}, saved.clock)
+        return engine
+
+    @classmethod
+    def of_states(
+        cls,
+        plan: Plan,
+        states: Mapping[str, RuleState],
+        threads: int | None = None,
+        limits: Limits = _DEFAULT_LIMITS,
+        shard: Shard | None = None,
+    ) -> Self:
+        """An engine in which each rule goes on from its own state, wherever that was built up.
+
+        The states must be of these very rules, have one slack, and stand after the same events,
+        with nothing due up to the latest of their clocks. See also `needs_own_engine`.
+        """
+        own = {rule.name: states[rule.name] for rule in plan.rules}
+        clock = rule_state.latest([state.clock for state in own.values()])
+        engine = cls(plan, clock.slack, "auto", threads, limits, shard, StateIds(own))
+        engine._load(own, clock, fill=True)
         return engine
 
     @property
@@ -142,9 +168,38 @@ class Engine:
         return None if due >= FOREVER else max(due + self._clock.slack, self._clock.now + 1)
 
     def snapshot(self) -> bytes:
+        return snapshot.write(self.states().values(), self._clock, self.failures)
+
+    def states(self, rules: Iterable[str] | None = None) -> dict[str, RuleState]:
+        """A copy of the state of these rules, or else of all that have not stopped."""
         if self._unusable and self._clock.heartbeat < FOREVER:
             raise EcaError(f"the detector cannot be used: {self._unusable}")
-        return snapshot.write(self._graph, self._clock)
+        if rules is None:
+            rules = [rule for rule in self._graph.of_rule if rule not in self.failures]
+        return rule_state.capture(self._graph, self._clock, rules)
+
+    def drop(self, rules: Collection[str]) -> None:
+        """Stops these rules, and frees the state that no other needs."""
+        self._graph.stop(dict.fromkeys(rules, LimitError("the rule has left this engine")))
+        self._graph.free(self._graph.stopped)
+
+    def has_variants(self) -> bool:
+        """Whether it runs a subexpression more than once, for rules that differed in its state."""
+        return any(len(copies) > 1 for copies in self._graph.copies().values())
+
+    def deadlines(self, rules: Iterable[str]) -> dict[str, int | None]:
+        """For each rule, the clock at which its earliest waiting deadline or tick falls due."""
+        return self._deadlines.next(rules, self._clock)
+
+    @contextmanager
+    def measuring(self) -> Iterator[dict[str, float]]:
+        """Gives a dict, which afterwards holds the CPU seconds that each rule has taken."""
+        seconds: dict[str, float] = {}
+        self._graph.steps = []
+        try:
+            yield seconds
+        finally:
+            seconds |= self._graph.stop_measuring()
 
     def live_seqs(self) -> Words:
         """The events that a future match may bind."""
@@ -160,8 +215,17 @@ class Engine:
             for rule, numbers in self._graph.of_rule.items()
         }
 
-    def _use(self, graph: Graph) -> None:
+    def _load(self, states: Mapping[str, RuleState], clock: Clock, fill: bool = False) -> None:
+        with snapshot.damage_reported():
+            rule_state.load(self._graph, states, fill=fill)
+        self._clock = clock
+        self._sequential.refresh()
+        if clock.heartbeat == FOREVER:
+            self._unusable = "it has been closed"
+
+    def _use(self, graph: TimedGraph) -> None:
         self._graph, self._strategies = graph, assign(graph, self._strategy)
+        self._deadlines = Deadlines(graph)
         self._movables = offload(graph, self._strategy, self._pace)
         self._sequential = Sequential(graph, self._pace)
         allow_speculation(graph, self._strategy, self._threads)

@@ -77,6 +77,10 @@ class Output:
             counts[part.rule.name] += len(part)
         return dict(counts)
 
+    def by_rule(self) -> dict[str, Output]:
+        """The matches of each rule that has any."""
+        return {found.rule.name: Output(self.plan, [found]) for found in self._by_rule}
+
     def seqs(self) -> Words:
         """The seqs of all bound events, sorted, each once."""
         bound = [binding.seqs for part in self._parts for binding in part.bindings.values()]

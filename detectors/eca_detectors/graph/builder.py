@@ -1,5 +1,6 @@
 """Builds the operators of a plan, once for each distinct node."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import assert_never
 
@@ -11,6 +12,7 @@ from eca_detectors.graph.scans import build_scan
 from eca_detectors.graph.sequences import build_sequence
 from eca_detectors.graph.shares import ALL_KEYS, Built, Shares
 from eca_detectors.graph.traits import may_repeat, takes_stragglers
+from eca_detectors.graph.variants import StateId, Variants
 from eca_detectors.graph.workshop import Part, Workshop
 from eca_detectors.operators.base import Resources, Stream
 from eca_detectors.operators.distinct import Distinct
@@ -31,13 +33,20 @@ from eca_detectors.values.layout import Computed, Field, Layout, Slot
 
 class Builder:
     def __init__(
-        self, rules: Plan, resources: Resources, slack: int, shard: Shard | None, shares: int
+        self,
+        rules: Plan,
+        resources: Resources,
+        slack: int,
+        shard: Shard | None,
+        shares: int,
+        state_id: StateId | None = None,
     ) -> None:
         self.router = Router([schema.type for schema in rules.schemas])
         self.shop = Workshop(resources, Demand(rules.rules), self._build)
         self._declared = {s.type: frozenset(dict(s.fields)) for s in rules.schemas}
         self._slack, self._shard = slack, shard
         self._shares = Shares(self.shop, shares)
+        self._variants = Variants(self.shop, state_id) if state_id else None
         self._built: Built = {}
         self._sources: dict[SourceKey, Stream] = {}
         self._selections: Built = {}
@@ -48,7 +57,9 @@ class Builder:
 
     def _report(self, rule: RulePlan) -> Report:
         part = Part(with_values(rule), self._slack > 0 and takes_stragglers(rule))
-        selected = self._shares.once(self._selections, part, lambda: self._select(part, rule))
+        if self._variants:
+            self._variants.rule = rule.name
+        selected = self._once("select", part, lambda: self._select(part, rule))
         values = {name: _value_slot(at, value) for at, (name, value) in enumerate(rule.values)}
         report = Report(rule, selected, values, self.shop.resources)
         self.shop.add(part, ("select", "report", rule.name), report)
@@ -67,13 +78,18 @@ class Builder:
 
     def _build(self, node: Node, unordered: bool) -> Stream:
         part = Part(unnamed(node), unordered)
-        stream = self._shares.once(self._built, part, lambda: self._new(part))
+        stream = self._once("node", part, lambda: self._new(part))
         if not isinstance(node, Leaf | Ticks):
             return stream
         features = tuple(slot.feature for slot in stream.layout.slots if isinstance(slot, Field))
         return Stream(
             stream.operator, Layout.of_event(node.name, features, stream.layout.key_kinds)
         )
+
+    def _once(self, role: str, part: Part, make: Callable[[], Stream]) -> Stream:
+        if self._variants:  # Only a restored graph has them, and that is never split by key.
+            return self._variants.once(role, part, make)
+        return self._shares.once(self._built if role == "node" else self._selections, part, make)
 
     def _new(self, part: Part) -> Stream:
         shop = self.shop

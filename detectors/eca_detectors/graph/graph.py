@@ -7,6 +7,7 @@ from eca_detectors.collector import collector_paused
 from eca_detectors.errors import LimitError
 from eca_detectors.graph.builder import Builder
 from eca_detectors.graph.state_limit import check_after_step, check_at_rest
+from eca_detectors.graph.variants import StateId
 from eca_detectors.graph.workshop import Label
 from eca_detectors.limits import Limits
 from eca_detectors.operators.base import Deferred, Heartbeat, Origin, Resources, all_holds
@@ -24,10 +25,16 @@ class Graph:
 
     @collector_paused()
     def __init__(
-        self, plan: Plan, slack: int, limits: Limits, shard: Shard | None = None, shares: int = 1
+        self,
+        plan: Plan,
+        slack: int,
+        limits: Limits,
+        shard: Shard | None = None,
+        shares: int = 1,
+        state_id: StateId | None = None,
     ) -> None:
         self.pool, self._limits = Pool(), limits
-        builder = Builder(plan, Resources(self.pool, limits), slack, shard, shares)
+        builder = Builder(plan, Resources(self.pool, limits), slack, shard, shares, state_id)
         self.router, self.reports = builder.router, builder.reports
         self.operators = list(builder.shop.operators)
         self.labels = list(builder.shop.operators.values())

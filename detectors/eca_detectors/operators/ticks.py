@@ -33,6 +33,11 @@ class TickSource(Origin):
         times = self._times(max(since, self._next - 1), until)
         return np.column_stack([times, tick_seq(times), np.zeros_like(times)])
 
+    def first_after(self, time: int) -> int:
+        if interval := self._schedule.interval:
+            return (time // interval + 1) * interval
+        return next(tick for tick in self._cron_times(time) if tick > time)
+
     def _times(self, since: int, until: int) -> Words:
         if interval := self._schedule.interval:
             first, self._next = (

@@ -1,0 +1,166 @@
+"""A rule's state apart from any engine, so that it can be stored, or moved to another engine."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+
+from eca_detectors import plan_walk
+from eca_detectors.clock import Clock
+from eca_detectors.errors import SnapshotError
+from eca_detectors.graph.graph import Graph
+from eca_detectors.graph.traits import may_repeat
+from eca_detectors.graph.workshop import Label
+from eca_detectors.plan import Having, Node, RulePlan, Scan, Ticks
+from eca_detectors.plan_format import canonical_hash
+from eca_detectors.reach import with_values
+from eca_detectors.state.entries import to_entries, to_rows
+from eca_detectors.values.rows import in_order, joined
+
+Stores = Mapping[str, pa.Array]
+"""One operator's state: the entries of each store that has any."""
+
+
+@dataclass(frozen=True)
+class RuleState:
+    clock: Clock
+    operators: Mapping[str, Stores]  # By hash. Rules that share an operator have the same object.
+
+
+def capture(graph: Graph, clock: Clock, rules: Iterable[str]) -> dict[str, RuleState]:
+    """Of rules that have not stopped. It shares no memory with the graph."""
+    captured: dict[tuple[int, ...], Stores] = {}
+    states, clock = {}, replace(clock)
+    for rule in rules:
+        operators = {}
+        for hashed, numbers in _stateful(graph, rule).items():
+            if numbers not in captured:
+                captured[numbers] = _stores(graph, numbers)
+            operators[hashed] = captured[numbers]
+        states[rule] = RuleState(clock, operators)
+    return states
+
+
+def load(graph: Graph, states: Mapping[str, RuleState], *, fill: bool) -> None:
+    """Fills a new graph. With `fill`, fields that the state lacks are null: an operator carries
+    those that any rule in its graph reads, also rules that do not share it.
+    """
+    loaded = set()
+    for rule, state in states.items():
+        for hashed, (number,) in _stateful(graph, rule).items():
+            if number in loaded:
+                continue
+            loaded.add(number)
+            operator = graph.operators[number]
+            try:
+                given = state.operators[hashed]
+                for name, store in operator.stores.items():
+                    if name in given:
+                        rows = to_rows(given[name], store.layout, graph.pool, fill=fill)
+                        operator.restore(name, in_order(rows))
+            except KeyError:
+                raise _other_rules(rule) from None
+            graph.due[number] = operator.due
+    graph.renew_holds()
+
+
+def latest(clocks: Sequence[Clock]) -> Clock:
+    """One clock for states of one slack, none of which has anything due up to the latest."""
+    newest = max(clocks, key=lambda clock: (clock.now, clock.last_seq))
+    first = min(clock.first for clock in clocks)
+    return replace(newest, first=first, heartbeat=max(clock.heartbeat for clock in clocks))
+
+
+class StateIds:
+    """Numbers the distinct states of each operator. Rules can share it where theirs is the same."""
+
+    def __init__(self, states: Mapping[str, RuleState]) -> None:
+        self._states = states
+        self._ids: dict[int, int] = {}  # by the identity of a `Stores`
+        self._alike: dict[object, list[Stores]] = {}
+
+    def __call__(self, rule: str, label: Label) -> int:
+        hashed = hash_of(label)
+        if hashed not in self._states[rule].operators:
+            raise _other_rules(rule)
+        return self._id(hashed, self._states[rule].operators[hashed])
+
+    def has_duplicates(self) -> bool:
+        """Whether operators that are apart have come to hold the same."""
+        ids = [
+            self._id(hashed, stores)
+            for state in self._states.values()
+            for hashed, stores in state.operators.items()
+        ]
+        return len(set(ids)) < len(self._ids)
+
+    def _id(self, hashed: str, stores: Stores) -> int:
+        if id(stores) not in self._ids:
+            sums = sorted((name, _checksum(entries)) for name, entries in stores.items())
+            alike = self._alike.setdefault((hashed, *sums), [])
+            same = next((other for other in alike if _are_equal(stores, other)), None)
+            if same is None:
+                alike.append(same := stores)
+            self._ids[id(stores)] = id(same)
+        return self._ids[id(stores)]
+
+
+def needs_own_engine(rule: RulePlan, slack: int) -> bool:
+    """Whether other rules that come and go in its engine could change its matches."""
+    root: Node = with_values(rule)
+    nodes = list(plan_walk.descendants(root))
+    # Ticks begin at the engine's earliest event, which may be another rule's straggler.
+    if slack and any(isinstance(node, Ticks) for node in nodes):
+        return True
+    # Repeated tuples are recognised by all their fields, also those that `load` has filled in.
+    if any(may_repeat(node) and any(plan_walk.names(node).values()) for node in nodes):
+        return True
+    # A consuming Scan holds matches back if state lies above it, and would for all who share it.
+    while isinstance(root, Having) and not plan_walk.watched(root):
+        root = root.operand
+    return any(isinstance(node, Scan) and node.consume and node is not root for node in nodes)
+
+
+@lru_cache(maxsize=8192)
+def hash_of(label: Label) -> str:
+    return canonical_hash(*label.part, label.role)
+
+
+def _stateful(graph: Graph, rule: str) -> dict[str, tuple[int, ...]]:
+    """The rule's operators that have state. Those of one hash have shares of its keys."""
+    copies: dict[str, tuple[int, ...]] = {}
+    for number in sorted(graph.of_rule[rule]):
+        if graph.operators[number].stores:
+            hashed = hash_of(graph.labels[number])
+            copies[hashed] = (*copies.get(hashed, ()), number)
+    return copies
+
+
+def _stores(graph: Graph, copies: Sequence[int]) -> Stores:
+    stores = {}
+    for name, store in graph.operators[copies[0]].stores.items():
+        held = [each.rows() for n in copies if len(each := graph.operators[n].stores[name])]
+        if any(map(len, held)):
+            stores[name] = to_entries(joined(held, store.layout.width), store.layout, graph.pool)
+    return stores
+
+
+def _checksum(entries: pa.Array) -> tuple[int, int]:
+    return len(entries), int(entries.field("time").to_numpy().sum())
+
+
+def _are_equal(one: Stores, other: Stores) -> bool:
+    return all(_by_position(one[name]).equals(_by_position(other[name])) for name in one)
+
+
+def _by_position(entries: pa.Array) -> pa.Array:
+    """A store lists its keys in an order that depends on how it has grown."""
+    return entries.take(np.lexsort([entries.field(name).to_numpy() for name in ("seq", "time")]))
+
+
+def _other_rules(rule: str) -> SnapshotError:
+    return SnapshotError(
+        f"the snapshot is of other rules: it lacks the state of {rule!r}, which is new or changed"
+    )
