@@ -99,6 +99,7 @@ head = Table(
     *_required(_TIME, "clock"),
     *_optional(Text, "leader"),
     *_optional(_TIME, "pruned_clock", "firings_pruned_before"),
+    *_optional(_TIME, "drained_at", "due_upto", "jumped_at"),
 )
 
 exclusions = Table("exclusions", metadata, *_key(Text, "schema_name", "table_name", "column_name"))
@@ -123,6 +124,7 @@ progress = Table(
     Column("rule", Text, ForeignKey(rules.c.name), primary_key=True),
     *_required(BigInteger, "seq", "slack", "state_size", "matches", "late", "rejected"),
     *_required(_TIME, "clock"),
+    *_optional(_TIME, "next_due"),
 )
 
 set_aside = Table(
@@ -164,7 +166,7 @@ firings = Table(
     *_optional(BigInteger, "seq"),
     *_required(ARRAY(BigInteger), "seqs"),
     *_required(Boolean, "backfilled"),
-    *_required(Integer, "attempts", "interruptions", "depth"),
+    *_required(Integer, "attempts", "interruptions", "crashes", "depth"),
     *_optional(Text, "error"),
     *_optional(Uuid, "cause"),
     *_optional(_TIME, "ran_at"),
@@ -182,6 +184,7 @@ lanes = Table(
     *_key(BigInteger, "lane"),
     *_required(_TIME, "due_at"),
     *_optional(Text, "holder"),
+    *_required(Boolean, "alone"),
     Index("lanes_free", "rule", "pattern", "due_at", postgresql_where="holder IS NULL"),
     Index("lanes_held", "holder", postgresql_where="holder IS NOT NULL"),
 )
@@ -192,6 +195,7 @@ workers = Table(
     *_key(Text, "id"),
     *_required(Text, "host"),
     *_required(Integer, "pid"),
-    *_required(JSONB, "patterns"),
+    *_required(JSONB, "patterns", "report"),
     *_required(_TIME, "started_at", "expires_at"),
+    *_optional(_TIME, "renewed_at"),
 )

@@ -3,14 +3,32 @@
 import json
 import os
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from eca_storage import queries
-from eca_storage.database import Connection
+from eca_storage.database import Connection, storable
 
 _SQL = queries.load("workers")
+
+
+class LongAttempts(NamedTuple):
+    """One rule's attempts that hold a thread of one worker for long."""
+
+    rule: str
+    hung: int  # Running for long, with no timeout.
+    seconds: float  # The age of the oldest that is running.
+    firing: str | None  # Its firing.
+    left_behind: int  # Past their timeout, and still holding a thread.
+    blocked: bool  # Whether the worker starts no more attempts of the rule because of these.
+
+
+class Report(NamedTuple):
+    """What a worker says of itself with each heartbeat."""
+
+    fault: str | None = None
+    attempts: Sequence[LongAttempts] = ()
 
 
 class LiveWorker(NamedTuple):
@@ -19,6 +37,7 @@ class LiveWorker(NamedTuple):
     pid: int
     started_at: datetime
     leads: bool
+    report: Report
 
 
 def label(worker: str, firing: str = "") -> str:
@@ -26,9 +45,20 @@ def label(worker: str, firing: str = "") -> str:
     return f"eca worker {worker} {firing}".rstrip()
 
 
-def renew(connection: Connection, worker: str, patterns: Mapping[str, str], lease: float) -> None:
-    arguments = [worker, socket.gethostname(), os.getpid(), json.dumps(patterns), lease]
-    connection.execute(_SQL["renew"], arguments)
+def renew(
+    connection: Connection,
+    worker: str,
+    patterns: Mapping[str, str],
+    lease: float,
+    report: Report | None = None,
+) -> None:
+    fault, attempts = report or Report()
+    stored = {
+        "fault": fault and storable(connection, fault),
+        "attempts": [each._asdict() for each in attempts],
+    }
+    identity = worker, socket.gethostname(), os.getpid(), json.dumps(patterns)
+    connection.execute(_SQL["renew"], [*identity, json.dumps(stored), lease])
 
 
 def leave(connection: Connection, worker: str) -> None:
@@ -36,7 +66,8 @@ def leave(connection: Connection, worker: str) -> None:
 
 
 def live(connection: Connection) -> list[LiveWorker]:
-    return [LiveWorker(*row) for row in connection.execute(_SQL["live"])]
+    rows = connection.execute(_SQL["live"])
+    return [LiveWorker._make((*row, _report(stored))) for *row, stored in rows]
 
 
 def lead(connection: Connection, worker: str) -> int | None:
@@ -58,3 +89,8 @@ def dismiss_expired(connection: Connection) -> list[str]:
     """Forgets the workers whose lease has run out, and ends their transactions. Gives their ids."""
     connection.execute(_SQL["end_abandoned"])
     return [worker for (worker,) in connection.execute(_SQL["forget_expired"])]
+
+
+def _report(stored: Mapping[str, Any]) -> Report:
+    attempts = [LongAttempts(**each) for each in stored.get("attempts", ())]
+    return Report(stored.get("fault"), attempts)

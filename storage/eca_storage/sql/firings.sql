@@ -20,7 +20,7 @@ ORDER BY time DESC, number DESC LIMIT %(limit)s;
 -- A pending firing that is locked is being attempted at this moment.
 WITH revived AS (
     UPDATE eca.firings
-    SET state = 'pending', due_at = now(), interruptions = 0,
+    SET state = 'pending', due_at = now(), interruptions = 0, crashes = 0,
         attempts = CASE state WHEN 'dead' THEN 0 ELSE attempts END
     WHERE id IN (
         SELECT id FROM eca.firings

@@ -1,13 +1,14 @@
 -- name: renew
-INSERT INTO eca.workers (id, host, pid, patterns, expires_at)
-VALUES (%s, %s, %s, %s::jsonb, clock_timestamp() + make_interval(secs => %s))
-ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at;
+INSERT INTO eca.workers (id, host, pid, patterns, report, renewed_at, expires_at)
+VALUES (%s, %s, %s, %s::jsonb, %s::jsonb, now(), clock_timestamp() + make_interval(secs => %s))
+ON CONFLICT (id) DO UPDATE
+SET report = excluded.report, renewed_at = excluded.renewed_at, expires_at = excluded.expires_at;
 
 -- name: leave
 DELETE FROM eca.workers WHERE id = %s;
 
 -- name: live
-SELECT id, host, pid, started_at, id IS NOT DISTINCT FROM leader
+SELECT id, host, pid, started_at, id IS NOT DISTINCT FROM leader, report
 FROM eca.workers, eca.head
 WHERE expires_at > now()
 ORDER BY started_at;
@@ -41,6 +42,9 @@ WHERE datname = current_database() AND application_name ~ '^eca worker [0-9a-f]{
         SELECT id FROM eca.workers WHERE expires_at > now());
 
 -- name: forget_expired
+-- A lease that was last renewed in the future was given by a wrong clock, and might last for days.
 DELETE FROM eca.workers WHERE id IN (
-    SELECT id FROM eca.workers WHERE expires_at <= now() FOR UPDATE SKIP LOCKED)
+    SELECT id FROM eca.workers
+    WHERE expires_at <= now() OR renewed_at > clock_timestamp() + interval '1 minute'
+    FOR UPDATE SKIP LOCKED)
 RETURNING id;
