@@ -44,8 +44,25 @@ def parse_key(rule: RulePlan, parts: Sequence[str]) -> Key:
         advice = f"{wanted}, not {len(parts)}" if kinds else "has no key: give none"
         raise EcaError(f"rule {rule.name!r} {advice}")
     cells = tuple(map(_cell, parts, kinds, fields))
+    return Key(kinds, cells, canonical_text(cells, kinds) if kinds else "")
+
+
+def canonical_text(cells: Sequence[Cell], kinds: Sequence[Kind]) -> str:
+    """A key as a match and its firing hold it."""
     columns = [pa.array([cell], CELL_TYPES[kind]) for cell, kind in zip(cells, kinds, strict=True)]
-    return Key(kinds, cells, _texts(columns, kinds)[0].as_py() if kinds else "")
+    return str(_texts(columns, kinds)[0].as_py())
+
+
+def read_cell(text: str, kind: Kind) -> Cell:
+    """None if the text is no value of that kind."""
+    try:
+        is_json = kind is Kind.JSON
+        cell: Cell = (
+            canonical_json(parse_json(text)) if is_json else to_cell(text, kind, Spelling())
+        )
+    except (Misfit, EventError, ValueError):
+        return None
+    return cell
 
 
 def key_parts(record: MatchRecord) -> list[str]:
@@ -98,13 +115,7 @@ class KeyReader:
 
 
 def _cell(text: str, kind: Kind, name: str) -> Cell:
-    cell: Cell
-    try:
-        is_json = kind is Kind.JSON
-        cell = canonical_json(parse_json(text)) if is_json else to_cell(text, kind, Spelling())
-    except (Misfit, EventError, ValueError):
-        cell = None
-    if cell is None:
+    if (cell := read_cell(text, kind)) is None:
         raise EcaError(f"the key's {name} is of type {kind}, and {text!r} cannot be read as that")
     return cell
 

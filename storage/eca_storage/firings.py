@@ -1,7 +1,7 @@
 """Firings: queuing them, looking them up, and queuing them again."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime
 from itertools import islice
 from typing import NamedTuple
@@ -62,18 +62,36 @@ def search(
     *,
     rule: str | None = None,
     state: str | None = None,
-    key: str | None = None,
+    keys: Collection[tuple[str, str]] | None = None,
     id: str | None = None,
+    start: str | None = None,
+    ascending: bool = False,
     limit: int | None = None,
 ) -> list[StoredFiring]:
-    """The latest matches first. `key` is a match's `key_text`."""
-    key = key and storable(connection, key)
-    arguments = {"rule": rule, "state": state, "key": key, "id": id, "limit": limit}
-    return [StoredFiring(*row) for row in connection.execute(_SQL["search"], arguments)]
+    """The latest matches first, unless `ascending`.
+
+    `keys` are pairs of a rule and a match's `key_text`. With `start`, a firing's id, only those
+    that follow it in the order are given.
+    """
+    beyond, order = (">", "ASC") if ascending else ("<", "DESC")
+    query = _SQL["search"].decode().format(beyond=beyond, order=order)
+    arguments = {
+        "rule": rule,
+        "state": state,
+        "key_rules": [name for name, _ in keys or ()],
+        "keys": None if keys is None else [storable(connection, key) for _, key in keys],
+        "id": id,
+        "start": start,
+        "limit": limit,
+    }
+    return [StoredFiring(*row) for row in connection.execute(query, arguments)]
 
 
 def revive(connection: Connection, rule: str | None, ids: list[str] | None) -> int:
-    """Gives dead firings a new set of attempts, and pending ones their next attempt now."""
+    """Gives dead firings a new set of attempts, and pending ones their next attempt now.
+
+    Those of removed rules are left as they are, since nothing would run them.
+    """
     [(count,)] = connection.execute(_SQL["revive"], {"rule": rule, "ids": ids})
     return int(count)
 
@@ -83,6 +101,12 @@ def hand_over(connection: Connection, rule: str | None, ids: list[str] | None) -
     [(count,)] = connection.execute(_SQL["hand_over"], {"rule": rule, "ids": ids})
     connection.execute(_SQL["close_emptied_lanes"])
     return int(count)
+
+
+def unfinished_rules(connection: Connection, rule: str | None, ids: list[str] | None) -> list[str]:
+    """The rules of those among the chosen firings that are pending or dead."""
+    found = connection.execute(_SQL["unfinished_rules"], {"rule": rule, "ids": ids})
+    return [name for (name,) in found]
 
 
 def chain(connection: Connection, id: str) -> list[str]:

@@ -70,7 +70,7 @@ def test_an_operators_day(shop, processes, eca_command, caplog):
     assert "in fussy" in eca_command("firings", dead["id"])
 
     (processes.folder / "mended").touch()
-    assert "1 firing(s) will be tried again" in eca_command("retry", dead["id"])
+    assert "1 firing will be tried again" in eca_command("retry", dead["id"])
     eca_command("pause", "fussy")
     eca_command("run", "RULES", "--once")
     assert len(eca_command("firings", "--state", "pending", "--json")) == 1

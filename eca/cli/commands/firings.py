@@ -25,34 +25,51 @@ def firings(
     id: Annotated[str | None, typer.Argument(help="Show this one in full.")] = None,
     rule: OfRule = None,
     state: Annotated[str | None, typer.Option(help="pending, done, skipped or dead.")] = None,
+    key: Annotated[
+        list[str] | None,
+        typer.Option(help="Only this key's. Repeat it, or use commas, for several fields."),
+    ] = None,
+    before: Annotated[
+        str | None, typer.Option(metavar="ID", help="Only those older than this: the next page.")
+    ] = None,
     limit: Annotated[int, typer.Option(min=0, help="At most this many; 0 for all.")] = 50,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
     """List firings, the latest first."""
     from eca.live import operating
+    from eca.live.firing_pages import find_page
     from eca_storage import database, schema
 
+    if id and (key or before):
+        raise EcaError("an ID names one firing, so --key and --before do not go with it")
     with schema.installed(database.resolve_url(db)) as connection:
-        found = operating.list_firings(
-            connection, rule=rule, state=state, id=id, limit=limit + 1 if limit else None
-        )
-    if id and not found:
-        raise EcaError(f"there is no firing {id}")
-    rows = [_row(firing) for firing in found[: limit or None]]
+        if id is None:
+            found, _, has_older = find_page(
+                connection,
+                rule=rule,
+                state=state,
+                key=key or (),
+                before=before,
+                limit=limit or None,
+            )
+        elif found := operating.list_firings(connection, rule=rule, state=state, id=id):
+            has_older = False
+        else:
+            raise EcaError(f"there is no firing {id}")
+    rows = [_row(firing) for firing in found]
     if as_json:
         print_rows(rows, as_json=True)
     elif id:
-        print_rows({"field": k, "value": v} for k, v in rows[0].items() if k != "error")
-        print(printable(found[0].error or ""))
+        _print_in_full(rows[0], found[0])
     else:
         brief = (
             row | {"error": operating.headline(each.error)}
-            for row, each in zip(rows, found, strict=False)
+            for row, each in zip(rows, found, strict=True)
         )
         print_rows(brief, columns=_COLUMNS, empty="No firings.")
-    if len(found) > len(rows):
-        typer.echo(f"Only the latest {limit} are shown: see --limit.", err=True)
+    if has_older:
+        typer.echo(f"There are more. For the next page, use --before {found[-1].id}", err=True)
 
 
 def retry(
@@ -70,12 +87,23 @@ def retry(
         raise EcaError("say which firings to retry: their ids, --rule NAME, or --all")
     with schema.installed(database.resolve_url(db)) as connection:
         done = operating.retry(connection, rule=rule, ids=ids or None)
+        obstacles = operating.retry_obstacles(connection, rule=rule, ids=ids or None)
     if as_json:
         print_rows([done._asdict()], as_json=True)
-        return
-    print(f"{done.revived:,} firing(s) will be tried again.")
-    if done.handed_over:
-        print(f"{done.handed_over:,} firing(s) were handed to their rule's current version.")
+    else:
+        print("\n".join(operating.retry_report(done)))
+    for line in obstacles:
+        typer.echo(printable(line), err=True)
+
+
+def _print_in_full(row: dict[str, object], firing: "StoredFiring") -> None:
+    from eca.why import words
+    from eca_detectors.records import MatchRecord
+
+    bindings = words.bindings(MatchRecord.from_json(firing.record).bindings)
+    shown = row | {"bindings": bindings}
+    print_rows({"field": name, "value": value} for name, value in shown.items() if name != "error")
+    print(printable(firing.error or ""))
 
 
 def _row(firing: "StoredFiring") -> dict[str, object]:

@@ -2,6 +2,9 @@
 SELECT rule_name, queued FROM eca.enqueue(%s::json, %s);
 
 -- name: search
+-- A page begins at a firing, not at an offset, so it costs the same however deep it lies and does
+-- not shift as firings come. The test of `time` alone is the part that the index can take.
+-- No index holds the key, since every firing would pay for it: a search for one reads them all.
 SELECT replace(id::text, '-', ''), rule, state, time, attempts, error,
        CASE state WHEN 'pending' THEN due_at END, ran_at, replace(cause::text, '-', ''), depth,
        backfilled, latest.pattern, record
@@ -9,12 +12,18 @@ FROM eca.rules, LATERAL (
     SELECT * FROM eca.firings
     WHERE rule = name
         AND (%(state)s::text IS NULL OR state = %(state)s)
-        AND (%(key)s::text IS NULL OR key = %(key)s)
+        AND (%(keys)s::text[] IS NULL OR key = ANY (ARRAY(
+            SELECT wanted.key FROM unnest(%(key_rules)s::text[], %(keys)s::text[]) AS wanted (rule, key)
+            WHERE wanted.rule = name)))
+        AND (%(start)s::uuid IS NULL OR
+            time {beyond}= (SELECT time FROM eca.firings WHERE id = %(start)s::uuid) AND
+            (time, number) {beyond} (SELECT time, number FROM eca.firings WHERE id = %(start)s::uuid))
         AND (%(id)s::uuid IS NULL OR id = %(id)s::uuid)
-    ORDER BY time DESC, number DESC LIMIT %(limit)s
+    ORDER BY time {order}, number {order} LIMIT %(limit)s
 ) AS latest
-WHERE %(rule)s::text IS NULL OR name = %(rule)s
-ORDER BY time DESC, number DESC LIMIT %(limit)s;
+WHERE (%(rule)s::text IS NULL OR name = %(rule)s)
+    AND (%(keys)s::text[] IS NULL OR name = ANY (%(key_rules)s::text[]))
+ORDER BY time {order}, number {order} LIMIT %(limit)s;
 
 -- name: revive
 -- A pending firing that is locked is being attempted at this moment.
@@ -25,6 +34,7 @@ WITH revived AS (
     WHERE id IN (
         SELECT id FROM eca.firings
         WHERE (state = 'dead' OR state = 'pending' AND due_at > now())
+            AND rule IN (SELECT name FROM eca.rules WHERE NOT removed)
             AND (%(rule)s::text IS NULL OR rule = %(rule)s)
             AND (%(ids)s::uuid[] IS NULL OR id = ANY (%(ids)s::uuid[]))
         FOR UPDATE SKIP LOCKED)
@@ -40,7 +50,7 @@ SELECT count(*) FROM revived;
 WITH moved AS (
     UPDATE eca.firings AS f SET pattern = rules.pattern
     FROM eca.rules
-    WHERE name = rule AND state = 'pending' AND f.pattern <> rules.pattern
+    WHERE name = rule AND NOT removed AND state = 'pending' AND f.pattern <> rules.pattern
         AND (%(rule)s::text IS NULL OR rule = %(rule)s)
         AND (%(ids)s::uuid[] IS NULL OR id = ANY (%(ids)s::uuid[]))
         AND NOT EXISTS (
@@ -52,6 +62,14 @@ WITH moved AS (
     ON CONFLICT (rule, pattern, lane) DO UPDATE SET due_at = now()
 )
 SELECT count(*) FROM moved;
+
+-- name: unfinished_rules
+SELECT name FROM eca.rules
+WHERE (%(rule)s::text IS NULL OR name = %(rule)s) AND EXISTS (
+    SELECT FROM eca.firings
+    WHERE rule = name AND (state = 'dead' OR state = 'pending')
+        AND (%(ids)s::uuid[] IS NULL OR id = ANY (%(ids)s::uuid[])))
+ORDER BY name;
 
 -- name: chain
 WITH RECURSIVE chain AS (

@@ -1,0 +1,77 @@
+"""The stored keys that somebody may mean by what they type into a search.
+
+A key of several fields may come as a value for each, or as one text: `eu, 42`, as the console shows
+it, or `["eu", 42]`, as `eca firings` does. Text may hold commas too, so every reading counts.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations, islice, pairwise, product
+
+from eca.why.keys import canonical_text, key_fields, read_cell
+from eca.wording import listed
+from eca_detectors import plan_format, plan_walk
+from eca_detectors.intake.json_text import parse_json, write_json
+from eca_detectors.intake.misfit import Misfit
+from eca_detectors.plan import Kind, RulePlan
+from eca_detectors.records import Cell
+from eca_storage.stored_rules import StoredRule
+
+_MOST_READINGS = 500
+
+
+def key_texts(rule: StoredRule, typed: Sequence[str]) -> set[str]:
+    """The canonical text of each key of the rule that `typed` can be read as."""
+    shapes = {plan_walk.key_kinds(_plan(rule))}
+    if rule.superseded:
+        # An earlier pattern may have had another key, whose types are not stored.
+        lengths = {len(typed), *map(len, _as_json(typed)), len(",".join(typed).split(","))}
+        shapes |= {(Kind.TEXT,) * length for length in lengths}
+    return {
+        canonical_text(cells, kinds)
+        for kinds in shapes - {()}
+        for cells in islice(_keys(typed, kinds), _MOST_READINGS)
+    }
+
+
+def describe_key(rule: StoredRule) -> str:
+    plan = _plan(rule)
+    pairs = zip(key_fields(plan), plan_walk.key_kinds(plan), strict=True)
+    fields = [f"{name} ({kind})" for name, kind in pairs]
+    return f"is keyed by {listed(fields)}" if fields else "has no key"
+
+
+def _plan(rule: StoredRule) -> RulePlan:
+    return plan_format.loads(rule.plan).rules[0]
+
+
+def _keys(typed: Sequence[str], kinds: Sequence[Kind]) -> Iterator[tuple[Cell, ...]]:
+    readings = [typed, [part.strip() for part in typed], *_as_json(typed)]
+    if len(typed) == 1 < len(kinds):
+        readings += _splits(typed[0], ", ", len(kinds))
+        readings += ([part.strip() for part in each] for each in _splits(typed[0], ",", len(kinds)))
+    for parts in dict.fromkeys(map(tuple, readings)):
+        if len(parts) == len(kinds):
+            yield from product(*map(_cells, parts, kinds))
+
+
+def _as_json(typed: Sequence[str]) -> list[list[str]]:
+    """The parts, if one JSON list or string was typed."""
+    try:
+        value = parse_json(typed[0]) if len(typed) == 1 else None
+        parts = [value] if isinstance(value, str) else value if isinstance(value, list) else []
+        return [[part if isinstance(part, str) else write_json(part) for part in parts]]
+    except Misfit:
+        return []
+
+
+def _splits(text: str, separator: str, count: int) -> Iterator[list[str]]:
+    """The ways to cut the text into `count` parts."""
+    pieces = text.split(separator)
+    for cuts in islice(combinations(range(1, len(pieces)), count - 1), _MOST_READINGS):
+        yield [separator.join(pieces[a:b]) for a, b in pairwise([0, *cuts, len(pieces)])]
+
+
+def _cells(text: str, kind: Kind) -> set[Cell]:
+    """Nobody types the quotes of a JSON string."""
+    spellings = [text, write_json(text)] if kind is Kind.JSON else [text]
+    return {read_cell(spelling, kind) for spelling in spellings} - {None}
