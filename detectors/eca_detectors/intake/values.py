@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import date, datetime, timedelta
-from decimal import Decimal
+from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import Any
 from uuid import UUID
 
@@ -34,6 +34,9 @@ TRUTHS = {
 }
 
 Number = int | float | Decimal
+
+_LAST_PLACE = Decimal(f"1e-{DECIMAL_DIGITS}")
+_ROUNDING = Context(prec=2 * DECIMAL_DIGITS + 1, rounding=ROUND_HALF_UP)  # as Postgres rounds
 
 
 def to_cell(value: Any, kind: Kind, spelling: Spelling | None = None) -> Any:
@@ -154,11 +157,11 @@ def _decimal_cell(value: Any, spelling: Spelling | None) -> str | None:
         return None
     if number.is_infinite():
         return LARGEST_DECIMAL if number > 0 else f"-{LARGEST_DECIMAL}"
-    if not number or -DECIMAL_DIGITS <= number.adjusted() < DECIMAL_DIGITS:
-        text = plain_notation(number)
-        if len(text.partition(".")[2]) <= DECIMAL_DIGITS:
-            return text
-    raise Misfit(value, f"has more than {DECIMAL_DIGITS} digits before or after the point")
+    if not number or number.adjusted() < DECIMAL_DIGITS:
+        rounded = number.quantize(_LAST_PLACE, context=_ROUNDING)
+        if rounded.adjusted() < DECIMAL_DIGITS:
+            return plain_notation(rounded)
+    raise Misfit(value, f"has more than {DECIMAL_DIGITS} digits before the point")
 
 
 def _text(value: Any, spelling: Spelling | None) -> str:
