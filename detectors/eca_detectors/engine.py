@@ -183,6 +183,10 @@ class Engine:
         self._graph.stop(dict.fromkeys(rules, LimitError("the rule has left this engine")))
         self._graph.free(self._graph.stopped)
 
+    def interrupt(self) -> None:
+        """From any thread: stops all rules, so that a call that is under way ends soon."""
+        self._graph.stop(dict.fromkeys(self._graph.of_rule, LimitError("it was interrupted")))
+
     def has_variants(self) -> bool:
         """Whether it runs a subexpression more than once, for rules that differed in its state."""
         return any(len(copies) > 1 for copies in self._graph.copies().values())
@@ -207,12 +211,14 @@ class Engine:
         live = distinct(np.concatenate([np.zeros(0, np.int64), *seqs]))
         return live[live > 0]
 
-    def state_sizes(self) -> dict[str, int]:
+    def state_sizes(self, rules: Iterable[str] | None = None) -> dict[str, int]:
         """Entries per rule. They include what has expired since the last sweep."""
-        sizes = [operator.size for operator in self._graph.operators]
+        operators, of_rule = self._graph.operators, self._graph.of_rule
         return {
-            rule: 0 if rule in self.failures else sum(sizes[number] for number in numbers)
-            for rule, numbers in self._graph.of_rule.items()
+            rule: 0
+            if rule in self.failures
+            else sum([operators[n].size for n in of_rule[rule] if operators[n].stores])
+            for rule in (of_rule if rules is None else rules)
         }
 
     def _load(self, states: Mapping[str, RuleState], clock: Clock, fill: bool = False) -> None:

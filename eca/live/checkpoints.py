@@ -1,119 +1,156 @@
-"""Stores what detection has found, in one transaction with the places that it has reached."""
+"""Stores what detection has found, a slice at a time, with the places that it has reached."""
 
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-from eca.live.groups import Findings, Group
+from eca.live.backlog import Backlog, Result, Slice
+from eca.live.groups import Group
 from eca.live.records import new_firing
-from eca_storage import database, firings, head, snapshots, stored_rules
+from eca_detectors import snapshot
+from eca_storage import database, firings, head, lanes, snapshots, stored_rules
 from eca_storage.database import Connection
 from eca_storage.head import Head
-from eca_storage.stored_rules import Progress, StoredRule
+from eca_storage.stored_rules import Place, StoredRule
 
 logger = logging.getLogger(__name__)
 
-_RECORDS = 5000  # Matches become Python objects this many at a time.
+_SLICE_SECONDS = 0.008
+_SMALLEST_SLICE, _LARGEST_SLICE = 64, 5000
 _PLACES_EVERY = 0.25  # seconds, for rules to which nothing has happened
 _SNAPSHOT_EVENTS = 10_000
 _SNAPSHOT_GAP = 5_000_000
 _SNAPSHOT_AGE = 3_600_000_000
 
 
+class GroupSnapshot(NamedTuple):
+    rules: list[str]
+    place: Place
+    parts: list[tuple[list[str], bytes]]  # The `state_id` of each rule in a part, and its bytes.
+
+    @classmethod
+    def of(cls, group: Group) -> "GroupSnapshot":
+        parts = [
+            ([group.members[name].rule.state_id for name in names], data)
+            for names, data in snapshot.write_all(group.engine.states())
+        ]
+        return cls(list(group.members), group.place, parts)
+
+
 class Checkpoints:
     """Every write is fenced: it commits only while the epoch and revision of `known` hold."""
 
-    def __init__(
-        self,
-        connection: Connection,
-        label: str,
-        rules: Mapping[str, StoredRule],
-        groups: list[Group],
-    ) -> None:
+    def __init__(self, connection: Connection, label: str) -> None:
+        self.backlog = Backlog()
         self._connection = connection
         self._label = label
-        self._rules = rules
-        self._groups = groups
-        self._places = {name: rule.place for name, rule in rules.items()}
+        self._rules: Mapping[str, StoredRule] = {}
+        self._places: dict[str, Place] = {}
         self._places_at = 0.0
-        self._snapshot_at = {group: group.place for group in groups}
+        self._slice = 4 * _SMALLEST_SLICE
+        self._sliced_at: float | None = None  # When the last slice ended, if more was waiting.
+        self._held: list[GroupSnapshot] = []  # until all that was found before them is stored
 
-    def save(self, findings: Findings, known: Head, *, all_places: bool = False) -> int:
-        """Says how many firings it has queued."""
-        if all_places := all_places or time.monotonic() - self._places_at > _PLACES_EVERY:
-            self._places_at = time.monotonic()
-        moved = {
-            name: group
-            for group in self._groups
-            for name in group.live_rules
-            if name in findings.touched or (all_places and group.place > self._places[name])
+    def unchanged(self, rules: Iterable[StoredRule]) -> set[str]:
+        """The rules that are stored just as this leader left them."""
+        return {
+            rule.name
+            for rule in rules
+            if (old := self._rules.get(rule.name))
+            and (old.state_id, old.plan) == (rule.state_id, rule.plan)
+            and self._places[rule.name] == rule.place
         }
-        if not (moved or findings.outputs or findings.failures):
+
+    def reload(self, rules: Mapping[str, StoredRule], going_on: set[str]) -> None:
+        """The rules that are not `going_on` start again from their stored places."""
+        for name in self._rules.keys() - going_on:
+            self.backlog.discard(name)
+        self._held = [held for held in self._held if going_on.issuperset(held.rules)]
+        self._rules = rules
+        self._places = {name: rule.place for name, rule in rules.items()}
+
+    def note_places(self, groups: Iterable[Group], *, forced: bool = False) -> None:
+        """Queues the places of the rules to which nothing has happened, if it is time to."""
+        if not forced and time.monotonic() - self._places_at < _PLACES_EVERY:
+            return
+        self._places_at = time.monotonic()
+        for group in groups:
+            moved = (name for name in group.live_rules if group.place > self._places[name])
+            for progress in group.progress([name for name in moved if name not in self.backlog]):
+                self.backlog.add(Result(progress.rule, group.place, progress=progress))
+
+    def save(self, known: Head) -> int:
+        """Stores one slice of the backlog, and says how many firings it has queued."""
+        began = time.monotonic()
+        if not (taken := self.backlog.take(self._slice)):
             return 0
-        # A rule that has failed stays at its old place, and comes by these events again.
-        findings.set_aside[:] = [event for event in findings.set_aside if event.rule in moved]
         with database.transaction(self._connection, self._label):
             head.fence(self._connection, known)
-            queued = firings.enqueue(self._connection, self._firings(findings))
-            stored_rules.save_progress(self._connection, self._progress(moved, queued, findings))
-            if findings.set_aside:
-                stored_rules.set_aside(self._connection, findings.set_aside)
-            for name, failure in findings.failures.items():
+            before = lanes.last_queued(self._connection) if taken.partial else 0
+            new = (new_firing(each, self._rules[each.rule].pattern) for each in taken.records)
+            queued = firings.enqueue(self._connection, new)
+            aside = stored_rules.set_aside(self._connection, taken.set_aside)
+            self._resize(began)
+            stored_rules.save_progress(self._connection, taken.progress.values(), queued, aside)
+            stored_rules.note_partial(self._connection, taken.partial, before)
+            for name, failure in taken.failures.items():
                 stored_rules.set_failure(self._connection, name, failure)
-        self._places |= {name: group.place for name, group in moved.items()}
-        _warn(findings)
+        self._places |= {name: Place(new.seq, new.clock) for name, new in taken.progress.items()}
+        _warn(taken)
         return queued.total()
 
-    def take_snapshots(self, known: Head, *, forced: bool = False) -> None:
-        """Call it only when all findings are saved."""
-        for group in self._groups:
-            moved = group.place != self._snapshot_at[group]
-            if not (group.rules and moved and (forced or self._is_worth_a_snapshot(group))):
-                continue
-            snapshot = group.snapshot()
-            with database.transaction(self._connection, self._label):
-                snapshots.save(self._connection, *snapshot)
-                states = [rule.state_id for rule in self._rules.values()]
-                snapshots.discard_outdated(self._connection, states)
-                head.fence(self._connection, known)
-            self._snapshot_at[group] = group.place
+    def take_snapshots(self, groups: Iterable[Group], known: Head, *, forced: bool = False) -> None:
+        """Call it only when all that these groups have found is in the backlog, or stored."""
+        waiting = {name for held in self._held for name in held.rules}
+        for group in groups:
+            is_due = group.place != group.snapshot_at and (forced or _is_worth_a_snapshot(group))
+            if is_due and (forced or waiting.isdisjoint(group.members)):
+                self._held.append(GroupSnapshot.of(group))
+                group.snapshot_at = group.place
+        for held in list(self._held):
+            if not any(self.backlog.has_any_upto(name, held.place) for name in held.rules):
+                self._store(held, known)
+                self._held.remove(held)
 
-    def _is_worth_a_snapshot(self, group: Group) -> bool:
-        """A snapshot costs as much as the state is large, so one is due after that many events.
-        Then snapshots cost a constant per event, and a restart replays no more than it loads.
+    def _store(self, held: GroupSnapshot, known: Head) -> None:
+        with database.transaction(self._connection, self._label):
+            for states, data in held.parts:
+                snapshots.save(self._connection, states, held.place, data)
+            states = [rule.state_id for rule in self._rules.values()]
+            snapshots.discard_outdated(self._connection, states)
+            head.fence(self._connection, known)
+
+    def _resize(self, began: float) -> None:
+        """A slice takes as long as the rest of a round if that is longer, or else a distant
+        database, or a stream of large batches, would leave hardly any time for storing.
         """
-        last = self._snapshot_at[group]
-        events, age = group.place.seq - last.seq, group.place.clock - last.clock
-        if age < _SNAPSHOT_AGE and (events < _SNAPSHOT_EVENTS or age < _SNAPSHOT_GAP):
-            return False
-        size = sum(group.engine.state_sizes().values())
-        return events >= size or (age >= _SNAPSHOT_AGE and size < _SNAPSHOT_EVENTS)
-
-    def _firings(self, findings: Findings) -> Iterator[firings.NewFiring]:
-        for output, wanted in findings.outputs:
-            for start in range(0, len(output), _RECORDS):
-                for record in output.records(start, min(start + _RECORDS, len(output))):
-                    if record.rule not in wanted or record.rule in findings.failures:
-                        continue
-                    if (earliest := wanted[record.rule]) is None or record.time >= earliest:
-                        yield new_firing(record, self._rules[record.rule].pattern)
-
-    def _progress(
-        self, moved: Mapping[str, Group], queued: Counter[str], findings: Findings
-    ) -> Iterator[Progress]:
-        sizes = {group: group.engine.state_sizes() for group in set(moved.values())}
-        aside = findings.counts()
-        for name, group in moved.items():
-            counts = queued[name], aside[name, "late"], aside[name, "rejected"]
-            yield Progress(name, *group.place, group.slack, sizes[group].get(name, 0), *counts)
+        now, last = time.monotonic(), self._sliced_at
+        self._sliced_at = now if self.backlog else None
+        if self.backlog:
+            wanted = max(_SLICE_SECONDS, 0 if last is None else began - last)
+            size = self._slice * min(wanted / max(now - began, 1e-6), 2)
+            self._slice = int(min(max(size, _SMALLEST_SLICE), _LARGEST_SLICE))
 
 
-def _warn(findings: Findings) -> None:
-    for name, failure in findings.failures.items():
+def _is_worth_a_snapshot(group: Group) -> bool:
+    """A snapshot costs as much as the state is large, so one is due after that many events.
+    Then snapshots cost a constant per event, and a restart replays no more than it loads.
+    """
+    last = group.snapshot_at
+    events, age = group.place.seq - last.seq, group.place.clock - last.clock
+    if age < _SNAPSHOT_AGE and (events < _SNAPSHOT_EVENTS or age < _SNAPSHOT_GAP):
+        return False
+    size = sum(group.engine.state_sizes().values())
+    return events >= size or (age >= _SNAPSHOT_AGE and size < _SNAPSHOT_EVENTS)
+
+
+def _warn(taken: Slice) -> None:
+    for name, failure in taken.failures.items():
         logger.error("rule %s has stopped until `eca resume`: %s", name, failure)
-    last = {(event.rule, event.reason): event for event in findings.set_aside}
-    for (rule, reason), count in findings.counts().items():
+    last = {(event.rule, event.reason): event for event in taken.set_aside}
+    for (rule, reason), count in Counter((e.rule, e.reason) for e in taken.set_aside).items():
         event = last[rule, reason]
         message = "rule %s passed over %d %s event(s), the last with seq %d: %s"
         logger.warning(message, rule, count, reason, event.seq, event.detail)

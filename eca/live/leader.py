@@ -11,10 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from eca.live.checkpoints import Checkpoints
-from eca.live.groups import Findings, Group
+from eca.live.feeding import Fed
+from eca.live.groups import Member
 from eca.live.needs import Plans
-from eca.live.reading import Batch, next_batches
-from eca.live.recovery import recover
+from eca.live.reading import Batch
+from eca.live.scheduler import Scheduler
 from eca_detectors.engine import Limits
 from eca_storage import database, head, stored_rules
 from eca_storage.database import Connection
@@ -26,6 +27,7 @@ logger = logging.getLogger(__name__)
 
 _IDLE_CLOCK = 2_000_000  # With nothing due, the clock is committed this often.
 _TABLES_EVERY = 2.0  # seconds between looks at the tables, when no event prompts one
+_CLOSING = 1.0  # seconds that a stop waits for background jobs, and again for the backlog
 
 
 class Leader:
@@ -36,39 +38,56 @@ class Leader:
         epoch: int,
         limits: Limits,
         on_queued: Callable[[], None],
+        wake: Callable[[], None] = lambda: None,
     ) -> None:
+        """`wake` is called from another thread, when the next `step` has work to do."""
         self._connection = connection
         self._label = label
         self._epoch = epoch
-        self._limits = limits
         self._on_queued = on_queued
         self._since: str | None = None
         self._drained_ahead: tuple[Head, str | None] | None = None
         self._problems: dict[str, str] = {}
-        self._load()
+        self._checkpoints = Checkpoints(connection, label)
+        self._scheduler = Scheduler(connection, limits, self._checkpoints.backlog, wake)
+        self._load(pruned_seq=None)
 
     def step(self) -> int | None:
-        """One round. Gives how many events it drained, or None if more are waiting already."""
-        drained = self._drain()
+        """One round. Gives how many events it drained, or None if more work is waiting already."""
+        drained, scheduler = self._drain(), self._scheduler
         end = Place(self._head.seq, self._head.clock)
-        batches = next_batches(self._connection, self._running(), end)
-        # After the read, so that no event written since a column went is taken to hold a null.
-        if self._have_tables_changed(urgent=any(batch.rows.num_rows for batch in batches)):
-            self._reload(self._head)
+        scheduler.accept(scheduler.finished(), self._head)
+        if not self._can_read(batches := scheduler.foreground_batches(end)):
             return None
-        findings = self._detect(batches)
-        if self._checkpoints.save(findings, self._head):
+        scheduler.accept(self._detect(batches), self._head)
+        self._checkpoints.note_places(scheduler.idle())
+        if self._checkpoints.save(self._head):
             self._on_queued()
-        self._checkpoints.take_snapshots(self._head)
-        behind = any(group.place < end for group in self._running())
-        return None if behind or self._since is None else drained
+        self._checkpoints.take_snapshots(scheduler.idle(), self._head)
+        scheduler.regroup(end)
+        if batch := scheduler.background_batch(end):
+            if not self._can_read([batch]):
+                return None
+            scheduler.start(batch, end)
+        has_work = self._checkpoints.backlog or scheduler.has_work(end)
+        return None if has_work or self._since is None else drained
 
     def close(self) -> None:
-        """Leaves the next leader nothing to replay."""
-        self._checkpoints.save(Findings(), self._head, all_places=True)
-        self._checkpoints.take_snapshots(self._head, forced=True)
+        """Leaves the next leader nothing to replay, unless that would take long."""
+        self._scheduler.accept(self._scheduler.finished(), self._head)
+        self.abandon()
+        groups, deadline = self._scheduler.idle(), time.monotonic() + _CLOSING
+        self._checkpoints.note_places(groups, forced=True)
+        while self._checkpoints.backlog and time.monotonic() < deadline:
+            self._checkpoints.save(self._head)
+        self._checkpoints.take_snapshots(groups, self._head, forced=True)
 
-    def _load(self) -> None:
+    def abandon(self) -> None:
+        """Ends its background jobs. Call it before throwing a leader away."""
+        self._scheduler.stop(_CLOSING)
+
+    def _load(self, pruned_seq: int | None) -> None:
+        """Rules that have not changed go on as they are, if the history is pruned as it was."""
         # The head first: should the rules change after this, the revision is found to be stale.
         self._head = replace(head.read(self._connection), epoch=self._epoch)
         stored = stored_rules.load(self._connection)
@@ -79,26 +98,20 @@ class Leader:
         for name, problem in self._problems.items() - known.items():
             logger.error("rule %s waits until this is mended: %s", name, problem)
         ready = [rule for rule in sound if rule.name not in self._problems]
-        self._groups: list[Group] = []  # Frees the old state before the new is built.
-        self._checkpoints = Checkpoints(self._connection, self._label, stored, [])
-        self._groups, failures = recover(
-            self._connection, ready, self._plans, self._head, self._limits
-        )
-        self._checkpoints = Checkpoints(self._connection, self._label, stored, self._groups)
-        self._checkpoints.save(Findings(failures=failures), self._head)
-
-    def _reload(self, now: Head) -> None:
         # A prune may have taken events from under a group that was replaying them.
-        if now.pruned_seq == self._head.pruned_seq:
-            self._checkpoints.take_snapshots(now, forced=True)
-        self._load()
+        is_whole = self._head.pruned_seq == pruned_seq
+        going_on = self._scheduler.keep_only(self._checkpoints.unchanged(ready if is_whole else ()))
+        self._checkpoints.reload(stored, going_on)
+        others = (rule for rule in ready if rule.name not in going_on)
+        members = [Member.of(rule, self._plans.by_rule[rule.name]) for rule in others]
+        self._scheduler.add(members, self._head)
 
-    def _detect(self, batches: list[Batch]) -> Findings:
+    def _detect(self, batches: list[Batch]) -> list[Fed]:
         if self._since is not None:
-            return _feed(batches)
+            return self._scheduler.feed(batches)
         # There is a backlog: let Postgres move its next part in the meantime.
         with ThreadPoolExecutor(1, "eca-detection") as pool:
-            feeding = pool.submit(_feed, batches)
+            feeding = pool.submit(self._scheduler.feed, batches)
             self._drained_ahead = self._move_events(wanted_clock=0)
             return feeding.result()
 
@@ -109,8 +122,8 @@ class Leader:
             )
 
     def _drain(self) -> int:
-        due = (group.engine.next_due() for group in self._running())
-        wanted = min([self._head.clock + _IDLE_CLOCK, *(at for at in due if at is not None)])
+        wanted, due = self._head.clock + _IDLE_CLOCK, self._scheduler.next_due()
+        wanted = wanted if due is None else min(wanted, due)
         now, self._since = self._drained_ahead or self._move_events(wanted)
         self._drained_ahead = None
         if now.epoch != self._epoch or now.seq < self._head.seq:
@@ -119,28 +132,20 @@ class Leader:
         if now.revision == self._head.revision:
             self._head = now
         else:
-            self._reload(now)
+            self._load(self._head.pruned_seq)
         return drained
 
-    def _running(self) -> list[Group]:
-        return [group for group in self._groups if group.rules]
+    def _can_read(self, batches: list[Batch]) -> bool:
+        """Whether the tables are as they were; if not, it loads the rules again.
 
-    def _have_tables_changed(self, urgent: bool) -> bool:
-        if not urgent and time.monotonic() - self._tables_at < _TABLES_EVERY:
-            return False
+        It comes after the read, so that no event written since a column went is taken for null.
+        """
+        is_urgent = any(batch.rows.num_rows for batch in batches)
+        if not is_urgent and time.monotonic() - self._tables_at < _TABLES_EVERY:
+            return True
         self._tables_at = time.monotonic()
-        return self._plans.problems(self._connection) != self._problems
-
-
-def _feed(batches: list[Batch]) -> Findings:
-    findings = Findings()
-    for batch in batches:
-        for group in batch.groups:
-            try:
-                group.feed(batch.rows, batch.place, findings)
-            except Exception as error:
-                # It would happen again on every restart, and so stop the other groups for good.
-                logger.exception("detection has failed for %s", ", ".join(group.rules))
-                findings.failures |= dict.fromkeys(group.rules, f"detection failed: {error!r}")
-                group.rules.clear()
-    return findings
+        if self._plans.problems(self._connection) == self._problems:
+            return True
+        self._drained_ahead = None  # It is older than the head that is about to be read.
+        self._load(self._head.pruned_seq)
+        return False

@@ -44,12 +44,16 @@ class Leadership(Loop):
             if epoch is None:
                 return _FOLLOWING
             logger.info("worker %s leads detection", self._worker)
-            self._leader = Leader(connection, label, epoch, self._limits, self._on_queued)
+            self._leader = Leader(
+                connection, label, epoch, self._limits, self._on_queued, self.wake
+            )
         drained = self._leader.step()
         return 0 if drained is None else self._pace(drained)
 
     def reset(self) -> None:
-        self._leader = None
+        leader, self._leader = self._leader, None
+        if leader:
+            leader.abandon()
 
     def finish(self, connection: Connection) -> None:
         leader, self._leader = self._leader, None

@@ -1,6 +1,7 @@
 """The tables and columns that rules read, and whether the database still has them."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from eca.live.column_types import can_read
 from eca_detectors import plan_format, plan_walk
@@ -12,6 +13,8 @@ from eca_storage.stored_rules import Definition
 from eca_storage.tables import Columns, TableName
 
 Needs = dict[TableName, set[str]]
+
+_loads = lru_cache(maxsize=4096)(plan_format.loads)  # Each deploy makes the leader load all plans.
 
 
 def needs_of(plan: Plan) -> Needs:
@@ -25,7 +28,7 @@ def needs_of(plan: Plan) -> Needs:
 
 
 def _retyped(plan: Plan, needs: Needs, present: dict[TableName, Columns]) -> Iterator[str]:
-    """A value that does not fit would be rejected for all the rules that share an engine."""
+    """The rule waits for the cure, instead of rejecting every value that does not fit."""
     for schema in plan.schemas:
         if change := schema.change:
             table = TableName(change.schema, change.table)
@@ -43,7 +46,7 @@ class Plans:
         self.unreadable: dict[str, str] = {}
         for name, text in {each.name: each.plan for each in definitions}.items():
             try:
-                self.by_rule[name] = plan_format.loads(text)
+                self.by_rule[name] = _loads(text)
             except RuleError as error:
                 self.unreadable[name] = str(error)
         self.needs = {name: needs_of(plan) for name, plan in self.by_rule.items()}

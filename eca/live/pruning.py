@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from eca.live.groups import Findings, Group
+from eca.live.checkpoints import GroupSnapshot
+from eca.live.groups import Group, Member
 from eca.live.installing import LOCK_PATIENCE
 from eca.live.needs import Plans
 from eca.live.reading import next_batches
@@ -15,7 +16,7 @@ from eca_storage.head import Head
 from eca_storage.stored_rules import Place, StoredRule
 
 # The workers have been through these events under whatever limits they were given.
-_NO_LIMITS = Limits(max_state=2**40, max_matches=2**40)
+_NO_LIMITS = Limits(max_state=2**40, max_matches=2**40, max_work=2**60)
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def prune(connection: Connection, older_than: int) -> Pruned:
 
 def _cut(connection: Connection, cut: Place, rules: list[StoredRule], known: Head) -> int:
     groups = _states_from(connection, cut, rules, known)
-    bases = [group.snapshot() for group in groups]
+    bases = [GroupSnapshot.of(group) for group in groups]
     needed = {seq for group in groups for seq in group.engine.live_seqs().tolist() if seq > 0}
     with database.transaction(connection):
         schema.lock(connection)
@@ -53,7 +54,8 @@ def _cut(connection: Connection, cut: Place, rules: list[StoredRule], known: Hea
         outdated = [s for s in snapshots.newest_first(connection) if s.base]
         snapshots.discard(connection, outdated)
         for base in bases:
-            snapshots.save(connection, *base, base=True)
+            for states, data in base.parts:
+                snapshots.save(connection, states, base.place, data, base=True)
         kept = retention.cut_history(connection, cut, (seq for seq in needed if seq <= cut.seq))
         # The states of removed and replaced rules name events that are now gone. This comes after
         # the cut, which fences the leader, so that no such snapshot can be added behind it.
@@ -68,14 +70,16 @@ def _states_from(
     older = [rule for rule in rules if rule.start.seq < cut.seq]
     plans = Plans(older)
     _refuse(plans.unreadable)
-    groups, failures = recover(connection, older, plans, known, _NO_LIMITS)
-    _refuse(failures)
+    members = [Member.of(rule, plans.by_rule[rule.name]) for rule in older]
+    recovered = recover(connection, members, known, _NO_LIMITS)
+    _refuse(recovered.failures)
+    groups = recovered.groups
     while batches := next_batches(connection, groups, cut):
         for batch in batches:
             for group in batch.groups:
-                findings = Findings()
-                group.feed(batch.rows, batch.place, findings)
-                _refuse(findings.failures)
+                findings = group.feed(batch.rows, batch.place)
+                _refuse({r.rule: r.failure for r in findings.results.values() if r.failure})
+                groups += findings.split
     return groups
 
 

@@ -20,22 +20,24 @@ class Batch(NamedTuple):
     place: Place  # Where the groups stand after these rows.
 
 
-def next_batches(connection: Connection, groups: Iterable[Group], end: Place) -> list[Batch]:
-    """A bounded step towards `end` for every group, so that one that lags holds up no other."""
+def next_batches(
+    connection: Connection, groups: Iterable[Group], end: Place, most: int = history.BATCH_ROWS
+) -> list[Batch]:
+    """A step of at most `most` events towards `end`, for every group that is not there yet."""
     together = defaultdict(list)
     for group in groups:
         if group.place < end:
-            seq = group.place.seq
-            together[seq, max(seq, group.existing_upto)].append(group)
-    return [_batch(connection, alike, seq, end) for (seq, _), alike in together.items()]
+            together[group.position].append(group)
+    return [_batch(connection, alike, end, most) for alike in together.values()]
 
 
-def _batch(connection: Connection, groups: list[Group], after: int, end: Place) -> Batch:
+def _batch(connection: Connection, groups: list[Group], end: Place, most: int) -> Batch:
+    after = groups[0].place.seq
     reached = min(group.next_stop(end.seq) for group in groups)
     types = {type_ for group in groups for type_ in group.types}
     rows = _NO_ROWS
     if types and reached > after:
         selection = history.Selection(types, existing_upto=groups[0].existing_upto)
-        rows, reached = history.read_batch(connection, after, reached, selection)
+        rows, reached = history.read_batch(connection, after, min(reached, after + most), selection)
     place = end if reached == end.seq else Place(reached, history.arrival(connection, reached))
     return Batch(groups, rows, place)

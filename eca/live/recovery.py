@@ -2,64 +2,104 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
-from eca.live.groups import Group
-from eca.live.needs import Plans
+from eca.live.groups import Group, Member, can_share
+from eca_detectors import snapshot as snapshot_format
 from eca_detectors.engine import Limits
-from eca_detectors.errors import EcaError, SnapshotError
+from eca_detectors.errors import EcaError, PushLimitError, SnapshotError
 from eca_detectors.reach import reach
+from eca_detectors.rule_state import RuleState
 from eca_storage import history, snapshots
 from eca_storage.database import Connection
 from eca_storage.head import Head
-from eca_storage.stored_rules import Place, StoredRule
+from eca_storage.snapshots import Snapshot
+from eca_storage.stored_rules import Place
 
 logger = logging.getLogger(__name__)
 
 
+@dataclass
+class Recovered:
+    groups: list[Group] = field(default_factory=list)  # Each has yet to read from its own place.
+    evicted: list[Member] = field(default_factory=list)  # Restoring them passed a push's limit.
+    failures: dict[str, str] = field(default_factory=dict)  # Why the others are in no group.
+
+
 def recover(
-    connection: Connection, rules: Iterable[StoredRule], plans: Plans, head: Head, limits: Limits
-) -> tuple[list[Group], dict[str, str]]:
-    """Groups, each yet to read the history from its own place; and why any rule is in none."""
-    remaining = {rule.state_id: rule for rule in rules}
-    groups = []
-    for snapshot in snapshots.newest_first(connection):
+    connection: Connection, members: Iterable[Member], head: Head, limits: Limits
+) -> Recovered:
+    remaining = {member.rule.state_id: member for member in members}
+    recovered = Recovered()
+    for snapshot in snapshots.newest_first(connection) if remaining else ():
         held = [remaining[state] for state in snapshot.states if state in remaining]
         if not held or snapshot.place.seq < head.pruned_seq:
             continue
-        try:
-            state = snapshots.read(connection, snapshot)
-            groups.append(Group(held, plans, snapshot.place, limits, state))
-        except SnapshotError as error:
-            names = ", ".join(rule.name for rule in held)
-            logger.warning("a snapshot of %s cannot be used, and is rebuilt: %s", names, error)
-            if not snapshot.base:
-                snapshots.discard(connection, [snapshot])
-        else:
-            for rule in held:
-                del remaining[rule.state_id]
+        if own := _restored(connection, snapshot, held, limits):
+            recovered.groups += own.groups
+            recovered.evicted += own.evicted
+            recovered.failures |= own.failures
+            for member in held:
+                del remaining[member.rule.state_id]
 
     alike = defaultdict(list)
-    for rule in remaining.values():
-        alike[rule.slack, rule.start, rule.existing_upto].append(rule)
-    failures = {}
-    unbuilt = list(alike.values())
-    while unbuilt:
-        fresh = unbuilt.pop()
-        start = min(_rebuild_from(connection, rule, plans, head) for rule in fresh)
-        try:
-            groups.append(Group(fresh, plans, start, limits))
-        except EcaError as error:
-            if len(fresh) > 1:
-                unbuilt += [[rule] for rule in fresh]
-            else:
-                failures[fresh[0].name] = str(error)
-    return groups, failures
+    for member in remaining.values():
+        alike[member.rule.slack, member.rule.start, member.rule.existing_upto].append(member)
+    for began_together in alike.values():
+        for fresh in _divided(began_together):
+            start = min(_rebuild_from(connection, member, head) for member in fresh)
+            _build(fresh, start, limits, None, recovered)
+    return recovered
 
 
-def _rebuild_from(connection: Connection, rule: StoredRule, plans: Plans, head: Head) -> Place:
+def _restored(
+    connection: Connection, snapshot: Snapshot, held: list[Member], limits: Limits
+) -> Recovered | None:
+    recovered = Recovered()
+    try:
+        state, _ = snapshot_format.read(snapshots.read(connection, snapshot))
+        states = {member.rule.name: state for member in held}
+        for members in _divided(held):
+            _build(members, snapshot.place, limits, states, recovered)
+    except SnapshotError as error:
+        names = ", ".join(member.rule.name for member in held)
+        logger.warning("a snapshot of %s cannot be used, and is rebuilt: %s", names, error)
+        if not snapshot.base:
+            snapshots.discard(connection, [snapshot])
+        return None
+    return recovered
+
+
+def _divided(members: list[Member]) -> list[list[Member]]:
+    return [[members[at] for at in indices] for indices in can_share([each] for each in members)]
+
+
+def _build(
+    members: list[Member],
+    place: Place,
+    limits: Limits,
+    states: Mapping[str, RuleState] | None,
+    recovered: Recovered,
+) -> None:
+    try:
+        recovered.groups.append(Group(members, place, limits, states))
+    except SnapshotError:
+        raise
+    except EcaError as error:
+        if len(members) > 1:
+            for member in members:
+                _build([member], place, limits, states, recovered)
+        elif isinstance(error, PushLimitError):
+            recovered.evicted += members
+        else:
+            recovered.failures[members[0].rule.name] = str(error)
+
+
+def _rebuild_from(connection: Connection, member: Member, head: Head) -> Place:
     """The latest place from which the rule's future matches can be found."""
-    if bounds := reach(plans.by_rule[rule.name].rules[0]):
+    rule = member.rule
+    if bounds := reach(member.plan.rules[0]):
         unsettled = rule.place.clock - max(rule.slack, rule.place_slack) - bounds.after
         seq = history.last_arrived_before(connection, unsettled - bounds.before)
         if seq > max(rule.start.seq, head.pruned_seq):

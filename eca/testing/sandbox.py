@@ -117,10 +117,10 @@ class Sandbox(Observed):
                 self._log.run(firing)
 
     def timeline(self) -> str:
-        schemas, late = self._detection.schemas, self._detection.late
+        schemas, aside = self._detection.schemas, self._detection.set_aside
         events = [
             event_of(
-                event._replace(type=f"{event.type} ({late[seq]})") if seq in late else event,
+                event._replace(type=f"{event.type} ({aside[seq]})") if seq in aside else event,
                 schemas.get(event.type),
             )
             for seq, event in self._detection.history.items()

@@ -124,7 +124,8 @@ progress = Table(
     Column("rule", Text, ForeignKey(rules.c.name), primary_key=True),
     *_required(BigInteger, "seq", "slack", "state_size", "matches", "late", "rejected"),
     *_required(_TIME, "clock"),
-    *_optional(_TIME, "next_due"),
+    *_optional(_TIME, "next_due", "partial_clock"),
+    *_optional(BigInteger, "partial_after", "partial_seq"),
 )
 
 set_aside = Table(

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -56,16 +57,14 @@ class StoredRule(Definition):
 
 
 class Progress(NamedTuple):
-    """A rule's new place, and what to add to its counts."""
+    """A rule's new place, and how it stands there."""
 
     rule: str
     seq: int
     clock: int
     slack: int
     state_size: int
-    matches: int
-    late: int
-    rejected: int
+    next_due: int | None  # The clock at which its earliest deadline or tick falls due.
 
 
 class SetAside(NamedTuple):
@@ -113,10 +112,31 @@ def set_failure(connection: Connection, name: str, failure: str | None) -> None:
     connection.execute(_SQL["set_failure"], {"name": name, "failure": failure})
 
 
-def save_progress(connection: Connection, progress: Iterable[Progress]) -> None:
-    connection.execute(_SQL["save_progress"], [queries.records(progress)])
+def save_progress(
+    connection: Connection,
+    progress: Collection[Progress],
+    matches: Counter[str],
+    set_aside: Counter[tuple[str, str]],
+) -> None:
+    """Adds to the rules' counts, also of those whose places stay. `set_aside` is by reason."""
+    rows = {each.rule: each._asdict() for each in progress}
+    counts = {(rule, "matches"): count for rule, count in matches.items()} | set_aside
+    for (rule, column), count in counts.items():
+        rows.setdefault(rule, {"rule": rule})[column] = count
+    if rows:
+        connection.execute(_SQL["save_progress"], [json.dumps(list(rows.values()))])
 
 
-def set_aside(connection: Connection, events: Iterable[SetAside]) -> None:
+def note_partial(connection: Connection, ends: Mapping[str, Place], after: int) -> None:
+    """Keeps each rule's firings numbered above `after` from pruning, until it reaches its end."""
+    if rows := [{"rule": rule, **place._asdict()} for rule, place in ends.items()]:
+        connection.execute(_SQL["note_partial"], {"ends": json.dumps(rows), "after": after})
+
+
+def set_aside(connection: Connection, events: Collection[SetAside]) -> Counter[tuple[str, str]]:
+    """Stores those that are new, and counts them by rule and reason."""
+    if not events:
+        return Counter()
     rows = (each._replace(detail=storable(connection, each.detail)) for each in events)
-    connection.execute(_SQL["set_aside"], [queries.records(rows)])
+    counts = connection.execute(_SQL["set_aside"], [queries.records(rows)])
+    return Counter({(rule, reason): count for rule, reason, count in counts})

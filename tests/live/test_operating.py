@@ -46,7 +46,8 @@ def test_one_key_among_3000_firings_and_pages_to_the_end(shop):
     shop.order(*range(3000))
     shop.pay(7, 8)
     detect_only(shop, rules)
-    shop.run("UPDATE eca.firings SET time = date_trunc('second', time)")  # Pages end among ties.
+    # Pages end among ties.
+    shop.run("UPDATE eca.firings SET time = date_trunc('second', time) WHERE rule = 'new'")
 
     assert [row["key"] for row in listed(shop, "--rule", "new", "--key", "7")] == [[7]]
     assert [row["rule"] for row in listed(shop, "--key", " 007")] == ["paid", "new"]

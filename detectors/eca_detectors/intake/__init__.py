@@ -18,6 +18,7 @@ from eca_detectors.intake.history import Rejected, from_json
 from eca_detectors.intake.importing import to_history
 from eca_detectors.intake.json_text import canonical_json
 from eca_detectors.intake.reading import Reading, Spelling
+from eca_detectors.intake.rejections import alike_in_rejections, fields_checked
 from eca_detectors.intake.rows import from_rows
 from eca_detectors.intake.stored_json import decode_json, encode_json
 from eca_detectors.intake.tables import columns_needed, from_table
@@ -27,10 +28,12 @@ __all__ = [
     "Reading",
     "Rejected",
     "Spelling",
+    "alike_in_rejections",
     "canonical_json",
     "columns_needed",
     "decode_json",
     "encode_json",
+    "fields_checked",
     "from_json",
     "from_rows",
     "from_table",

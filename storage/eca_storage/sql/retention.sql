@@ -2,10 +2,13 @@
 UPDATE eca.head SET firings_pruned_before = greatest(firings_pruned_before, eca.instant(%s));
 
 -- name: drop_firings
+-- A firing that lies ahead of its rule's place is all that keeps a restart from queuing it again.
 DELETE FROM eca.firings WHERE ctid = ANY (ARRAY(
-    SELECT old.ctid FROM eca.rules, LATERAL (
+    SELECT old.ctid FROM eca.rules JOIN eca.progress AS p ON p.rule = name, LATERAL (
         SELECT ctid FROM eca.firings
         WHERE rule = name AND time < eca.instant(%s) AND state IN ('done', 'skipped')
+            AND (NOT removed AND (p.seq, p.clock) < (partial_seq, partial_clock)
+                 AND number > partial_after) IS NOT TRUE
         OFFSET 0
     ) AS old
     LIMIT %s));

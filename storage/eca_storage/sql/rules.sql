@@ -20,7 +20,8 @@ SET pattern = %(pattern)s, plan = %(plan)s, slack = %(slack)s, superseded = %(su
 WHERE name = %(name)s;
 
 -- name: skip_to
-UPDATE eca.progress SET seq = %(seq)s, clock = eca.instant(%(clock)s) WHERE rule = %(name)s;
+UPDATE eca.progress SET seq = %(seq)s, clock = eca.instant(%(clock)s), next_due = NULL
+WHERE rule = %(name)s;
 
 -- name: remove
 UPDATE eca.rules SET removed = true, superseded = superseded || %(version)s::text
@@ -33,15 +34,34 @@ UPDATE eca.rules SET paused = %(paused)s WHERE name = %(name)s;
 UPDATE eca.rules SET failure = %(failure)s WHERE name = %(name)s;
 
 -- name: save_progress
+-- A rule that has only counts keeps its place.
 UPDATE eca.progress AS p
-SET seq = new.seq, clock = eca.instant(new.clock), slack = new.slack, state_size = new.state_size,
-    matches = p.matches + new.matches, late = p.late + new.late, rejected = p.rejected + new.rejected
+SET seq = coalesce(new.seq, p.seq), clock = coalesce(eca.instant(new.clock), p.clock),
+    slack = coalesce(new.slack, p.slack), state_size = coalesce(new.state_size, p.state_size),
+    next_due = CASE WHEN new.seq IS NULL THEN p.next_due ELSE eca.instant(new.next_due) END,
+    matches = p.matches + coalesce(new.matches, 0), late = p.late + coalesce(new.late, 0),
+    rejected = p.rejected + coalesce(new.rejected, 0)
 FROM json_to_recordset(%s::json) AS new (
-    rule text, seq bigint, clock bigint, slack bigint, state_size bigint, matches bigint,
-    late bigint, rejected bigint)
+    rule text, seq bigint, clock bigint, slack bigint, state_size bigint, next_due bigint,
+    matches bigint, late bigint, rejected bigint)
+WHERE p.rule = new.rule;
+
+-- name: note_partial
+-- After a restart the batches may be cut otherwise, so an end that is still ahead only moves on.
+UPDATE eca.progress AS p
+SET partial_after = CASE WHEN (p.seq, p.clock) < (partial_seq, partial_clock)
+                    THEN partial_after ELSE %(after)s END,
+    partial_seq = greatest(partial_seq, new.seq),
+    partial_clock = greatest(partial_clock, eca.instant(new.clock))
+FROM json_to_recordset(%(ends)s::json) AS new (rule text, seq bigint, clock bigint)
 WHERE p.rule = new.rule;
 
 -- name: set_aside
-INSERT INTO eca.set_aside (rule, seq, reason, detail)
-SELECT * FROM json_to_recordset(%s::json) AS event (rule text, seq bigint, reason text, detail text)
-ON CONFLICT DO NOTHING;
+WITH added AS (
+    INSERT INTO eca.set_aside (rule, seq, reason, detail)
+    SELECT * FROM json_to_recordset(%s::json) AS event (
+        rule text, seq bigint, reason text, detail text)
+    ON CONFLICT DO NOTHING
+    RETURNING rule, reason
+)
+SELECT rule, reason, count(*) FROM added GROUP BY rule, reason;

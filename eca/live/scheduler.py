@@ -1,0 +1,309 @@
+"""Decides which rules run together, and where, so that none can hold up the others.
+
+All rules of one slack belong in one group on the leader's thread, which costs the least. A rule
+leaves it while it is slow, has too many matches waiting to be stored, or must pass over an event
+that the others read. A slow rule, and any group that is far behind, runs in the background.
+"""
+
+import logging
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from eca.live.backlog import Backlog, Result
+from eca.live.feeding import BackgroundJob, Fed, feed
+from eca.live.groups import Group, Member, can_share, joined
+from eca.live.reading import Batch, next_batches
+from eca.live.recovery import recover
+from eca_detectors.engine import Limits
+from eca_detectors.errors import LimitError
+from eca_detectors.rule_state import StateIds
+from eca_storage.database import Connection
+from eca_storage.head import Head
+from eca_storage.stored_rules import Place
+
+logger = logging.getLogger(__name__)
+
+# What a rule may take of one batch on the leader's thread. Past these, it is cut off at once.
+_PUSH_WORK = 2_000_000
+_PUSH_MATCHES = 250_000
+
+# A rule that stays below those is still slow if it often takes more CPU seconds than this.
+_BATCH_SECONDS, _EVENT_SECONDS = 0.002, 5e-6
+_MOST_EXCESS = 0.05  # in all, less what it has left unused since
+_MEASURED_BATCHES = 200  # Measuring costs, so it is done only for so long after a slow batch.
+
+_MOST_WAITING = 100_000  # With more matches than this yet to store, a rule reads no further.
+_FAR_BEHIND = 5_000  # events; also the size of a batch in the background
+_BACKGROUND_THREADS = 4
+
+_FIRST_WAIT, _LONGEST_WAIT = 10.0, 3600.0  # seconds of calm before a rule rejoins the others
+_REGROUPING_SHARE = 0.2  # of the leader's time, at most
+_REGROUP_EVERY = 0.1  # seconds
+_SMALL_STATE = 100_000  # Larger ones are moved only when that costs less than staying apart has.
+_ENTRIES_A_BATCH = 1000  # Moving this many entries costs about as much as one more group's batch.
+
+
+@dataclass
+class _Standing:
+    """What the scheduler knows of a group."""
+
+    is_isolated: bool = False  # It has one rule, the user's limits, and runs in the background.
+    wait: float = 0.0  # How many seconds of calm it needs before it is rebuilt,
+    calm_since: float = 0.0  # and since when it has had them.
+    built_at: float = field(default_factory=time.monotonic)
+    compared_at: float = 0.5  # its age when its operators' states were last compared
+    batches: int = 0  # since it was built
+    measured_until: int = 0  # a number of batches
+    started_at: float = 0.0  # its last background job
+    end_seq: int | None = None  # of the history, at that time
+
+    @property
+    def is_calm(self) -> bool:
+        return time.monotonic() - self.calm_since >= self.wait
+
+
+class Scheduler:
+    def __init__(
+        self, connection: Connection, limits: Limits, backlog: Backlog, wake: Callable[[], None]
+    ) -> None:
+        self._connection, self._backlog, self._wake = connection, backlog, wake
+        self._limits = limits
+        self._shared_limits = replace(limits, push_work=_PUSH_WORK, push_matches=_PUSH_MATCHES)
+        self._groups: dict[Group, _Standing] = {}
+        self._jobs: list[BackgroundJob] = []
+        self._departures: Counter[str] = Counter()
+        self._excess: dict[str, float] = {}
+        self._regroup_at = 0.0
+
+    def idle(self) -> list[Group]:
+        """The groups that no background job holds."""
+        busy = {group for job in self._jobs for group in job.groups}
+        return [group for group in self._groups if group not in busy]
+
+    def keep_only(self, rules: set[str]) -> set[str]:
+        """Forgets all other rules, and any in a background job with one. Says which it has left."""
+        for job in list(self._jobs):
+            if not job.rules <= rules:
+                job.cancel()
+                self._jobs.remove(job)
+                for group in job.groups:
+                    del self._groups[group]
+        for group in self.idle():
+            if gone := [name for name in group.members if name not in rules]:
+                group.drop(gone)
+            if not group.members:
+                del self._groups[group]
+        idle = {name for group in self.idle() for name in group.members}
+        return idle.union(*(job.rules for job in self._jobs))
+
+    def add(self, members: Iterable[Member], head: Head) -> None:
+        """Recovers the rules' state as of their places."""
+        recovered = recover(self._connection, members, head, self._shared_limits)
+        self._groups |= {group: _Standing() for group in recovered.groups}
+        self._fail(recovered.failures, head)
+        self._isolate(recovered.evicted, head)
+
+    def foreground_batches(self, end: Place) -> list[Batch]:
+        groups, _ = self._runnable()
+        front = max((group.place for group in groups), default=end)
+        if front.seq + _FAR_BEHIND < end.seq and any(g.place.seq < front.seq for g in groups):
+            end = front  # Once level, they share their reads for the long way ahead.
+        return next_batches(self._connection, groups, end)
+
+    def background_batch(self, end: Place) -> Batch | None:
+        """For the group that has waited longest, if a thread is free."""
+        if not (waiting := self._waiting(end)):
+            return None
+        first = min(waiting, key=lambda group: self._groups[group].started_at)
+        standing, groups = self._groups[first], [first]
+        if not standing.is_isolated:
+            alike = (group for group in waiting if group.position == first.position)
+            groups = [group for group in alike if not self._groups[group].is_isolated]
+        # The leader's thread reads it, so it is short; but long enough to gain on the writers.
+        written = end.seq - (end.seq if standing.end_seq is None else standing.end_seq)
+        [batch] = next_batches(self._connection, groups, end, _FAR_BEHIND + 2 * written)
+        return batch
+
+    def feed(self, batches: Iterable[Batch]) -> list[Fed]:
+        measured = {g for g, own in self._groups.items() if own.batches < own.measured_until}
+        return [each for batch in batches for each in feed(batch, measured)]
+
+    def start(self, batch: Batch, end: Place) -> None:
+        for group in batch.groups:
+            self._groups[group].started_at, self._groups[group].end_seq = time.monotonic(), end.seq
+        self._jobs.append(BackgroundJob(batch, batch.place == end, self._wake))
+
+    def finished(self) -> list[Fed]:
+        """Takes back the groups whose background jobs are done."""
+        done = {job: job.fed for job in self._jobs if job.fed is not None}
+        self._jobs = [job for job in self._jobs if job not in done]
+        return [each for fed in done.values() for each in fed]
+
+    def accept(self, fed: Iterable[Fed], head: Head) -> None:
+        """Queues what was found, and moves the rules that must leave their groups."""
+        for each in fed:
+            for result in each.findings.results.values():
+                self._backlog.add(result)
+            for group in each.findings.split:
+                if group.members:
+                    self._set_apart(group)
+            self._judge(each, head)
+            if not each.group.members:
+                del self._groups[each.group]
+            self._isolate(each.findings.evicted, head)
+        if flooded := self._backlog.longer_than(_MOST_WAITING):
+            self._split_flooded(flooded, head)
+
+    def has_work(self, end: Place) -> bool:
+        return any(group.place < end for group in self._runnable()[0]) or bool(self._waiting(end))
+
+    def next_due(self) -> int | None:
+        due = (group.engine.next_due() for group in self.idle())
+        return min((at for at in due if at is not None), default=None)
+
+    def regroup(self, end: Place) -> None:
+        """Makes one change towards one group for each slack, if it is time to."""
+        if (began := time.monotonic()) < self._regroup_at:
+            return
+        if groups := next(self._candidates(end), None):
+            self._rebuild(groups)
+        taken = time.monotonic() - began
+        self._regroup_at = began + max(taken / _REGROUPING_SHARE, _REGROUP_EVERY)
+
+    def stop(self, patience: float) -> None:
+        """Abandons the background jobs, with their groups."""
+        jobs, self._jobs, deadline = self._jobs, [], time.monotonic() + patience
+        for job in jobs:
+            job.cancel()
+        for job in jobs:
+            job.wait(deadline - time.monotonic())
+            for group in job.groups:
+                del self._groups[group]
+
+    def _runnable(self) -> tuple[list[Group], list[Group]]:
+        """The idle groups that may read on: for the leader's thread, and for the background."""
+        flooded = self._backlog.longer_than(_MOST_WAITING)
+        groups = [group for group in self.idle() if flooded.isdisjoint(group.members)]
+        sharing = [group for group in groups if not self._groups[group].is_isolated]
+        front = max((group.place.seq for group in sharing), default=0)
+        near = {group: None for group in sharing if front - group.place.seq <= _FAR_BEHIND}
+        return list(near), [group for group in groups if group not in near]
+
+    def _waiting(self, end: Place) -> list[Group]:
+        if len(self._jobs) >= _BACKGROUND_THREADS:
+            return []
+        return [group for group in self._runnable()[1] if group.place < end]
+
+    def _judge(self, fed: Fed, head: Head) -> None:
+        """Isolates the rules that keep taking more than their share of the leader's thread."""
+        group, standing = fed.group, self._groups[fed.group]
+        allowed = _BATCH_SECONDS + fed.events * _EVENT_SECONDS
+        standing.batches += bool(fed.events)
+        if standing.is_isolated:
+            if fed.cpu_seconds > 2 * allowed:  # Its intake counts too.
+                standing.calm_since = time.monotonic()
+            return
+        if standing.wait and any(result.set_aside for result in fed.findings.results.values()):
+            standing.calm_since = time.monotonic()
+        if fed.seconds > 2 * allowed:
+            standing.measured_until = standing.batches + _MEASURED_BATCHES
+        for name, seconds in fed.seconds_by_rule.items():
+            # One slow batch is not enough: it may have loaded a kernel, or collected garbage.
+            excess = self._excess.pop(name, 0) + min(seconds - allowed, 0.4 * _MOST_EXCESS)
+            if excess > _MOST_EXCESS and name in group.members:
+                logger.info("rule %s is slow, and runs in the background for now", name)
+                self._split(group, [name], head, is_isolated=True)
+            elif excess > 0:
+                self._excess[name] = excess
+
+    def _isolate(self, members: Iterable[Member], head: Head) -> None:
+        for member in members:
+            logger.info("rule %s is rebuilt in the background, and runs there", member.rule.name)
+            recovered = recover(self._connection, [member], head, self._limits)
+            self._fail(recovered.failures, head)
+            for group in recovered.groups:
+                self._set_apart(group, is_isolated=True)
+
+    def _split_flooded(self, flooded: set[str], head: Head) -> None:
+        """So that the others read on, while these wait for their matches to be stored."""
+        for group in self.idle():
+            if len(own := flooded.intersection(group.members)) == len(group.members):
+                self._groups[group].calm_since = time.monotonic()
+            elif own:
+                self._split(group, sorted(own), head, is_isolated=False)
+
+    def _split(self, group: Group, rules: list[str], head: Head, *, is_isolated: bool) -> None:
+        try:
+            part = group.split(rules, self._limits if is_isolated else self._shared_limits)
+        except LimitError:  # A Scan runs its open windows again, which may take too long.
+            members = [group.members[name].having_reached(group.place) for name in rules]
+            group.drop(rules)
+            self._isolate(members, head)
+        else:
+            self._set_apart(part, is_isolated=is_isolated)
+
+    def _set_apart(self, group: Group, *, is_isolated: bool = False) -> None:
+        """Each time that a rule leaves the others, it stays away twice as long."""
+        doublings = min(max(self._departures[name] for name in group.members), 16)
+        self._departures.update(group.members.keys())
+        wait = min(_FIRST_WAIT * 2**doublings, _LONGEST_WAIT)
+        self._groups[group] = _Standing(is_isolated, wait, time.monotonic())
+
+    def _fail(self, failures: dict[str, str], head: Head) -> None:
+        for name, cause in failures.items():
+            self._backlog.add(Result(name, Place(head.seq, head.clock), failure=cause))
+
+    def _candidates(self, end: Place) -> Iterator[list[Group]]:
+        """Sets of groups that would cost less if they were built again, as one."""
+        flooded, level = self._backlog.longer_than(_MOST_WAITING), defaultdict(list)
+        for group in self.idle():
+            standing = self._groups[group]
+            if not (standing.is_calm and flooded.isdisjoint(group.members)):
+                continue
+            if not standing.is_isolated:
+                level[group.slack, group.place, group.position].append(group)
+            elif group.live_rules and group.place.seq + _FAR_BEHIND >= end.seq:
+                yield [group]  # On the leader's thread it will draw level with the others.
+        for groups in level.values():
+            sets = can_share(g.members.values() for g in groups) if len(groups) > 1 else [[0]]
+            for chosen in ([groups[at] for at in indices] for indices in sets):
+                if len(chosen) == 1:
+                    if self._has_waste(*chosen):
+                        yield chosen
+                elif _is_worth_moving(chosen, sorted(self._groups[g].batches for g in chosen)[:-1]):
+                    yield chosen
+
+    def _has_waste(self, group: Group) -> bool:
+        """Whether its engine has many rules that have left, or operators that could now be one."""
+        standing = self._groups[group]
+        if 4 * len(group.engine.failures) > len(group.members):
+            return _is_worth_moving([group], [standing.batches])
+        # Comparing states costs, so it is done each time that the group's age has doubled.
+        age = time.monotonic() - standing.built_at
+        if age < min(2 * standing.compared_at, standing.compared_at + _LONGEST_WAIT):
+            return False
+        standing.compared_at = age
+        return (
+            group.engine.has_variants()
+            and _is_worth_moving([group], [standing.batches])
+            and StateIds(group.engine.states()).has_duplicates()
+        )
+
+    def _rebuild(self, groups: list[Group]) -> None:
+        try:
+            whole = joined(groups, self._shared_limits)
+        except LimitError:  # as in `_split`
+            for group in groups:
+                self._set_apart(group, is_isolated=self._groups[group].is_isolated)
+            return
+        for group in groups:
+            del self._groups[group]
+        self._groups[whole] = _Standing()
+
+
+def _is_worth_moving(groups: list[Group], wasted_batches: list[int]) -> bool:
+    """The leader's thread does nothing else meanwhile."""
+    size = sum(sum(group.engine.state_sizes().values()) for group in groups)
+    return size <= max(_SMALL_STATE, _ENTRIES_A_BATCH * sum(wasted_batches))
