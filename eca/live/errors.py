@@ -37,7 +37,10 @@ def _headline(lines: list[str]) -> str | None:
     if members:
         return _headline(_first_member(lines[members[0] + 1 :]))
     named = (_MARGIN.sub("", line) for line in lines if line not in (_TRACEBACK, _GROUP))
-    return next((line for line in named if line and not line.startswith(" ")), None)
+    found = next((line for line in named if line and not line.startswith(" ")), None)
+    if found and found.endswith(": "):  # The message begins with a line break.
+        return found + next(filter(None, map(str.strip, named)), "")
+    return found
 
 
 def _last_exception(lines: list[str]) -> int:

@@ -37,6 +37,8 @@ def deep(levels):
         (ValueError("never raised"), "ValueError: never raised"),
         (raised(ValueError("x" * 50_000)), "ValueError: xxx"),
         (raised(ValueError("first\n" + "more\n" * 10_000)), "ValueError: first"),
+        (raised(ValueError("\n\n    SELECT nothing\n")), "ValueError: SELECT nothing"),
+        (group(raised(ValueError("\n  second line"))), "ValueError: second line"),
         (raised(KeyError("outer"), raised(OSError("inner"))), "KeyError: 'outer'"),
         (raised(OSError("remote\nTraceback (most recent call last):\nFoo: x")), "OSError: remote"),
         (group(raised(OSError("one")), raised(KeyError("two"))), "OSError: one"),
