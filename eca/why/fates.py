@@ -39,7 +39,7 @@ class Fate:
 def of_firing(connection: Connection, rule: StoredRule, firing: StoredFiring) -> Fate:
     record = MatchRecord.from_json(firing.record)
     state, text = firing.state, _story(connection, rule, firing)
-    if state == "pending" and rule.paused:
+    if state == "pending" and rule.paused and not rule.removed:
         state, text = "paused", "it waits until the rule is resumed"
     if firing.backfilled:
         text += "; a backfill found it"
@@ -65,17 +65,18 @@ def of_unfired(match: Occurrence, rule: StoredRule, head: Head) -> Fate:
 
 def _story(connection: Connection, rule: StoredRule, firing: StoredFiring) -> str:
     ran = f" at {words.moment(time_to_micros(firing.ran_at))}" if firing.ran_at else ""
-    attempts = counted(firing.attempts, "attempt")
+    count = firing.all_attempts
     if firing.state == "done":
-        return f"its action ran{ran}" + (f", after {attempts}" if firing.attempts > 1 else "")
+        return f"its action ran{ran}" + (f", on attempt {count:,}" if count > 1 else "")
     if firing.state == "skipped":
         return f"the rule's condition (when=) said no{ran}, so its action did not run"
     if firing.state == "dead":
-        return f"it was given up after {attempts}"
+        return f"it was given up after {counted(count, 'attempt')}"
+    if rule.removed:
+        return "its rule has been removed, so it waits until that is put back"
     if not inquiries.can_be_run(connection, rule.name, firing.pattern):
         return "it waits for a worker that has its version of the rule"
     if firing.attempts and firing.due_at:
-        return (
-            f"{attempts} failed; the next is due at {words.moment(time_to_micros(firing.due_at))}"
-        )
+        due = words.moment(time_to_micros(firing.due_at))
+        return f"attempt {count:,} failed, and the next is due at {due}"
     return "it is running, or queued"

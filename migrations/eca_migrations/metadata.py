@@ -167,7 +167,7 @@ firings = Table(
     *_optional(BigInteger, "seq"),
     *_required(ARRAY(BigInteger), "seqs"),
     *_required(Boolean, "backfilled"),
-    *_required(Integer, "attempts", "interruptions", "crashes", "depth"),
+    *_required(Integer, "attempts", "interruptions", "crashes", "depth", "earlier_attempts"),
     *_optional(Text, "error"),
     *_optional(Uuid, "cause"),
     *_optional(_TIME, "ran_at"),

@@ -32,7 +32,7 @@ class StoredFiring(NamedTuple):
     rule: str
     state: str
     time: datetime
-    attempts: int
+    attempts: int  # Those that count against the rule's `retries`.
     error: str | None  # That of the last attempt that failed.
     due_at: datetime | None  # When a pending firing may run.
     ran_at: datetime | None
@@ -41,6 +41,7 @@ class StoredFiring(NamedTuple):
     backfilled: bool
     pattern: str
     record: str
+    all_attempts: int  # With those before a retry by hand, and those that were interrupted.
 
 
 def enqueue(

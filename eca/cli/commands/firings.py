@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 OfRule = Annotated[str | None, typer.Option("--rule", help="Only this rule's.")]
 
 _COLUMNS = ("id", "rule", "time", "key", "state", "attempts", "error")
+_HEADLINE_LENGTH = 200
 
 
 def register(app: typer.Typer) -> None:
@@ -63,10 +64,7 @@ def firings(
     elif id:
         _print_in_full(rows[0], found[0])
     else:
-        brief = (
-            row | {"error": operating.headline(each.error)}
-            for row, each in zip(rows, found, strict=True)
-        )
+        brief = (row | _brief(each) for row, each in zip(rows, found, strict=True))
         print_rows(brief, columns=_COLUMNS, empty="No firings.")
     if has_older:
         typer.echo(f"There are more. For the next page, use --before {found[-1].id}", err=True)
@@ -94,6 +92,14 @@ def retry(
         print("\n".join(operating.retry_report(done)))
     for line in obstacles:
         typer.echo(printable(line), err=True)
+
+
+def _brief(firing: "StoredFiring") -> dict[str, object]:
+    from eca.live.errors import headline
+    from eca.why.words import shortened
+
+    error = shortened(headline(firing.error) or "", _HEADLINE_LENGTH)
+    return {"attempts": firing.all_attempts, "error": error}
 
 
 def _print_in_full(row: dict[str, object], firing: "StoredFiring") -> None:

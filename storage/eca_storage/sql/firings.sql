@@ -7,7 +7,7 @@ SELECT rule_name, queued FROM eca.enqueue(%s::json, %s);
 -- No index holds the key, since every firing would pay for it: a search for one reads them all.
 SELECT replace(id::text, '-', ''), rule, state, time, attempts, error,
        CASE state WHEN 'pending' THEN due_at END, ran_at, replace(cause::text, '-', ''), depth,
-       backfilled, latest.pattern, record
+       backfilled, latest.pattern, record, earlier_attempts + interruptions + attempts
 FROM eca.rules, LATERAL (
     SELECT * FROM eca.firings
     WHERE rule = name
@@ -30,7 +30,9 @@ ORDER BY time {order}, number {order} LIMIT %(limit)s;
 WITH revived AS (
     UPDATE eca.firings
     SET state = 'pending', due_at = now(), interruptions = 0, crashes = 0,
-        attempts = CASE state WHEN 'dead' THEN 0 ELSE attempts END
+        attempts = CASE state WHEN 'dead' THEN 0 ELSE attempts END,
+        earlier_attempts =
+            earlier_attempts + interruptions + CASE state WHEN 'dead' THEN attempts ELSE 0 END
     WHERE id IN (
         SELECT id FROM eca.firings
         WHERE (state = 'dead' OR state = 'pending' AND due_at > now())
