@@ -19,6 +19,11 @@ def listed(items: Collection[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
+def sentence(text: str) -> str:
+    """With a full stop, unless it ends in a quoted message that has its own mark."""
+    return text if text.endswith((".", "!", "?", "…")) else f"{text}."
+
+
 def measured(micros: int) -> str:
     """A measured duration, without the digits that nobody reads: "1h 5m", "2.3s" or "40ms"."""
     shown = _rounded_down(micros)

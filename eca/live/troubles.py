@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from eca.live.errors import headline
-from eca.wording import counted
-from eca_detectors.units import SECOND, from_micros
+from eca.wording import counted, measured
+from eca_detectors.units import SECOND
 from eca_storage import reports, workers
 from eca_storage.database import Connection
 from eca_storage.reports import ClockFigures
@@ -63,7 +63,7 @@ def of_rule(rule: "RuleStatus", live: list[LiveWorker]) -> list[Trouble]:
 
 
 def duration(seconds: float) -> str:
-    return from_micros(round(seconds) * SECOND)
+    return measured(round(seconds) * SECOND)
 
 
 def _of_rule(rule: "RuleStatus", live: list[LiveWorker]) -> Iterator[tuple[str, str]]:
@@ -71,7 +71,10 @@ def _of_rule(rule: "RuleStatus", live: list[LiveWorker]) -> Iterator[tuple[str, 
         yield "stopped", rule.problem
     elif rule.lag > PATIENCE:
         yield "behind", f"An event or a deadline has waited {duration(rule.lag)} for detection"
-    if rule.stranded and live:
+    if rule.stranded and rule.state == "removed":
+        waiting = counted(rule.stranded, "pending firing")
+        yield "stranded", f"The rule was removed with {waiting}: `eca install` can put it back"
+    elif rule.stranded and live:
         cause = (
             f"No worker has the version of the rule that found {counted(rule.stranded, 'firing')}: "
             "`eca retry --rule` hands them to the current one"

@@ -1,19 +1,21 @@
 """Puts the question to a database."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from eca.live.needs import Plans
 from eca.live.operating import find_rule
+from eca.live.status import status
 from eca.why import fates, words
 from eca.why.answer import Answer
 from eca.why.gathering import gather
 from eca.why.keys import KeyReader, key_fields, parse_key
 from eca.why.reasoning import Reasoning, reason
 from eca.why.sightings import Standing, sight
-from eca.wording import counted
+from eca.wording import counted, sentence
 from eca_detectors import plan_format, plan_walk
 from eca_detectors.graph.traits import takes_stragglers
 from eca_detectors.intake import from_json
@@ -34,6 +36,16 @@ class Bounds(NamedTuple):
 def why(connection: Connection, rule: str, key: Sequence[str], bounds: Bounds) -> Answer:
     """`key` has each part of the key as text. Nothing is written."""
     return _Asking(connection, rule, key, bounds).answer()
+
+
+def with_troubles(connection: Connection, answer: Answer) -> Answer:
+    """Adds a note on each trouble that holds up the rule, unless the answer has its own."""
+    notes = [
+        sentence(trouble.cause)
+        for trouble in status(connection).troubles
+        if trouble.rule in (None, answer.rule) and trouble.kind not in ("no_worker", "stopped")
+    ]
+    return replace(answer, notes=notes + answer.notes)
 
 
 class _Asking:

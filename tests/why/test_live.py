@@ -136,6 +136,15 @@ def test_what_became_of_the_firings(shop):
     assert "waits for a worker" in why(shop, "new").firings[3].text
 
 
+def test_the_command_names_what_holds_the_rule_up(shop):
+    shop.install(rules := each_order(lambda match: 1 / 0))
+    shop.order(1)
+    shop.run_once(rules, backoff="1h")
+    output = CliRunner().invoke(build(), ["why", "new", "--db", shop.url]).output
+    assert "with retries left: ZeroDivisionError: division by zero." in output
+    assert output.count("No worker is running") == 1
+
+
 def test_a_key_of_every_type_is_read_from_text(db):
     values = {
         "text": ("a\x1fb, c", "a\x1fb, c"),

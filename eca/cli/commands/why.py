@@ -43,4 +43,5 @@ def why(
     bounds = asking.Bounds(limit, search, parse_time_flag("--until", until))
     with schema.installed(database.resolve_url(db)) as connection:
         answer = asking.why(connection, rule, key or [], bounds)
+        answer = asking.with_troubles(connection, answer)
     print(why_report.as_json(answer) if as_json else why_report.as_text(answer))
