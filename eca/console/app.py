@@ -6,15 +6,13 @@ from collections.abc import Callable
 import uvicorn
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
-from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from eca.console import actions, pages
 from eca.console.access import Access
 from eca.console.guard import Guard
-from eca.console.rendering import render
+from eca.console.messages import Messages
 from eca_detectors.errors import EcaError
 from eca_storage import urls
 from eca_storage.errors import StorageError
@@ -28,6 +26,7 @@ def build(url: str, access: Access) -> Guard:
         Route("/firings", pages.firings),
         Route("/firing", pages.firing),
         Route("/why", pages.why),
+        Route("/troubles", pages.troubles),
         Route("/login", pages.login),
         Route("/login", actions.login, methods=["POST"]),
         Route("/pause", actions.pause, methods=["POST"]),
@@ -36,8 +35,8 @@ def build(url: str, access: Access) -> Guard:
         Mount("/static", StaticFiles(packages=[(__package__, "static")])),
     ]
     errors = (HTTPException, EcaError, StorageError)
-    app = Starlette(routes=routes, exception_handlers=dict.fromkeys(errors, _error_page))
-    app.state.url, app.state.access = url, access
+    app = Starlette(routes=routes, exception_handlers=dict.fromkeys(errors, pages.error))
+    app.state.url, app.state.access, app.state.messages = url, access, Messages()
     app.state.database = urls.parse(url).get("dbname", "")
     return Guard(app, access)
 
@@ -65,11 +64,3 @@ def server_for(app: Guard) -> uvicorn.Server:
         timeout_graceful_shutdown=3,
     )
     return uvicorn.Server(config)
-
-
-def _error_page(request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        status, message = error.status_code, error.detail
-    else:
-        status, message = 503 if isinstance(error, StorageError) else 400, str(error)
-    return render(request, "error", status=status, message=message)

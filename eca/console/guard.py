@@ -20,11 +20,19 @@ _HEADERS = {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+_CROSS_SITE = (
+    "Posts from other sites are refused. A proxy must pass on the Host header, with its port.\n"
+)
 
 
 def cookie_name(request: Request) -> str:
     """Consoles on one host share their cookies, and must not overwrite each other's."""
     return f"eca_console_{request.scope['server'][1]}"
+
+
+def is_public(path: str) -> bool:
+    """Whether it is served before signing in."""
+    return path == "/login" or path.startswith("/static/")
 
 
 class Guard:
@@ -45,14 +53,17 @@ class Guard:
             return PlainTextResponse("Unknown host: name it with --allow-host.\n", 421)
         is_reading = request.method in ("GET", "HEAD")
         if not is_reading and _is_cross_site(request):
-            return PlainTextResponse("Posts from other sites are refused.\n", 403)
+            return PlainTextResponse(_CROSS_SITE, 403)
         path = request.scope["path"]
-        if path == "/login" or path.startswith("/static/") or self._is_signed_in(request):
+        if is_public(path) or self._is_signed_in(request):
             return None
-        if not is_reading:
-            return PlainTextResponse("Sign in first.\n", 401, {"WWW-Authenticate": "Bearer"})
-        wanted = f"{path}?{request.url.query}".removesuffix("?")
-        return RedirectResponse(f"/login?{urlencode({'back': wanted})}", 303)
+        if is_reading:
+            return _to_login(back=f"{path}?{request.url.query}".removesuffix("?"))
+        if "text/html" in request.headers.get("accept", ""):
+            # A browser has sent a form. Its sender goes back to the page, not to the post.
+            page = request.headers.get("referer", "").partition("://")[2].partition("/")[2]
+            return _to_login(back=f"/{page}", unsent="1")
+        return PlainTextResponse("Sign in first.\n", 401, {"WWW-Authenticate": "Bearer"})
 
     def _is_signed_in(self, request: Request) -> bool:
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
@@ -61,6 +72,10 @@ class Guard:
             or self._access.is_session(request.cookies.get(cookie_name(request), ""))
             or (scheme.lower() == "bearer" and self._access.is_token(bearer))
         )
+
+
+def _to_login(**query: str) -> Response:
+    return RedirectResponse(f"/login?{urlencode(query)}", 303)
 
 
 def _is_cross_site(request: Request) -> bool:

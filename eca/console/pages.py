@@ -1,30 +1,36 @@
 """The console's pages. Each reads the database, on a thread of its own, and fills a template."""
 
 import threading
+from contextlib import suppress
 
 from markupsafe import Markup
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
 from eca.cli.file_options import parse_time_flag
 from eca.console import timelines
-from eca.console.rendering import render
-from eca.console.requests import connected, number, own_page
+from eca.console.guard import is_public
+from eca.console.rendering import render, visible
+from eca.console.requests import connected, is_from_script, number, own_page
 from eca.explain.graph import graph_of, to_svg
 from eca.live import operating
+from eca.live.firing_pages import find_page
 from eca.live.status import status
 from eca.why import asking, fates
 from eca.why.keys import key_fields
+from eca.wording import sentence
 from eca_detectors import plan_format
 from eca_detectors.errors import EcaError
 from eca_detectors.records import MatchRecord
 from eca_storage import inquiries, stored_rules
+from eca_storage.errors import StorageError
 from eca_storage.firings import STATES
 
 _HOUR, _BARS = 3600, 30
 _LATEST_FIRINGS = 10
-_MOST_ROWS = 1000
+_PAGE_ROWS, _MOST_ROWS = 50, 1000
+_UNSENT = "Your sign-in has lapsed, so nothing was done. Sign in, then press the button again."
 
 _one_replay_at_a_time = threading.Lock()
 
@@ -33,22 +39,24 @@ def overview(request: Request) -> Response:
     with connected(request) as connection:
         found, activity = status(connection), inquiries.activity(connection, _HOUR, _BARS)
         latest = operating.list_firings(connection, limit=_LATEST_FIRINGS)
-    return render(request, "overview", live=found, activity=activity, firings=latest)
+    return render(request, "overview", found, activity=activity, firings=latest)
 
 
 def rule(request: Request) -> Response:
     name = request.query_params.get("name", "")
     with connected(request) as connection:
         stored = operating.find_rule(connection, name)
-        figures = next((each for each in status(connection).rules if each.rule == name), None)
+        live = status(connection)
         activity = inquiries.activity(connection, _HOUR, _BARS).get(name)
         latest = operating.list_firings(connection, rule=name, limit=_LATEST_FIRINGS)
     plan = plan_format.loads(stored.plan)
     return render(
         request,
         "rule",
+        live,
+        about=name,
         rule=stored,
-        figures=figures,
+        figures=next((each for each in live.rules if each.rule == name), None),
         activity=activity,
         firings=latest,
         fields=key_fields(plan.rules[0]),
@@ -57,21 +65,33 @@ def rule(request: Request) -> Response:
 
 
 def firings(request: Request) -> Response:
-    name, state = (request.query_params.get(each) or None for each in ("rule", "state"))
-    limit = number(request, "limit", 50, _MOST_ROWS)
+    query = request.query_params
+    name, state, before, after = (
+        query.get(n) or None for n in ("rule", "state", "before", "after")
+    )
+    key = query.getlist("key") if any(query.getlist("key")) else []
+    limit = number(request, "limit", _PAGE_ROWS, _MOST_ROWS)
+    found, problem = None, None
     with connected(request) as connection:
-        found = operating.list_firings(connection, rule=name, state=state, limit=limit + 1)
-        names = sorted(stored_rules.load(connection))
+        live, names = status(connection), sorted(stored_rules.load(connection))
+        try:
+            found = find_page(
+                connection, rule=name, state=state, key=key, before=before, after=after, limit=limit
+            )
+        except EcaError as error:
+            problem = str(error)
+    size = None if limit == _PAGE_ROWS else limit
     return render(
         request,
         "firings",
-        firings=found[:limit],
-        has_more=len(found) > limit,
-        more=min(4 * limit, _MOST_ROWS),
+        live,
+        about=name,
+        status=400 if problem else 200,
+        found=found,
+        problem=problem,
+        filters={"rule": name, "state": state, "key": key, "limit": size},
         rules=names,
         states=STATES,
-        rule=name,
-        state=state,
     )
 
 
@@ -83,7 +103,17 @@ def firing(request: Request) -> Response:
         record = MatchRecord.from_json(found[0].record)
         fate = fates.of_firing(connection, operating.find_rule(connection, record.rule), found[0])
         timeline = timelines.of_firing(connection, found[0], record)
-    return render(request, "firing", firing=found[0], record=record, fate=fate, timeline=timeline)
+        live = status(connection)
+    return render(
+        request,
+        "firing",
+        live,
+        about=record.rule,
+        firing=found[0],
+        record=record,
+        fate=fate,
+        timeline=timeline,
+    )
 
 
 def why(request: Request) -> Response:
@@ -93,7 +123,7 @@ def why(request: Request) -> Response:
     search = number(request, "search", default.search, 2**62)
     fields, answer, problem = [], None, None
     with connected(request) as connection:
-        names = sorted(stored_rules.load(connection))
+        live, names = status(connection), sorted(stored_rules.load(connection))
         if name:
             fields = key_fields(
                 plan_format.loads(operating.find_rule(connection, name).plan).rules[0]
@@ -108,6 +138,8 @@ def why(request: Request) -> Response:
     return render(
         request,
         "why",
+        live,
+        about=name,
         status=400 if problem else 200,
         rules=names,
         rule=name,
@@ -124,4 +156,29 @@ def login(request: Request) -> Response:
     back = own_page(request.query_params.get("back"))
     if not request.app.state.access.needs_token:
         return RedirectResponse(back, 303)
-    return render(request, "login", back=back, has_failed=False)
+    notice = _UNSENT if "unsent" in request.query_params else None
+    return render(request, "login", None, back=back, notice=notice)
+
+
+def troubles(request: Request) -> Response:
+    """All that is refreshed of a page whose own content stands still."""
+    with connected(request) as connection:
+        return render(request, "base", status(connection), about=request.query_params.get("rule"))
+
+
+def error(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        code, problem = error.status_code, error.detail
+    else:
+        code, problem = 503 if isinstance(error, StorageError) else 400, str(error)
+    if is_from_script(request):
+        lead = "The database cannot be used: " if code == 503 else "That did not work: "
+        return PlainTextResponse(visible(sentence(lead + problem)), code)
+    live = None
+    if code != 503 and not is_public(request.scope["path"]):
+        with suppress(StorageError), connected(request) as connection:
+            live = status(connection)
+    back, recovers = getattr(request.state, "back", None), code == 503 and request.method == "GET"
+    return render(
+        request, "error", live, status=code, problem=problem, back=back, recovers=recovers
+    )

@@ -1,31 +1,66 @@
 """Fills templates. Whatever goes into one is escaped."""
 
 import re
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlencode
 
 import jinja2
+from markupsafe import Markup, escape
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
+from eca.console.requests import is_from_script
 from eca.events import time_to_micros
-from eca.live.operating import headline
+from eca.live.errors import headline
+from eca.live.status import Status
 from eca.why import words
 from eca.why.keys import key_parts
-from eca.wording import counted, measured
+from eca.wording import counted, measured, sentence
 from eca_detectors.records import MatchRecord
 
 # A browser drops or obeys these, and the bidirectional ones would reorder the text around them.
 _UNSEEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_COMMAND = re.compile("`(eca [a-zA-Z -]+)`")
 
 
-def render(request: Request, template: str, *, status: int = 200, **values: Any) -> HTMLResponse:
-    here = f"{request.scope['path']}?{request.url.query}".removesuffix("?")
+def render(
+    request: Request,
+    template: str,
+    live: Status | None,
+    *,
+    about: str | None = None,
+    status: int = 200,
+    **values: Any,
+) -> HTMLResponse:
+    """The page begins with the troubles of the whole database, and of the rule that it is `about`.
+
+    `live` is None only if the database cannot be read, or the reader has not signed in.
+    """
+    troubles = live.troubles if live else []
     page = _TEMPLATES.get_template(f"{template}.html").render(
-        values, page=template, here=here, database=request.app.state.database
+        values,
+        page=template,
+        status=status,
+        here=f"{request.scope['path']}?{request.url.query}".removesuffix("?"),
+        database=request.app.state.database,
+        now=datetime.now(UTC).replace(microsecond=0),
+        message="" if is_from_script(request) else request.app.state.messages.take(request),
+        live=live,
+        about=about,
+        troubles=[each for each in troubles if each.rule in (None, about)],
+        removed={each.rule for each in (live.rules if live else []) if each.state == "removed"},
     )
-    return HTMLResponse(_UNSEEN.sub(lambda found: ascii(found[0])[1:-1], page), status)
+    return HTMLResponse(visible(page), status)
+
+
+def visible(text: str) -> str:
+    return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def _sentence(text: str) -> Markup:
+    """With its full stop, and with the commands that it names set as code."""
+    return Markup(_COMMAND.sub(r"<code>\1</code>", str(escape(sentence(text)))))
 
 
 def _link(path: str, **query: object) -> str:
@@ -53,5 +88,6 @@ _TEMPLATES.filters.update(
     key_parts=key_parts,
     moment=_moment,
     record=MatchRecord.from_json,
+    sentence=_sentence,
     shortened=words.shortened,
 )

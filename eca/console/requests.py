@@ -17,6 +17,11 @@ def connected(request: Request) -> AbstractContextManager[Connection]:
     return schema.installed(request.app.state.url)
 
 
+def is_from_script(request: Request) -> bool:
+    """The console's own script wants outcomes and errors as plain text, and no redirect."""
+    return request.headers.get("x-requested-with") == "fetch"
+
+
 def number(request: Request, name: str, default: int, most: int) -> int:
     text = request.query_params.get(name) or str(default)
     if not (text.isascii() and text.isdigit() and len(text) < 20 and 1 <= int(text) <= most):

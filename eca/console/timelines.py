@@ -45,10 +45,10 @@ def of_firing(connection: Connection, firing: StoredFiring, record: MatchRecord)
             absent.append(f"{title} is too large to show, or has been pruned")
     if len(names) > len(shown):
         absent.append(f"only the last {len(shown)} of its {len(names):,} events are shown")
-    cause = "The pattern was complete" if record.seq else "Its time came"
+    cause = "The pattern was complete" if record.seq else "The pattern's wait ended"
     entries.append(Entry(record.time, "match", cause, absent))
     if firing.ran_at:
-        title = f"Attempt {firing.attempts:,}" if firing.attempts else "The last attempt"
+        title = f"Attempt {firing.all_attempts:,}" if firing.all_attempts else "The last attempt"
         label = "failed" if firing.state == "pending" else firing.state
         entries.append(Entry(time_to_micros(firing.ran_at), label, title))
     return sorted(entries, key=lambda entry: entry.time)

@@ -115,12 +115,6 @@ def find_rule(connection: Connection, name: str) -> StoredRule:
     return stored[name]
 
 
-def headline(error: str | None) -> str | None:
-    """The line of a traceback that names the exception."""
-    lines = (error or "").rpartition("Traceback (most recent call last):\n")[2].splitlines()
-    return next((line for line in lines if line and not line.startswith(" ")), None)
-
-
 def _firing_ids(texts: Sequence[str] | None) -> list[str] | None:
     return None if texts is None else [_firing_id(text) for text in texts]
 

@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import eca
+from tests.console.proxy import HOST
 from tests.console.support import MARKUP, serving
 from tests.live.conftest import db, shop
 
@@ -19,6 +20,7 @@ _QUIET = [
     "--disable-component-update",
     "--disable-sync",
 ]
+_LOCAL = ["--no-proxy-server", f"--host-resolver-rules=MAP {HOST} 127.0.0.1"]
 
 
 @pytest.fixture
@@ -54,7 +56,7 @@ def browser():
     is_root = hasattr(os, "geteuid") and os.geteuid() == 0
     with sync_playwright() as playwright:
         launched = playwright.chromium.launch(
-            executable_path=path, args=_QUIET, chromium_sandbox=not is_root
+            executable_path=path, args=_QUIET + _LOCAL, chromium_sandbox=not is_root
         )
         yield launched
         launched.close()

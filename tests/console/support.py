@@ -11,6 +11,7 @@ from eca.console import app
 from eca.console.access import Access
 
 MARKUP = "../<img src=x onerror=alert(1)>\"'&amp;"
+TOKEN = "a token that is long enough"
 
 
 class Reply(NamedTuple):
@@ -42,9 +43,9 @@ class Served(NamedTuple):
 
 
 @contextmanager
-def serving(url, allowed_hosts=(), token=""):
+def serving(url, allowed_hosts=(), token="", port=0):
     server = app.server_for(app.build(url, Access("127.0.0.1", allowed_hosts, token)))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    with socket.create_server(("127.0.0.1", port)) as listener:
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()
         try:

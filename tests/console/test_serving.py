@@ -18,9 +18,7 @@ from eca.console.access import Access
 from eca.console.requests import own_page
 from eca_detectors.errors import EcaError
 from eca_storage import urls
-from tests.console.support import MARKUP, Served, serving
-
-TOKEN = "a token that is long enough"
+from tests.console.support import MARKUP, TOKEN, Served, serving
 
 
 @pytest.mark.parametrize("address", ["0.0.0.0", "::", "", "192.0.2.1", "localhost.example"])
@@ -77,8 +75,10 @@ def test_foreign_hosts_and_cross_site_posts_are_refused(console, busy_shop):
 
 def test_with_a_token_nothing_is_shown_or_done_without_it(busy_shop):
     with serving(busy_shop.url, ["eca.example"], TOKEN) as console:
-        for path in "/", "/rule", "/firings", "/firing", "/why":
+        for path in "/", "/rule", "/firings", "/firing", "/why", "/troubles":
             assert console.get(path).headers["Location"].startswith("/login")
+        for path in "/login", "/static/nothing":
+            assert "No worker" not in console.get(path).text
         for headers in {}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer "}:
             assert console.post("/pause", headers, rule=MARKUP).status == 401
         headers = {"Authorization": f"Bearer {TOKEN}", "Host": "eca.example"}
@@ -92,6 +92,9 @@ def test_bad_input_gets_a_page_that_names_the_cause(console):
         (console.get("/firing", id="0" * 32), 404, "there is no firing"),
         (console.get("/firings", limit="²"), 400, "limit must be a whole number"),
         (console.get("/firings", state="asleep"), 400, "pending, done"),
+        (console.get("/firings", before="0" * 32), 400, "may have been pruned"),
+        (console.get("/firings", before="a", after="b"), 400, "not both"),
+        (console.get("/firings", rule=MARKUP, key=["a", "b"]), 400, "is keyed by memo (text)"),
         (console.get("/why", rule=MARKUP, key=["a", "b"]), 400, "give 1 value"),
         (console.get("/why", rule=MARKUP, key="a", until="soon"), 400, "is not a time"),
         (console.get("/why", rule=MARKUP, key="\0\u202e"), 200, r"\x00\u202e"),
