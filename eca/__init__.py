@@ -11,7 +11,14 @@ from eca.language.operators import And, At, Before, Each, First, Last, Not, Once
 from eca.language.patterns import ALL, CHRONICLE, CONTINUOUS, CUMULATIVE, RECENT, Pattern
 from eca.language.scans import AllOf, Events, Repeat, Scan
 from eca.rules import Rules
-from eca_detectors.errors import EcaError, EventError, LimitError, RuleError, SnapshotError
+from eca_detectors.errors import (
+    EcaError,
+    EventError,
+    LimitError,
+    OverflowWarning,
+    RuleError,
+    SnapshotError,
+)
 
 if TYPE_CHECKING:
     from eca.backfilling import backfill
@@ -83,6 +90,7 @@ __all__ = [
     "Not",
     "Once",
     "Or",
+    "OverflowWarning",
     "Pattern",
     "Repeat",
     "RuleError",

@@ -31,5 +31,12 @@ class PushLimitError(WorkLimitError):
     """A rule has used up its slice of one call, and might succeed with a larger one."""
 
 
+class OverflowWarning(UserWarning):
+    """Rules have set events aside, because exact arithmetic on them overflowed."""
+
+    events: Sequence[Any] = ()
+    """Each has a `rule`, a `seq` and a `cause`."""
+
+
 class SnapshotError(EcaError):
     """A snapshot is damaged, of an unknown version, or of other rules."""

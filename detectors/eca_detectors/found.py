@@ -78,6 +78,43 @@ class Found:
         )
 
 
+class Compressed:
+    """A `Found` that takes little memory while it waits."""
+
+    def __init__(self, found: Found) -> None:
+        self._rule, self._key_kinds = found.rule, found.key_kinds
+        self._header = list(map(_compressed, (found.times, found.seqs, found.keys)))
+        self._bindings = {
+            name: [_compressed(part) for part in binding if part is not None]
+            for name, binding in found.bindings.items()
+        }
+        self._values = {name: _compressed(column) for name, column in found.values.items()}
+
+    def expanded(self) -> Found:
+        times, seqs, keys = map(_expanded, self._header)
+        bindings = {
+            name: Binding(*(_expanded(part).to_numpy() for part in parts))
+            for name, parts in self._bindings.items()
+        }
+        values = {name: _expanded(column) for name, column in self._values.items()}
+        return Found(
+            self._rule, self._key_kinds, times.to_numpy(), seqs.to_numpy(), keys, bindings, values
+        )
+
+
+def _compressed(column: Words | pa.Array) -> bytes:
+    batch, sink = pa.record_batch({"column": column}), pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
+        writer.write_batch(batch)
+    return bytes(sink.getvalue())
+
+
+def _expanded(data: bytes) -> pa.Array:
+    options = pa.ipc.IpcReadOptions(use_threads=False)
+    return pa.ipc.open_stream(data, options=options).read_next_batch().column(0)
+
+
 class Detacher:
     """Makes a `Found` of a rule's rows."""
 

@@ -6,7 +6,8 @@ its error arrives in `Output.failures`.
 
 from dataclasses import dataclass
 
-from eca_detectors.errors import EcaError, LimitError, PushLimitError
+from eca_detectors.errors import EcaError, LimitError, PushLimitError, WorkLimitError
+from eca_detectors.reach import FOREVER
 
 
 @dataclass(frozen=True)
@@ -17,11 +18,12 @@ class Limits:
     max_matches: int = 20_000_000
     """The matches of one rule, or the results of one operator, in one call."""
 
-    max_work: int = 100_000_000
+    max_work: int = 50_000_000
     """The candidates that one operator examines for one event. More is a `WorkLimitError`.
 
     The count depends only on the rule and the events: not on how they are batched, the strategy,
-    the threads or the other rules.
+    the threads or the other rules. Stragglers are the exception: each batch of them that meets a
+    waiting terminator is counted by itself.
     """
 
     push_work: int | None = None
@@ -57,6 +59,17 @@ class Limits:
             )
         if self.push_matches is not None and count > self.push_matches:
             raise PushLimitError(f"it gives more than {self.push_matches:,} results in one call")
+
+    def too_much_work(self, event: str) -> WorkLimitError:
+        return WorkLimitError(
+            f"{event} takes more than {self.max_work:,} candidates to match; narrow the pattern "
+            "with `by`, `within`, `First` or `Last`, let each term of its `where` read fewer "
+            "steps, or raise `max_work`"
+        )
+
+    def push_work_left(self, candidates: int) -> int:
+        """What an operator may still examine in a call in which it has examined so many."""
+        return FOREVER if self.push_work is None else self.push_work - candidates
 
     def check_push_work(self, candidates: int) -> None:
         if self.push_work is not None and candidates > self.push_work:

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,24 +17,13 @@ from eca_detectors.match_id import match_id
 from eca_detectors.match_table import arrow_schema, to_table
 from eca_detectors.plan import Plan
 from eca_detectors.records import MatchRecord, key_cell, tick_seq
+from eca_detectors.set_aside import SetAside
 from eca_detectors.values.keys import key_parts, key_text
 from eca_detectors.values.rows import DEADLINE, NULL, Words, distinct
 
 __all__ = ["Output", "SetAside", "arrow_schema"]
 
 _NO_ROWS = np.zeros(0, np.int64)
-
-
-class SetAside(NamedTuple):
-    """An event that a rule passed over, because an expression could not be computed.
-
-    It comes in the call that met the expression, which for a rule that waits is a later one than
-    that which pushed the event. One call lists an event once for a rule; a later call may again.
-    """
-
-    rule: str
-    seq: int
-    cause: str
 
 
 class Output:

@@ -45,6 +45,7 @@ def backfill(
     partitions: int | None = None,
     max_state: int = DEFAULT_LIMITS.max_state,
     max_matches: int = DEFAULT_LIMITS.max_matches,
+    max_work: int = DEFAULT_LIMITS.max_work,
     **options: Unpack[InputOptions],
 ) -> DataFrame:
     """The matches in `source`: a database URL, the path of event files, or a DataFrame.
@@ -61,7 +62,8 @@ def backfill(
         raise EcaError(f"{min(options)}= applies to files and DataFrames, not to a database")
     plan = compile_plan(rules, None if url is None else catalog_for(url))
     period = period_of(*(None if time is None else time_to_micros(time) for time in (since, until)))
-    replay = job.Replay(plan, period, partitions=partitions, limits=Limits(max_state, max_matches))
+    limits = Limits(max_state, max_matches, max_work)
+    replay = job.Replay(plan, period, partitions=partitions, limits=limits)
     with plain_errors():
         if url is not None:
             past = Past.read(url, _as_rules(rules, plan), plan)

@@ -23,6 +23,7 @@ from eca_detectors import intake
 from eca_detectors.engine import Engine, Limits
 from eca_detectors.errors import LimitError
 from eca_detectors.plan import Kind, Plan
+from eca_detectors.set_aside import warn_of
 from eca_spark import event_files, match_files
 from eca_spark.event_files import FileOptions
 from eca_storage.errors import FileError
@@ -57,6 +58,7 @@ def run(job: Job, output: Path | None, *, as_json: bool, show: int) -> None:
         events = _read(job, plan, output, progress, task)
         progress.update(task, description="Detecting", completed=0)
         found = replay(engine, events, until)
+        warn_of(found.set_aside)
     if conditional := [rule.name for rule in rules if rule.when is not None]:
         _note(f"note: the conditions (when=) of {', '.join(conditional)} were not applied")
     if output is not None:

@@ -25,6 +25,7 @@ from eca_detectors.errors import EcaError, EventError, LimitError
 from eca_detectors.intake.fields import shapes_of
 from eca_detectors.output import Output
 from eca_detectors.plan import Plan
+from eca_detectors.set_aside import SetAside, warn_of
 
 OnLate = Callable[[Event], object]
 
@@ -48,10 +49,11 @@ class Detector:
         *,
         max_state: int = DEFAULT_LIMITS.max_state,
         max_matches: int = DEFAULT_LIMITS.max_matches,
+        max_work: int = DEFAULT_LIMITS.max_work,
         **options: Unpack[InputOptions],
     ) -> None:
         plan = compile_plan(pattern_or_rules)
-        limits = Limits(max_state, max_matches)
+        limits = Limits(max_state, max_matches, max_work)
         engine = Engine(plan, to_micros(slack), strategy=strategy, threads=threads, limits=limits)
         self._start(plan, engine, on_late, options)
 
@@ -66,11 +68,12 @@ class Detector:
         threads: int | None = None,
         max_state: int = DEFAULT_LIMITS.max_state,
         max_matches: int = DEFAULT_LIMITS.max_matches,
+        max_work: int = DEFAULT_LIMITS.max_work,
         **options: Unpack[InputOptions],
     ) -> Self:
         """Goes on from a snapshot of the same rules, or of more. The slack is the snapshot's."""
         plan = compile_plan(pattern_or_rules)
-        limits = Limits(max_state, max_matches)
+        limits = Limits(max_state, max_matches, max_work)
         saved = snapshots.load(state, plan)
         engine = Engine.restore(
             plan, saved.engine, strategy=strategy, threads=threads, limits=limits
@@ -102,6 +105,7 @@ class Detector:
         self._closed = False
         self._nothing = self._unclaimed = Matches([], plan)
         self._unreported: dict[str, LimitError] = {}
+        self._set_aside: list[SetAside] = []
 
     @property
     def clock(self) -> datetime | None:
@@ -184,11 +188,15 @@ class Detector:
         if len(output):
             self._unclaimed += matches_of(output, self._store.only(output.seqs()))
         self._unreported.update(output.failures)
+        self._set_aside += output.set_aside
         if len(self._store) > self._compact_at:
             self._compact()
         self._store.merge_small_segments()
 
     def _hand_over(self) -> Matches:
+        if self._set_aside:  # first, since a warning may be raised
+            events, self._set_aside = self._set_aside, []
+            warn_of(events, stacklevel=3)
         matches, self._unclaimed = self._unclaimed, self._nothing
         if self._unreported:
             failures, self._unreported = self._unreported, {}

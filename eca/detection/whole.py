@@ -15,6 +15,7 @@ from eca.matches import Matches
 from eca.rules import Rules
 from eca_detectors.engine import Engine, Limits
 from eca_detectors.output import Output
+from eca_detectors.set_aside import warn_of
 
 
 def detect(
@@ -26,6 +27,7 @@ def detect(
     *,
     max_state: int = DEFAULT_LIMITS.max_state,
     max_matches: int = DEFAULT_LIMITS.max_matches,
+    max_work: int = DEFAULT_LIMITS.max_work,
     **options: Unpack[InputOptions],
 ) -> Matches:
     """The matches in a complete history, in time order. No condition or action is run.
@@ -37,10 +39,12 @@ def detect(
     how = arrivals.checked_options(options)
     stop = None if until is None else time_to_micros(until)
     plan = compile_plan(pattern_or_rules)
-    limits = Limits(max_state, max_matches)
+    limits = Limits(max_state, max_matches, max_work)
     engine = Engine(plan, strategy=strategy, threads=threads, limits=limits)
     arrived = arrivals.read(events, plan, how, 0)
-    matches = matches_of(replay(engine, arrived.table, stop), arrived.store(plan))
+    output = replay(engine, arrived.table, stop)
+    warn_of(output.set_aside, stacklevel=2)
+    matches = matches_of(output, arrived.store(plan))
     if engine.failures:
         raise stopped(engine.failures, matches)
     return matches

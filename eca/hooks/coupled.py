@@ -15,7 +15,7 @@ from eca.matches import Match
 from eca.rules import Rule, Rules
 from eca_detectors import plan_walk
 from eca_detectors.engine import Engine
-from eca_detectors.errors import EventError
+from eca_detectors.errors import EventError, LimitError
 from eca_detectors.intake import decode_json, from_json
 from eca_detectors.plan import EventSchema, Kind, Plan
 
@@ -60,6 +60,9 @@ class Watch:
             for failure in output.failures.values():
                 raise failure
             self._engine = engine
+            # A hook that is passed over could let a write through that it would have stopped.
+            for rule, _, cause in output.set_aside:
+                raise LimitError(f"rule {rule!r} cannot test this {self.schema.type}: {cause}")
             records, first = output.records(), self._seq + 1 - len(changes)
         records.sort(key=lambda record: (record.seq, self._places[record.rule]))
         times = {record.seq or 0: record.time for record in records}

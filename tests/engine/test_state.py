@@ -108,8 +108,7 @@ def test_a_peak_of_state_is_noticed_however_the_keys_are_split(threads):
     [
         (Before(A, B.where(x=-1)), Limits(max_state=1000), "max_state"),
         (Before(A, B, within=500), Limits(max_matches=10_000), "max_matches"),
-        (A.select(huge=A["x"] * 2**62 * 2**62 * 2**62), Limits(), "38 digits"),
-        (A.select(huge=A["x"] * 2**62), Limits(), "64 bits"),
+        (Before(A, B).where(A["x"] > B["x"] + 99), Limits(max_work=1000), "max_work"),
     ],
 )
 def test_a_rule_past_a_limit_stops_and_the_others_go_on(greedy, limits, cure, strategy):

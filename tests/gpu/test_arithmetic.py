@@ -6,7 +6,6 @@ import random
 import numpy as np
 import pytest
 
-from eca_detectors.errors import LimitError
 from eca_detectors.gpu.device import DeviceError, open_device
 from eca_detectors.gpu.probe import DeviceStep
 from eca_detectors.gpu.programs import is_supported
@@ -124,7 +123,7 @@ class Bench:
         step, arrivals = DeviceStep(device, self.step), rows[:, : KEY + 1].copy()
         arrivals[:, SEQ] += 1
         step.waiting.add(rows)
-        pieces = step.extend(device.upload(arrivals), step.waiting)
+        pieces = step.extend(device.upload(arrivals), step.waiting, lambda *_: None)
         return {key for piece in pieces for key in device.download(piece)[:, KEY].tolist()}
 
 
@@ -138,9 +137,8 @@ def test_device_computes_what_the_cpu_does_and_gives_up_on_an_overflow(gpu, expr
     computed, overflowing = [], []
     for key in range(PAIRS):
         row = bench.random_row(rng, key)
-        try:
-            computed.append(bench.on_cpu.apply(row))
-        except LimitError:
+        computed.append(bench.on_cpu.apply(row))
+        if bench.on_cpu.end_call():
             overflowing.append(np.hstack([row, np.zeros((1, words_of(expression.kind)), np.int64)]))
     rows = np.concatenate(computed)
     if words_of(expression.kind) > 1:

@@ -194,17 +194,20 @@ def test_limits_hold_on_the_device(gpu, limits, message):
     assert gpu.launches["count_candidates"]
 
 
-def test_an_overflow_stops_the_rule_as_on_the_cpu(gpu):
+def test_an_overflow_sets_events_aside_as_on_the_cpu(gpu):
     priced = eca.EventType("priced", d=Decimal)
     one, other = priced.named("one"), priced.named("other")
-    events = [eca.Event("priced", at, {"d": Decimal(9 * 10**37)}) for at in range(8)]
+    values = [Decimal(d) for d in (1, *[9 * 10**37] * 7, 2, -(9 * 10**37))]
+    events = [eca.Event("priced", at, {"d": d}) for at, d in enumerate(values)]
     for pattern in (
         Before(one, other).where(one["d"] * other["d"] > 0),
         one.select(total=Sum(other["d"], within=10)),
     ):
         gpu.launches.clear()
-        with pytest.raises(eca.LimitError, match="more than 38 digits"):
-            eca.detect(pattern, events, strategy="gpu")
+        with pytest.warns(eca.OverflowWarning, match="more than 38 digits") as caught:
+            on_gpu, on_cpu = (eca.detect(pattern, events, strategy=s) for s in ("gpu", "ups"))
+        assert [(m.id, m.values) for m in on_gpu] == [(m.id, m.values) for m in on_cpu] != []
+        assert caught[0].message.events == caught[1].message.events
         assert gpu.launches
 
 

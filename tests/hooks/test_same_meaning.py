@@ -2,7 +2,7 @@
 
 import operator
 import random
-import re
+import warnings
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from uuid import UUID
@@ -223,17 +223,18 @@ def test_triggers_and_detectors_agree(db, seed):
         for seq, type_, data, old in db.run("SELECT seq, type, data, old FROM eca.history")
     ]
     matched, refused = ({rule.name: set() for rule in rules} for _ in range(2))
-    try:
-        matches, stopped = eca.detect(rules, events), []
-    except eca.LimitError as error:  # A trigger has no limit of digits, so there it has no equal.
-        matches, stopped = error.matches, re.findall(r"rule '(\d+)' has stopped", str(error))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        matches = eca.detect(rules, events)
+    # A trigger has no limit of digits, so there an overflow has no equal.
+    overflows = (each.message for each in caught if each.category is eca.OverflowWarning)
+    overflowed = {event.rule for warning in overflows for event in warning.events}
     for match in matches:
         matched[match.rule].add((match.events[0].type[2:], match.events[0]["id"]))
     for name, *change in db.run("SELECT * FROM verdicts"):
         refused[name].add(tuple(change))
-    compared = [rule for rule in rules if rule.name not in stopped]
+    compared = [rule for rule in rules if rule.name not in overflowed]
     assert [rule.pattern for rule in compared if refused[rule.name] != matched[rule.name]] == []
-    assert len(stopped) < 10
+    assert len(overflowed) < 10
     assert sum(0 < len(changes) < 40 for changes in refused.values()) > 200
 
 

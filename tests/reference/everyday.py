@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tests.reference.expressions import value_of
 from tests.reference.occurrences import DEADLINE, is_within, merged
-from tests.reference.values import as_time
+from tests.reference.values import Overflow, as_time
 
 
 def once(occurrences, until, cooldown):
@@ -22,7 +22,10 @@ def at(occurrences, unless, when):
     for side, each in merged(unless, occurrences):
         if each.key in timers and timers[each.key].time < each.time:
             yield timers.pop(each.key)
-        due = None if side == 0 else as_time(value_of(when, each.bindings))
+        try:
+            due = None if side == 0 else as_time(value_of(when, each.bindings))
+        except Overflow:
+            continue
         if due is None:
             timers.pop(each.key, None)
         elif due != last_when.get(each.key):

@@ -6,7 +6,7 @@ from decimal import localcontext
 from eca import Avg, Count, Max, Min, Sum
 from eca.language.aggregates import Aggregate
 from eca.language.expressions import Field, Operation
-from tests.reference.values import Literal, apply, from_json, plain, to_json
+from tests.reference.values import Literal, Overflow, apply, from_json, in_range, plain, to_json
 
 
 def value_of(expression, bindings, previous=None, events_for=None):
@@ -30,9 +30,14 @@ def value_of(expression, bindings, previous=None, events_for=None):
 
 
 def passes(terms, bindings, previous=None, events_for=None):
-    return all(
-        from_json(value_of(term, bindings, previous, events_for), "bool") is True for term in terms
-    )
+    try:
+        return all(verdicts(terms, bindings, previous, events_for))
+    except Overflow:
+        return False
+
+
+def verdicts(terms, *scope):
+    return [from_json(value_of(term, *scope), "bool") is True for term in terms]
 
 
 def read(field, event):
@@ -87,6 +92,6 @@ def _aggregate(aggregate, events):
         case Max():
             return max(values, key=plain)
     with localcontext(prec=200):
-        total = sum(values, timedelta() if isinstance(values[0], timedelta) else 0)
+        total = in_range(sum(values, timedelta() if isinstance(values[0], timedelta) else 0))
         assert isinstance(aggregate, Sum | Avg)
         return total if isinstance(aggregate, Sum) else total / len(values)

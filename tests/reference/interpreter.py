@@ -22,6 +22,7 @@ from tests.reference.occurrences import (
     without_repeats,
 )
 from tests.reference.sequences import Absence, Step, sequence
+from tests.reference.values import Overflow, selectable
 
 
 class TooMany(Exception):
@@ -56,20 +57,17 @@ def interpret(pattern, events, *, limit=100_000):
     history = History(events, limit)
     occurrences = history.occurrences(pattern, Around())
     around = Around().inside(pattern)
-    return [
-        Found(
-            each.time,
-            each.key,
-            {name: _seqs(bound) for name, bound in each.bindings.items()},
-            {
-                name: value_of(value, *history.scope(pattern, each, around))
-                for name, value in pattern.modifiers.select
-            },
-            each.position[1] == DEADLINE,
-            history.held_until(each),
-        )
-        for each in without_repeats(occurrences, lambda o: (o.key, o.time, o.names_and_events))
-    ]
+    found = []
+    for each in without_repeats(occurrences, lambda o: (o.key, o.time, o.names_and_events)):
+        scope = history.scope(pattern, each, around)
+        try:
+            values = {n: selectable(value_of(v, *scope)) for n, v in pattern.modifiers.select}
+        except Overflow:
+            continue
+        bindings = {name: _seqs(bound) for name, bound in each.bindings.items()}
+        at_deadline, held_until = each.position[1] == DEADLINE, history.held_until(each)
+        found.append(Found(each.time, each.key, bindings, values, at_deadline, held_until))
+    return found
 
 
 def _seqs(bound):

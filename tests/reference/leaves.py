@@ -6,9 +6,9 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim
 
 from eca import Enters, EventType, Leaves, Update
-from tests.reference.expressions import passes, read
+from tests.reference.expressions import passes, read, verdicts
 from tests.reference.occurrences import MICROSECOND, period_of
-from tests.reference.values import plain
+from tests.reference.values import Overflow, plain
 
 
 def types_of(leaf):
@@ -41,10 +41,13 @@ def _is_its_change(leaf, event):
     operation = event.type.rpartition(".")[2]
     before = {"insert": None, "update": event.old, "delete": event.data}[operation]
     after = None if operation == "delete" else event.data
-    passed, passing = (
-        row is not None and passes(leaf.condition, {"": replace(event, data=row)})
-        for row in (before, after)
-    )
+    try:
+        passed, passing = (
+            row is not None and all(verdicts(leaf.condition, {"": replace(event, data=row)}))
+            for row in (before, after)
+        )
+    except Overflow:
+        return False
     return (passed, passing) == ((False, True) if isinstance(leaf, Enters) else (True, False))
 
 

@@ -18,6 +18,24 @@ TEXT = {
     "contains": str.__contains__,
     "matches": lambda text, regex: re.search(regex, text) is not None,
 }
+LARGEST = {int: 2**127 - 2**64, Decimal: Decimal(f"{2**255 - 2**192}e-38")}
+LARGEST_SELECTED_INT = 2**63 - 1
+
+
+class Overflow(Exception):
+    """An exact number is too large. The event or occurrence that needed it takes no part."""
+
+
+def in_range(number):
+    if type(number) in LARGEST and abs(number) > LARGEST[type(number)]:
+        raise Overflow
+    return number
+
+
+def selectable(value):
+    if type(value) is int and max(value, ~value) > LARGEST_SELECTED_INT:
+        raise Overflow
+    return value
 
 
 @dataclass(frozen=True)
@@ -128,7 +146,7 @@ def _calculate(name, left, right):
         left, right = _alike(left, right)
     elif isinstance(right, str):
         right = span(right)
-    return None if name == "/" and not right else ARITHMETIC[name](left, right)
+    return None if name == "/" and not right else in_range(ARITHMETIC[name](left, right))
 
 
 def _alike(left, right):

@@ -51,6 +51,9 @@ class Movable(Operator):
             result = self._operator.process(inputs, heartbeat)
         return (lambda: self._finish(result)) if callable(result) else result
 
+    def end_call(self) -> dict[int, str]:
+        return self._operator.end_call()
+
     def restore(self, store: str, rows: Rows) -> None:
         self._operator.restore(store, rows)  # which is done before the first section
 

@@ -1,7 +1,8 @@
 """A `Probe` on the device. Partial sequences stay there between steps; only results come back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+from eca_detectors.gpu.budget import Budget
 from eca_detectors.gpu.device import Array, Device
 from eca_detectors.gpu.programs import Alarm, for_threads
 from eca_detectors.gpu.segments import Segments
@@ -11,7 +12,7 @@ from eca_detectors.operators.candidates import EACH
 from eca_detectors.operators.probe import Probe
 from eca_detectors.operators.step import Step
 from eca_detectors.state.runs import Retention
-from eca_detectors.values.rows import Rows, in_order
+from eca_detectors.values.rows import Rows
 
 _FULL_THREADS = 1 << 18  # about what a large GPU holds at once
 _LEAST_SLICE = 64  # fewer candidates would not repay a thread's binary searches
@@ -29,14 +30,17 @@ class DeviceStep:
         runs = self._step.runs
         return Segments(self._device, runs.layout, retention, runs.view.indexed)
 
-    def extend(self, rows: Array, waiting: Segments) -> Iterator[Array]:
+    def extend(
+        self, rows: Array, waiting: Segments, note_work: Callable[[Array, Array], None]
+    ) -> Iterator[Array]:
         """The results, in pieces, so that a step with many cannot fill the memory."""
         device, (arrivals, width) = self._device, rows.shape
         slices = max(min(_FULL_THREADS // arrivals, len(waiting) // _LEAST_SLICE), 1)
         threads = arrivals * slices
         search = self._criteria, self._program, waiting.columns(), rows, width, slices
-        counts, firsts = device.empty(threads), device.empty(threads)
-        device.launch("count_candidates", threads, *search, counts, firsts, self._alarm.flag)
+        counts, firsts, work = (device.empty(threads) for _ in range(3))
+        device.launch("count_candidates", threads, *search, counts, firsts, work, self._alarm.flag)
+        note_work(rows, work)
         if self._step.criteria.pick != EACH:
             role = self._step.plan.role.value
             device.launch("choose_candidate", arrivals, role, slices, counts, firsts)
@@ -70,7 +74,7 @@ class DeviceProbe:
             step.waiting.add(rows)
         results = self._results(arrivals, [step.waiting for step in self._steps])
         if amends:
-            results = in_order(self._probe.gathered([*amends, results]))
+            results = self._probe.amended(amends, results)
         # Last, since the section may have to be run again if anything before this fails.
         self._probe.keep(arrivals, heartbeat)
         return results
@@ -88,11 +92,19 @@ class DeviceProbe:
     def _results(self, arrivals: Rows, stores: Sequence[Segments]) -> Rows:
         if not len(arrivals):
             return self._probe.nothing
-        return self._probe.gathered(self._extended(self._device.upload(arrivals), stores))
+        device, probe = self._device, self._probe
+        rows = device.upload(arrivals)
+        return probe.gathered(
+            lambda: self._extended(rows, stores, Budget(device, probe, len(arrivals)))
+        )
 
-    def _extended(self, rows: Array, stores: Sequence[Segments], depth: int = 0) -> Iterator[Rows]:
+    def _extended(
+        self, rows: Array, stores: Sequence[Segments], budget: Budget, depth: int = 0
+    ) -> Iterator[Rows]:
         if depth == len(stores):
+            budget.note_results(len(rows))
             yield self._device.download(rows)
             return
-        for partial in self._steps[depth].extend(rows, stores[depth]):
-            yield from self._extended(partial, stores, depth + 1)
+        budget.note_partials(len(rows))
+        for partial in self._steps[depth].extend(rows, stores[depth], budget.note_work):
+            yield from self._extended(partial, stores, budget, depth + 1)

@@ -11,10 +11,10 @@ from eca_detectors.graph.variants import StateId
 from eca_detectors.graph.workshop import Label
 from eca_detectors.limits import Limits
 from eca_detectors.operators.base import Deferred, Heartbeat, Origin, Resources, all_holds
-from eca_detectors.output import SetAside
 from eca_detectors.plan import Plan
 from eca_detectors.reach import FOREVER
 from eca_detectors.section import Section
+from eca_detectors.set_aside import SetAside
 from eca_detectors.sharding import Shard
 from eca_detectors.values.pool import Pool
 from eca_detectors.values.rows import Rows
@@ -126,7 +126,7 @@ class Graph:
             if skipped := self.operators[number].end_call():
                 for rule, numbers in self.of_rule.items():
                     if number in numbers and rule not in self.failures:
-                        causes = {(rule, seq): cause for seq, cause in skipped.items()} | causes
+                        causes.update({(rule, seq): cause for seq, cause in skipped.items()})
         return sorted(SetAside(rule, seq, cause) for (rule, seq), cause in causes.items())
 
     def fail(self, number: int, cause: LimitError) -> None:
@@ -146,6 +146,9 @@ class Graph:
                 numbers for rule, numbers in self.of_rule.items() if rule not in self.failures
             )
             self.stopped = set(range(len(self.operators))).difference(*running)
+            for report in self.reports:
+                if report.rule.name in failures:
+                    report.discard()
 
     def free(self, numbers: Iterable[int]) -> None:
         """Drops the state of operators that will not run again."""

@@ -49,7 +49,7 @@ def with_aggregates(
                 part, (role, aggregate), [stream, shop.build(window.leaf, False)]
             )
             measure = DistinctWindowAggregate if aggregate.distinct else WindowAggregate
-            operator = measure(stream, leaf, aggregate, window_reach(window, node), pool)
+            operator = measure(stream, leaf, aggregate, window_reach(window, node), shop.resources)
         else:
             operator = TupleAggregate(stream, aggregate, pool)
         stream = shop.add(part, (role, aggregate), operator)

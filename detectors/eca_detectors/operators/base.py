@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eca_detectors.limits import Limits
+from eca_detectors.program.overflow import TOO_MANY_DIGITS
 from eca_detectors.reach import FOREVER
 from eca_detectors.section import Section
 from eca_detectors.state.runs import Retention
@@ -93,14 +94,23 @@ class Operator:
         self.has_holds_read = False  # listing holds costs, so it is done only for a reader
         self.nothing = blank(0, layout.width)
         self.work = 0  # the candidates examined in this call of the engine
-        self.set_aside: dict[int, str] = {}  # in this call: causes, by seq
+        self._set_aside: dict[int, str] = {}  # in this call: causes, by seq
 
     def process(self, inputs: Sequence[Rows], heartbeat: Heartbeat) -> Rows | Deferred:
         raise NotImplementedError
 
+    def set_aside(self, seqs: Iterable[int], cause: str = TOO_MANY_DIGITS) -> None:
+        """Records events that it passed over, since an expression could not be computed."""
+        self._set_aside.update(dict.fromkeys(seqs, cause))
+
+    def spend(self, candidates: int, limits: Limits) -> None:
+        """Counts work against `push_work`. Two threads may lose a count, which a slice can bear."""
+        self.work += candidates
+        limits.check_push_work(self.work)
+
     def end_call(self) -> dict[int, str]:
         """Renews the budget for a call of the engine, and returns the events set aside in it."""
-        set_aside, self.set_aside, self.work = self.set_aside, {}, 0
+        set_aside, self._set_aside, self.work = self._set_aside, {}, 0
         return set_aside
 
     def own_holds(self) -> Rows | None:

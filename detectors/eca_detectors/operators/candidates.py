@@ -7,7 +7,7 @@ import numpy as np
 from eca_detectors.native.jit import inlined
 from eca_detectors.native.memory import choose, highest_bit, lowest_bit
 from eca_detectors.plan import Call, Kind, Op, Pick, Read, Terms
-from eca_detectors.program.instructions import LANES, passing
+from eca_detectors.program.instructions import LANES, UNDECIDED, passing
 from eca_detectors.program.reads import slot_of
 from eca_detectors.values.groups import event_count, event_seq, holds_event
 from eca_detectors.values.interning import PoolView
@@ -128,7 +128,7 @@ def next_candidate(
     run: Rows,
     cursor: Cursor,
 ) -> tuple[int, Cursor]:
-    """The next candidate's row, or 0 if there is none."""
+    """The next candidate's row, or 0 if there is none. Ask `undecided_lane` whether it passed."""
     low, high, first, lanes, block = cursor
     while lanes or low < high:
         if not lanes:
@@ -136,12 +136,30 @@ def next_candidate(
             first = high - count if criteria.backward else low
             low, high = (low, first) if criteria.backward else (low + count, high)
             lanes, block = passing(program, run, first, count, rows, at), min(4 * block, LANES)
+            lanes |= program[UNDECIDED]
             continue
         lane = highest_bit(lanes) if criteria.backward else lowest_bit(lanes)
         lanes ^= 1 << lane
         if _can_combine(criteria, pool, rows, at, run, first + lane):
             return first + lane, (low, high, first, lanes, block)
     return 0, (low, high, first, lanes, block)
+
+
+@inlined
+def undecided_lane(program: Words, cursor: Cursor, found: int) -> int:
+    """The bit of the candidate just found, if its terms overflowed; else 0."""
+    return int(program[UNDECIDED] & (1 << (found - cursor[2]))) if found else 0
+
+
+@inlined
+def examined(criteria: Criteria, low: int, high: int, found: int) -> int:
+    """The work that finding one candidate counts as: the rows up to it, or all if there is none.
+
+    Blocks may have tested more, but this depends on nothing except the rows.
+    """
+    if not found:
+        return high - low
+    return high - found if criteria.backward else found - low + 1
 
 
 @inlined

@@ -19,14 +19,20 @@ from eca_detectors.operators.candidates import (
     EACH,
     Criteria,
     candidate_range,
+    examined,
     next_candidate,
     open_cursor,
+    undecided_lane,
 )
 from eca_detectors.operators.consumed import Consumed, ConsumedView, has_room_for, is_spent, spend
+from eca_detectors.operators.naming import event_name
 from eca_detectors.operators.results import ARRIVED, FOUND, new_pairs, write_results
 from eca_detectors.operators.step import Step
 from eca_detectors.operators.take import is_queue, take_from_queues
 from eca_detectors.plan import Pick
+from eca_detectors.program.instructions import CODE, CODE_END
+from eca_detectors.program.overflow import drained, new_log, note_blamed, room_in
+from eca_detectors.reach import FOREVER
 from eca_detectors.state.directory import (
     FULL,
     GONE,
@@ -42,12 +48,29 @@ from eca_detectors.state.store import Store
 from eca_detectors.values.groups import binding_table
 from eca_detectors.values.interning import PoolView
 from eca_detectors.values.layout import Mark
-from eca_detectors.values.rows import SEQ, TIME, Rows, Words, blank, joined, left_is_next, trimmed
+from eca_detectors.values.rows import (
+    DEADLINE,
+    HEADER_WORDS,
+    KEY,
+    SEQ,
+    TIME,
+    Rows,
+    Words,
+    blank,
+    joined,
+    left_is_next,
+    trimmed,
+)
 
 ARRIVAL = Mark("arrival")
 """If a result has this slot, its first word is the same for the results of one arrival."""
 
-_NO_ROOM_LEFT, _NO_ROOM_RIGHT, _NO_ROOM_CONSUMED, _NO_ROOM_OUT = -1, -2, -3, -4
+_NO_ROOM_LEFT, _NO_ROOM_RIGHT, _NO_ROOM_CONSUMED, _NO_ROOM_OUT, _NO_ROOM_LOG = -1, -2, -3, -4, -5
+_PAST_MAX_WORK, _PAST_PUSH_WORK = -6, -7
+
+# A meter: the work since the kernel was called and its budget; the same for the event being read;
+# and that event, as the header of a row.
+_WORK, _PUSH_WORK, _EVENT_WORK, _MAX_WORK, _EVENT = range(5)
 
 
 class Side(NamedTuple):
@@ -60,6 +83,8 @@ class Side(NamedTuple):
     program: Words
     hint: Words  # where the last arrival's candidates ended, for a key that gets many in a row
     no_room: int
+    meter: Words
+    log: Words  # of overflows
 
 
 class Consume(Operator):
@@ -86,6 +111,7 @@ class Consume(Operator):
         self._stores_ahead = ordered and finding.pick is not Pick.LAST and not finding.may_be_spent
         self._hints = [np.zeros(1, np.int64) for _ in operands]
         self._no_left = operands[0].operator.nothing
+        self._log = new_log()
         self._arrival = self.layout.offsets.get(ARRIVAL, 0)
 
     def process(self, inputs: Sequence[Rows], heartbeat: Heartbeat) -> Rows:
@@ -111,8 +137,12 @@ class Consume(Operator):
         pieces: list[Rows] = []
         done = np.zeros(3, np.int64)  # of the left, of the right, and of `out`
         out = blank(len(right) if self._ordered else len(left) + len(right), self.layout.width)
-        while status := self._run(left, right, out, done):
-            if status == _NO_ROOM_OUT:
+        meter = np.zeros(_EVENT + HEADER_WORDS, np.int64)
+        while status := self._metered(left, right, out, done, meter):
+            if status == _NO_ROOM_LOG:
+                longest = max(len(step.runs) for step in self._steps)
+                self._log = new_log(2 * longest) if len(self._log) <= longest else self._log
+            elif status == _NO_ROOM_OUT:
                 pieces.append(trimmed(out, done[2]))
                 self._resources.limits.check_matches(sum(map(len, pieces)))
                 out, done[2] = blank(2 * len(out) + 1, self.layout.width), 0
@@ -123,17 +153,29 @@ class Consume(Operator):
                 self._steps[side].runs.make_room(len((left, right)[side]) - done[side])
         return joined([*pieces, trimmed(out, done[2])], self.layout.width)
 
-    def _run(self, left: Rows, right: Rows, out: Rows, done: Words) -> int:
+    def _metered(self, left: Rows, right: Rows, out: Rows, done: Words, meter: Words) -> int:
+        limits = self._resources.limits
+        meter[_WORK], meter[_PUSH_WORK] = 0, limits.push_work_left(self.work)
+        meter[_MAX_WORK] = min(limits.max_work, FOREVER)
+        status = self._run(left, right, out, done, meter)
+        if status == _PAST_MAX_WORK:
+            event = event_name(meter[_EVENT:], self.layout, self._resources.pool)
+            raise limits.too_much_work(event)
+        self.spend(int(meter[_WORK]), limits)
+        self.set_aside(drained(self._log))
+        return status
+
+    def _run(self, left: Rows, right: Rows, out: Rows, done: Words, meter: Words) -> int:
         finds_left, finds_right = self._steps
         with finds_left.program.loaded() as to_left, finds_right.program.loaded() as to_right:
             return _merge_and_pair(
                 Side(
                     left, self._bindings[0], finds_left.runs.view,
-                    finds_right.criteria, to_right, self._hints[0], _NO_ROOM_LEFT,
+                    finds_right.criteria, to_right, self._hints[0], _NO_ROOM_LEFT, meter, self._log,
                 ),
                 Side(
                     right, self._bindings[1], finds_right.runs.view,
-                    finds_left.criteria, to_left, self._hints[1], _NO_ROOM_RIGHT,
+                    finds_left.criteria, to_left, self._hints[1], _NO_ROOM_RIGHT, meter, self._log,
                 ),
                 self._ordered, self._consumed.view(), self._resources.pool.view,
                 out, self._arrival, done,
@@ -151,11 +193,13 @@ def _merge_and_pair(
     arrival: int,
     done: Words,
 ) -> int:
-    """Returns 0, or what had no room for the arrival at which `done` then stands."""
+    """Returns 0, or what stopped it at the arrival at which `done` then stands."""
     at_left, at_right, count = done[0], done[1], done[2]
     status = 0
     while status >= 0 and at_left + at_right < len(left.rows) + len(right.rows):
-        if left_is_next(left.rows, at_left, right.rows, at_right):
+        if left.meter[_WORK] > left.meter[_PUSH_WORK]:
+            status = _PAST_PUSH_WORK
+        elif left_is_next(left.rows, at_left, right.rows, at_right):
             look_ahead(left.waiting, left.rows, at_left, left.waiting.indexed)
             status = _arrive(left, at_left, right, not ordered, True, consumed, pool, out, count)
             at_left += status >= 0
@@ -205,13 +249,21 @@ def _take_partners(
     own.hint[0] = high
     if count + (high - low if criteria.pick == EACH else 1) > len(out):
         return _NO_ROOM_OUT
+    if own.program[CODE_END] > CODE and high - low > room_in(own.log):
+        return _NO_ROOM_LOG
     paired, first_gone, last_gone, pair = 0, end, 0, new_pairs()
-    cursor = open_cursor(criteria, low, high)
+    cursor, found, spent = open_cursor(criteria, low, high), 0, 0
     while paired == 0 or criteria.pick == EACH:
         found, cursor = next_candidate(criteria, own.program, pool, rows, at, run, cursor)
         if not found:
             break
-        if not is_spent(consumed, run, found, other.bindings, pool):
+        if is_spent(consumed, run, found, other.bindings, pool):
+            spent += 1
+        else:
+            lane = undecided_lane(own.program, cursor, found)
+            if lane:
+                note_blamed(own.log, own.program, lane)
+                continue
             if not has_room_for(consumed, rows, at, own.bindings, run, found, other.bindings, pool):
                 paired = _NO_ROOM_CONSUMED
                 break
@@ -226,4 +278,18 @@ def _take_partners(
     drop_front(other.waiting, slot, begin, low, end)
     if last_gone:
         close_gaps(other.waiting, slot, low, end, first_gone, last_gone)
-    return paired
+    if paired < 0:
+        return paired
+    work = examined(criteria, low, high, found) - spent
+    return paired if _is_within_budget(own.meter, rows, at, work) else _PAST_MAX_WORK
+
+
+@inlined
+def _is_within_budget(meter: Words, rows: Rows, at: int, work: int) -> bool:
+    """One event can complete many arrivals, and they share its budget."""
+    seq, key = rows[at, SEQ], rows[at, KEY]
+    is_same = (seq == meter[_EVENT + SEQ]) & (key == meter[_EVENT + KEY]) & (seq != DEADLINE)
+    meter[_EVENT + SEQ], meter[_EVENT + KEY] = seq, key
+    meter[_EVENT_WORK] = meter[_EVENT_WORK] * is_same + work
+    meter[_WORK] += work
+    return bool(meter[_EVENT_WORK] <= meter[_MAX_WORK])

@@ -9,22 +9,28 @@ import math
 
 from eca_detectors.native.jit import inlined, kernel
 from eca_detectors.native.memory import as_float, load
-from eca_detectors.operators.base import Stream
+from eca_detectors.operators.base import Resources, Stream
 from eca_detectors.operators.distinct import same_run
-from eca_detectors.operators.folds import Fold
-from eca_detectors.operators.window import VALUE, Query, WindowAggregate, window_rows, write_count
+from eca_detectors.operators.folds import Fold, take_carry
+from eca_detectors.operators.window import (
+    VALUE,
+    Query,
+    WindowAggregate,
+    finish_sum,
+    window_rows,
+    write_count,
+)
 from eca_detectors.plan import Aggregate
 from eca_detectors.program import instructions as op
 from eca_detectors.program.scalars import add, copy_value
 from eca_detectors.state.directory import RunsView, locate, run_key
 from eca_detectors.state.lookups import BLOCK, HIGH, LOW, PLACE, new_block
 from eca_detectors.state.runs import Runs
-from eca_detectors.values.pool import Pool
 from eca_detectors.values.rows import SEQ, TIME, Rows, address, precedes, search
 
 # The measured range, in the words after the value of a run's first row. It counts from that row,
 # and so holds until the next sweep.
-_GENERATION, _LOW, _HIGH, _COUNT, _TOTAL = range(5)
+_GENERATION, _LOW, _HIGH, _COUNT, _CARRY, _TOTAL = range(6)
 
 _CANCELLATION = 2.0**12
 """A float this many times larger than the sum of the rest has taken that sum's precision."""
@@ -32,9 +38,14 @@ _CANCELLATION = 2.0**12
 
 class DistinctWindowAggregate(WindowAggregate):
     def __init__(
-        self, operand: Stream, leaf: Stream, aggregate: Aggregate, retention: int, pool: Pool
+        self,
+        operand: Stream,
+        leaf: Stream,
+        aggregate: Aggregate,
+        retention: int,
+        resources: Resources,
     ) -> None:
-        super().__init__(operand, leaf, aggregate, retention, pool)
+        super().__init__(operand, leaf, aggregate, retention, resources)
         self._values.widen(_TOTAL + self.fold.size)
         layout = self._values.layout
         self._by_value = Runs(layout, self._values.retention, range(VALUE, layout.width))
@@ -47,22 +58,30 @@ class DistinctWindowAggregate(WindowAggregate):
     def _measure(self, query: Query) -> bool:
         # The two are swept at different times, and a range must not reach what either has freed.
         generation = self._values.generation + self._by_value.generation
-        return _measure(self.fold, self._values.view, self._by_value.view, generation, query)
+        views, allowed = (
+            (self._values.view, self._by_value.view),
+            self.limits.push_work_left(self.work),
+        )
+        overflowed, work = _measure(self.fold, *views, generation, query, allowed)
+        self.spend(work, self.limits)
+        return overflowed
 
 
 @kernel
 def _measure(
-    fold: Fold, values: RunsView, by_value: RunsView, generation: int, query: Query
-) -> bool:
-    block, hints, overflowed = new_block(), (0, 0), False
+    fold: Fold, values: RunsView, by_value: RunsView, generation: int, query: Query, most_work: int
+) -> tuple[bool, int]:
+    """Returns whether any sum has overflowed, and the rows moved. Too many of those stop it."""
+    block, hints, overflowed, work = new_block(), (0, 0), False, 0
     for first in range(0, len(query.out), BLOCK):
         count, hints = window_rows(values, query, first, block, hints)
         for entry in range(count):
-            window = block[entry, LOW], block[entry, PLACE], block[entry, HIGH]
-            overflowed |= _slide(
-                fold, values.rows, by_value, generation, query, first + entry, window
-            )
-    return overflowed
+            at, window = first + entry, (block[entry, LOW], block[entry, PLACE], block[entry, HIGH])
+            carry, moves = _slide(fold, values.rows, by_value, generation, query, at, window)
+            overflowed, work = overflowed | finish_sum(query, at, carry), work + moves
+            if work > most_work:
+                return overflowed, work
+    return overflowed, work
 
 
 @inlined
@@ -74,13 +93,16 @@ def _slide(
     query: Query,
     at: int,
     window: tuple[int, int, int],
-) -> bool:
-    """Moves the range that the key measured last to a window: its run's first row, and its rows."""
-    (first, low, high), overflowed = window, False
+) -> tuple[int, int]:
+    """Moves the range that the key measured last to a window: its run's first row, and its rows.
+
+    Returns the carry, and how many rows entered or left.
+    """
+    (first, low, high), moves = window, 0
     kept = VALUE + len(by_value.indexed)
     write_count(query, at, 0)
     if low == high:
-        return False
+        return 0, 0
     measured = rows[first, kept:]
     total = address(rows, first, kept + _TOTAL)
     begin, end = first + max(measured[_LOW], 0), first + max(measured[_HIGH], 0)
@@ -89,7 +111,7 @@ def _slide(
         if is_stale:
             measured[_COUNT:] = 0
             begin, end, is_stale = low, low, False
-        enters = end < high or begin > low
+        enters, moves = end < high or begin > low, moves + 1
         if enters:
             row = end if end < high else begin - 1
             begin, end = min(begin, row), max(end, row + 1)
@@ -99,7 +121,8 @@ def _slide(
             measured[_COUNT] += 1 if enters else -1
             value = address(rows, row, VALUE)
             if fold.size:
-                overflowed |= add(fold.opcode if enters else fold.inverse, total, total, value)
+                add(fold.opcode if enters else fold.inverse, total, total, value)
+                measured[_CARRY] += take_carry(fold, total)
             is_stale = not enters and _has_cancelled(fold, total, value)
         if not enters:
             begin, end = (begin + 1, end) if row == begin else (begin, end - 1)
@@ -110,7 +133,7 @@ def _slide(
     )
     write_count(query, at, measured[_COUNT])
     copy_value(address(query.out, at, query.total_offset), total, fold.size)
-    return overflowed
+    return measured[_CARRY], moves
 
 
 @inlined

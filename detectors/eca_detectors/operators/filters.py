@@ -1,12 +1,14 @@
 """Selectors without state: they drop rows, or words of rows, or compute more words."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 from eca_detectors.native.jit import kernel
 from eca_detectors.native.memory import lowest_bit
 from eca_detectors.operators.base import Deferred, Heartbeat, Operator, Stream
 from eca_detectors.plan import Expression, Terms
-from eca_detectors.program.instructions import LANES, passing
+from eca_detectors.program.instructions import LANES, UNDECIDED, passing
+from eca_detectors.program.overflow import LOGGED, drained, new_log, note_blamed
 from eca_detectors.program.program import Program
 from eca_detectors.values.layout import START, Layout, Slot
 from eca_detectors.values.pool import Pool
@@ -15,11 +17,14 @@ from eca_detectors.values.rows import (
     Rows,
     Words,
     blank,
+    copy_row,
     project_row,
     projected,
     trimmed,
     widened,
 )
+
+Result = TypeVar("Result")
 
 
 class Stateless(Operator):
@@ -30,6 +35,14 @@ class Stateless(Operator):
 
     def apply(self, *inputs: Rows) -> Rows:
         raise NotImplementedError
+
+    def logged(self, run: Callable[[Words], Result]) -> Result:
+        """Calls a kernel with a log of overflows: without room at first, since they are rare."""
+        result = run(log := new_log())
+        if log[LOGGED]:
+            result = run(log := new_log(int(log[LOGGED])))
+            self.set_aside(drained(log))
+        return result
 
 
 class Filter(Stateless):
@@ -43,7 +56,8 @@ class Filter(Stateless):
     def apply(self, *inputs: Rows) -> Rows:
         out = blank(len(inputs[0]), self.layout.width)
         with self._program.loaded() as program:
-            return trimmed(out, _filter(program, inputs[0], self._sources, out))
+            count = self.logged(lambda log: _filter(program, inputs[0], self._sources, out, log))
+        return trimmed(out, count)
 
 
 class Narrow(Stateless):
@@ -70,24 +84,27 @@ class Within(Stateless):
 
 
 class Compute(Stateless):
-    """Adds the values of expressions to each row."""
+    """Adds the values of expressions to each row, and drops the rows for which one overflows."""
 
     def __init__(self, operand: Stream, values: Mapping[Slot, Expression], pool: Pool) -> None:
         super().__init__([operand], operand.layout.extended(*values))
         self._program = Program(pool, self.layout, values=values)
 
     def apply(self, *inputs: Rows) -> Rows:
-        out = widened(inputs[0], self.layout.width)
-        with self._program.loaded() as program:
-            _run(program, out)
-        return out
+        def run(log: Words) -> Rows:
+            out = widened(inputs[0], self.layout.width)
+            with self._program.loaded() as program:
+                return trimmed(out, _compute(program, out, log))
+
+        return self.logged(run)
 
 
 @kernel
-def _filter(program: Words, rows: Rows, sources: Words, out: Rows) -> int:
+def _filter(program: Words, rows: Rows, sources: Words, out: Rows, log: Words) -> int:
     count = 0
     for first in range(0, len(rows), LANES):
         lanes = passing(program, rows, first, min(LANES, len(rows) - first), rows, 0)
+        note_blamed(log, program, program[UNDECIDED])
         while lanes:
             project_row(out, count, rows, first + lowest_bit(lanes), sources)
             lanes ^= 1 << lowest_bit(lanes)
@@ -96,6 +113,18 @@ def _filter(program: Words, rows: Rows, sources: Words, out: Rows) -> int:
 
 
 @kernel
-def _run(program: Words, rows: Rows) -> None:
+def _compute(program: Words, rows: Rows, log: Words) -> int:
+    """Moves the rows that got their values to the front, and returns their number."""
+    count = 0
     for first in range(0, len(rows), LANES):
-        passing(program, rows, first, min(LANES, len(rows) - first), rows, 0)
+        size = min(LANES, len(rows) - first)
+        lanes = passing(program, rows, first, size, rows, 0)
+        note_blamed(log, program, program[UNDECIDED])
+        if not log[LOGGED]:
+            count += size
+            continue
+        while lanes:
+            copy_row(rows, count, rows, first + lowest_bit(lanes))
+            lanes ^= 1 << lowest_bit(lanes)
+            count += 1
+    return count

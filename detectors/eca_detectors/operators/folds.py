@@ -1,10 +1,14 @@
-"""Sums, minima and maxima of values in memory. A null stands for the fold of nothing."""
+"""Sums, minima and maxima of values in memory. A null stands for the fold of nothing.
+
+A sum of decimals keeps a *carry* beside its total, so that no partial sum overflows. Whether the
+whole does then depends on its values alone, and not on the order in which they were added.
+"""
 
 import math
 from typing import NamedTuple
 
 from eca_detectors.native.jit import inlined
-from eca_detectors.native.memory import as_float, load
+from eca_detectors.native.memory import WORD_BYTES, as_float, load, store, wrapping_add
 from eca_detectors.plan import Aggregate, Function, Kind
 from eca_detectors.program import instructions as op
 from eca_detectors.program.assembler import ADDITIONS, SUBTRACTIONS
@@ -15,9 +19,14 @@ from eca_detectors.program.scalars import (
     compare_words,
     copy_value,
     is_null,
+    word_at,
 )
 from eca_detectors.values.interning import PoolView
 from eca_detectors.values.layout import POOLED_KINDS, words_of
+from eca_detectors.values.rows import NULL
+
+_TOP = words_of(Kind.DECIMAL) - 1
+_CARRY_BITS = 61  # of a decimal's top word, which for one of 38 digits has no more
 
 
 class Fold(NamedTuple):
@@ -42,15 +51,39 @@ def fold_of(aggregate: Aggregate) -> Fold:
 
 
 @inlined
-def fold_in(fold: Fold, total: int, value: int, pool: PoolView) -> bool:
-    """Returns whether it overflowed."""
+def fold_in(fold: Fold, total: int, value: int, pool: PoolView) -> int:
+    """Returns what to add to the carry."""
     if is_null(total, fold.size):
         copy_value(total, value, fold.size)
     elif fold.opcode >= op.ADD_WORDS:
-        return add(fold.opcode, total, total, value)
+        add(fold.opcode, total, total, value)
+        return take_carry(fold, total)
     elif _compare(fold, value, total, pool) == fold.inverse:
         copy_value(total, value, fold.size)
-    return False
+    return 0
+
+
+@inlined
+def take_carry(fold: Fold, total: int) -> int:
+    """After an addition or a subtraction, makes a total small enough for the next."""
+    if fold.opcode != op.ADD_DECIMALS:
+        return 0  # Ints have 64 bits to spare.
+    top = word_at(total, _TOP)
+    carry = int(top >= 1 << _CARRY_BITS) - int(top < -1 << _CARRY_BITS)
+    store(total + _TOP * WORD_BYTES, top - (carry << _CARRY_BITS))
+    return carry
+
+
+@inlined
+def put_carry_back(total: int, carry: int) -> bool:
+    """Makes a total the whole sum. Returns whether that overflows."""
+    if not carry:
+        return False
+    top = word_at(total, _TOP)
+    whole = wrapping_add(top, carry << _CARRY_BITS)
+    store(total + _TOP * WORD_BYTES, whole)
+    has_wrapped = whole >> _CARRY_BITS != carry + (top >> _CARRY_BITS)
+    return bool(has_wrapped or whole == NULL or whole == ~NULL)
 
 
 @inlined

@@ -8,18 +8,32 @@ it, by binary search. So probing changes nothing, and can be left to any thread.
 With stragglers, arrivals are kept for the slack as well, and meet a straggler when it comes. The
 steps take theirs in turn, each with what the earlier ones have taken, so that a result with
 several stragglers is formed exactly once.
+
+A section's arrivals go through the steps in bulk, which is fastest while few partial results are
+wasted. If too many are, or a budget may have been passed, or a term overflows, that is abandoned
+and `search` starts again. It alone decides what is over budget and what is set aside, so neither
+depends on the section.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from eca_detectors.operators.base import Deferred, Heartbeat, Operator, Resources, Stream
-from eca_detectors.operators.step import Step
+from eca_detectors.operators.search.search import Search
+from eca_detectors.operators.step import Abandoned, Allowance, Role, Step
+from eca_detectors.plan import Pick
 from eca_detectors.reach import FOREVER
 from eca_detectors.state.directory import RunsView
 from eca_detectors.state.runs import Retention, Runs
-from eca_detectors.values.rows import DEADLINE, KEY, Rows, count_before, in_order, joined
+from eca_detectors.values.rows import DEADLINE, KEY, Rows, blank, count_before, in_order, joined
+
+_MOST_UNCOUNTED_WORDS = 1 << 23
+"""Results beyond this are counted before they are kept, since they may be far too many."""
+
+# The work that is tolerated in bulk, where steps multiply. A partial result costs more than a test.
+_WORK_PER_ARRIVAL, _WORK_PER_RESULT, _WORK_PER_PARTIAL = 2048, 128, 16
 
 
 class Probe(Operator):
@@ -35,7 +49,10 @@ class Probe(Operator):
         operands = [step.plan.operand for step in steps]
         super().__init__([arrivals, *operands], steps[-1].result, **stores)
         self.steps, self.retentions = steps, [step.runs.retention for step in steps]
-        self._limits = resources.limits
+        self.limits = resources.limits
+        plans = [step.plan for step in steps if step.plan.role is Role.BIND]
+        self.multiplies = any(plan.pick is Pick.EACH for plan in plans[:-1])
+        """Whether one arrival can have many partial results, for later steps to bind."""
         self._unfinished: list[None] = []  # counts probes; `+=` would not be safe between threads
 
     def process(self, inputs: Sequence[Rows], heartbeat: Heartbeat) -> Rows | Deferred:
@@ -49,13 +66,13 @@ class Probe(Operator):
         self.keep(arrivals, heartbeat)
         views = [step.runs.view for step in self.steps]
         if amends:
-            return in_order(self.gathered([*amends, *self._results(arrivals, views)]))
+            return self.amended(amends, self._results(arrivals, views))
         if not len(arrivals):
             return self.nothing
 
         def probe() -> Rows:
             try:
-                return self.gathered(self._results(arrivals, views))
+                return self._results(arrivals, views)
             finally:
                 self._unfinished.pop()
 
@@ -84,22 +101,58 @@ class Probe(Operator):
         alone = Runs(step.runs.layout, Retention(), step.runs.view.indexed)
         alone.add(stragglers)
         views = [alone.view if other is step else other.runs.view for other in self.steps]
-        amends = self.gathered(self._results(arrivals, views))
+        amends = self._results(arrivals, views)
         return [amends] if len(amends) else []
 
-    def _results(self, rows: Rows, views: Sequence[RunsView], depth: int = 0) -> Iterator[Rows]:
-        if depth == len(self.steps):
-            yield rows
-            return
-        for partial in self.steps[depth].extend(rows, views[depth]):
-            self.work += len(partial)
-            self._limits.check_push_work(self.work)
-            yield from self._results(partial, views, depth + 1)
+    def amended(self, amends: list[Rows], results: Rows) -> Rows:
+        self.limits.check_matches(sum(map(len, amends)) + len(results))
+        return in_order(joined([*amends, results], self.layout.width))
 
-    def gathered(self, pieces: Iterator[Rows] | list[Rows]) -> Rows:
-        kept, count = [], 0
-        for piece in pieces:
+    def gathered(self, pieces: Callable[[], Iterable[Rows]]) -> Rows:
+        """Holds the results to their limit. If they are many, it asks for them twice."""
+        kept, count, most_kept = [], 0, _MOST_UNCOUNTED_WORDS // self.layout.width
+        for piece in pieces():
             count += len(piece)
-            self._limits.check_matches(count)
-            kept.append(piece)
-        return joined(kept, self.layout.width)
+            self.limits.check_matches(count)
+            if count <= most_kept:
+                kept.append(piece)
+        if count <= most_kept:
+            return joined(kept, self.layout.width)
+        kept.clear()
+        out, count = blank(count, self.layout.width), 0
+        for piece in pieces():
+            out[count : count + len(piece)] = piece
+            count += len(piece)
+        return out
+
+    @cached_property
+    def _search(self) -> Search:
+        return Search(self.steps, self.limits)
+
+    def _results(self, arrivals: Rows, views: Sequence[RunsView]) -> Rows:
+        if not len(arrivals):
+            return self.nothing
+        try:
+            return self.gathered(lambda: self._in_bulk(arrivals, views))
+        except Abandoned:
+            pass  # Its traceback holds on to partial results.
+        return self.gathered(lambda: self._search.results(self, arrivals, views))
+
+    def _in_bulk(self, arrivals: Rows, views: Sequence[RunsView]) -> Iterator[Rows]:
+        budget = min(self.limits.max_work, self.limits.push_work_left(self.work))
+        tolerated = _WORK_PER_ARRIVAL * len(arrivals) if self.multiplies else FOREVER
+        allowance = Allowance(min(budget, tolerated))
+        pending = [self.steps[0].extend(arrivals, views[0], allowance)]
+        while pending:
+            piece, depth = next(pending[-1], None), len(pending)
+            if piece is None:
+                pending.pop()
+                continue
+            is_result = depth == len(self.steps)
+            tolerated += len(piece) * (_WORK_PER_RESULT if is_result else -_WORK_PER_PARTIAL)
+            allowance.most = min(budget, tolerated) if self.multiplies else allowance.most
+            if is_result:
+                yield piece
+            else:
+                pending.append(self.steps[depth].extend(piece, views[depth], allowance))
+        self.spend(allowance.spent, self.limits)

@@ -17,9 +17,11 @@ from eca_detectors.operators.candidates import (
     PICKS,
     UNBOUNDED,
     Criteria,
+    examined,
     lower_bound,
     next_candidate,
     open_cursor,
+    undecided_lane,
     upper_bound,
 )
 from eca_detectors.operators.results import ARRIVED, FOUND, MOST_PAIRS, new_pairs, write_results
@@ -46,7 +48,22 @@ from eca_detectors.values.layout import START, Layout, Mark, Slot, from_second
 from eca_detectors.values.pool import Pool
 from eca_detectors.values.rows import TIME, Rows, Words, blank, trimmed
 
-_LARGEST_PIECE = 1 << 17
+LARGEST_PIECE = 1 << 17
+
+_GAVE_UP = -1
+_LOOKUP_WORK = 2  # for finding an arrival's range, and taking one plain candidate from it
+
+
+class Abandoned(Exception):
+    """Stepping in bulk has passed its allowance or met an overflow, and `search` must take over."""
+
+
+@dataclass(slots=True)
+class Allowance:
+    """The work that the steps of one probe may do in bulk, and have done."""
+
+    most: int
+    spent: int = 0
 
 
 class Role(IntEnum):
@@ -92,7 +109,7 @@ class Step:
         marks |= {new: from_second(waiting[old]) for new, old in plan.marks_of_candidate.items()}
         if starts_earlier := binds and _precedes_start(plan, arrival):
             marks[START] = from_second(waiting[START])
-        self.plan, self.result = plan, result
+        self.plan, self.arrival, self.result = plan, arrival, result
         self.runs = Runs(waiting if binds else waiting.unbound(), plan.retention, own_index)
         self.program = Program(pool, waiting, arrival, terms=plan.terms)
         starts_matter = plan.within < FOREVER and waiting[START] != TIME
@@ -117,19 +134,23 @@ class Step:
             result_start=result[START] if binds and not starts_earlier else UNBOUNDED,
         )
 
-    def extend(self, rows: Rows, runs: RunsView) -> Iterator[Rows]:
+    def extend(self, rows: Rows, runs: RunsView, allowance: Allowance) -> Iterator[Rows]:
         """The results, in pieces, so that a step with many cannot fill the memory."""
         at, resume, room = 0, 0, len(rows)
+        allowance.spent += _LOOKUP_WORK * len(rows)
         while at < len(rows):
             out = blank(room, self.result.width)
             with self.program.loaded() as program:
-                at, resume, count = _extend(
-                    self.criteria, program, self.program.pool.view, runs,
-                    self.plan.role.value, rows, at, resume, out,
+                at, resume, count, work = _extend(
+                    self.criteria, program, self.program.pool.view, runs, self.plan.role.value,
+                    rows, at, resume, allowance.most - allowance.spent, out,
                 )  # fmt: skip
+            allowance.spent += work
+            if at == _GAVE_UP or allowance.spent > allowance.most:
+                raise Abandoned
             if count:
                 yield trimmed(out, count)
-            room = max(room, min(8 * room, _LARGEST_PIECE))
+            room = max(room, min(8 * room, LARGEST_PIECE))
 
 
 def _precedes_start(plan: StepPlan, arrival: Layout) -> bool:
@@ -148,10 +169,11 @@ def _extend(
     rows: Rows,
     start: int,
     resume: int,
+    most_work: int,
     out: Rows,
-) -> tuple[int, int, int]:
-    """Returns the arrival where it stopped, the place in its range, and the number of results."""
-    block, pairs, hints = new_block(), new_pairs(), (0, 0)
+) -> tuple[int, int, int, int]:
+    """Returns the arrival where it stopped, the place in its range, the results and the work."""
+    block, pairs, hints, work = new_block(), new_pairs(), (0, 0), 0
     gives_none, written, paired = role & Role.FORBID.value != 0, 0, 0
     for first in range(start, len(rows), BLOCK):
         count = whole_runs(runs, rows, first, criteria.indexed, gives_none, block)
@@ -162,24 +184,28 @@ def _extend(
             written += count
             continue
         for entry in range(count):
-            at, low = block[entry, AT], block[entry, LOW]
-            cursor = open_cursor(criteria, low + resume, block[entry, HIGH])
+            at, low, high = block[entry, AT], block[entry, LOW], block[entry, HIGH]
+            cursor = open_cursor(criteria, low + resume, high)
+            work += high - low if criteria.pick == EACH and not resume else 0
             resume = 0
             while True:
                 found, cursor = next_candidate(criteria, program, pool, rows, at, runs.rows, cursor)
+                work += examined(criteria, low, high, found) if criteria.pick != EACH else 0
+                if work > most_work or undecided_lane(program, cursor, found):
+                    return _GAVE_UP, 0, 0, work
                 if role & (Role.BIND.value if found else Role.FORBID.value):
                     if paired == MOST_PAIRS or written + paired == len(out):
                         write_results(criteria, rows, runs.rows, pairs, paired, out, written)
                         written, paired = written + paired, 0
                     if written == len(out):
-                        return at, found - low if criteria.pick == EACH else 0, written
+                        return at, found - low if criteria.pick == EACH else 0, written, work
                     pairs[paired, ARRIVED], pairs[paired, FOUND] = at, found
                     paired += 1
                 if criteria.pick != EACH or not found:
                     break
         write_results(criteria, rows, runs.rows, pairs, paired, out, written)
         written, paired = written + paired, 0
-    return len(rows), 0, written
+    return len(rows), 0, written, work
 
 
 @inlined

@@ -5,9 +5,9 @@ import numpy as np
 from eca_detectors.native.jit import kernel
 from eca_detectors.operators.base import Stream
 from eca_detectors.operators.filters import Stateless
-from eca_detectors.operators.folds import Fold, fold_in, fold_of
+from eca_detectors.operators.folds import Fold, fold_in, fold_of, put_carry_back
 from eca_detectors.plan import SELF, Aggregate
-from eca_detectors.program.program import overflow
+from eca_detectors.program.overflow import blamed
 from eca_detectors.program.reads import counted, slot_of
 from eca_detectors.values.groups import members_of, owners_of
 from eca_detectors.values.interning import PoolView
@@ -26,7 +26,7 @@ class TupleAggregate(Stateless):
         assert isinstance(group, Group)
         value = Bound(SELF) if aggregate.input is None else Field(SELF, aggregate.input)
         self._group, self._value = group, group.members.span(value)
-        self._distinct, self._fold, self._pool = aggregate.distinct, fold_of(aggregate), pool
+        self._aggregate, self._fold, self._pool = aggregate, fold_of(aggregate), pool
         self._sources = self.layout.sources(operand.layout)
 
     def apply(self, *inputs: Rows) -> Rows:
@@ -34,20 +34,30 @@ class TupleAggregate(Stateless):
         offsets, members = members_of(out[:, self.layout[self._group]], self._group, self._pool)
         owned = np.column_stack([owners_of(offsets), members[:, self._value]])
         owned = owned[owned[:, -1] != NULL]
-        if self._distinct:
+        if self._aggregate.distinct:
             owned = np.unique(owned, axis=0)
         out[:, self.layout[self._count]] = np.bincount(owned[:, 0], minlength=len(out))
         out[:, self.layout[self._count] + 1] = 0
-        total = self.layout[self._total]
-        if self._fold.size and _fold(self._fold, owned.copy(), out, total, self._pool.view):
-            raise overflow()
-        return out
+        if not self._fold.size:
+            return out
+        total, carries = self.layout[self._total], np.zeros(len(out), np.int64)
+        if not _fold(self._fold, owned.copy(), out, total, carries, self._pool.view):
+            return out
+        self.set_aside(blamed(self._aggregate, self.layout, out[carries != 0]))
+        return out.compress(carries == 0, axis=0)
 
 
 @kernel
-def _fold(fold: Fold, owned: Words, out: Rows, total: int, pool: PoolView) -> bool:
-    """Each row of `owned` is the number of a row of `out`, and a value."""
-    overflowed = False
+def _fold(fold: Fold, owned: Words, out: Rows, total: int, carries: Words, pool: PoolView) -> int:
+    """Each row of `owned` is the number of a row of `out`, and a value.
+
+    Returns how many sums have overflowed, and leaves a carry only for those.
+    """
     for at in range(len(owned)):
-        overflowed |= fold_in(fold, address(out, owned[at, 0], total), address(owned, at, 1), pool)
+        row = owned[at, 0]
+        carries[row] += fold_in(fold, address(out, row, total), address(owned, at, 1), pool)
+    overflowed = 0
+    for row in range(len(out)):
+        carries[row] = put_carry_back(address(out, row, total), carries[row])
+        overflowed += carries[row]
     return overflowed

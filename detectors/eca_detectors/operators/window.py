@@ -14,10 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from eca_detectors.native.jit import inlined, kernel
-from eca_detectors.operators.base import Heartbeat, Operator, Stream
-from eca_detectors.operators.folds import Fold, fold_in, fold_of
+from eca_detectors.operators.base import Heartbeat, Operator, Resources, Stream
+from eca_detectors.operators.folds import Fold, fold_in, fold_of, put_carry_back
 from eca_detectors.plan import EVENT_TIME, Aggregate, Window
-from eca_detectors.program.program import overflow
+from eca_detectors.program.instructions import ADD_DECIMALS
+from eca_detectors.program.overflow import blamed
 from eca_detectors.program.reads import counted, slot_of
 from eca_detectors.program.scalars import copy_value, is_null
 from eca_detectors.state.directory import RunsView
@@ -35,7 +36,6 @@ from eca_detectors.state.runs import Retention, Runs
 from eca_detectors.values.interning import PoolView
 from eca_detectors.values.layout import Bound, Computed, Field, Layout
 from eca_detectors.values.periods import period_bounds
-from eca_detectors.values.pool import Pool
 from eca_detectors.values.rows import (
     HEADER_WORDS,
     NULL,
@@ -54,6 +54,9 @@ VALUE = HEADER_WORDS
 FEW_ROWS = 16
 """While windows average no more, rows stay narrow: with many keys, their size costs time."""
 
+_OVERFLOWED = -1  # in place of a count
+_OF_PREFIX, _OF_SUFFIX = range(2)
+
 
 class Query(NamedTuple):
     """The windows of a section's occurrences."""
@@ -71,10 +74,16 @@ class WindowAggregate(Operator):
     """Adds the aggregate's slot, and that of its count."""
 
     def __init__(
-        self, operand: Stream, leaf: Stream, aggregate: Aggregate, retention: int, pool: Pool
+        self,
+        operand: Stream,
+        leaf: Stream,
+        aggregate: Aggregate,
+        retention: int,
+        resources: Resources,
     ) -> None:
         assert isinstance(aggregate.over, Window)
-        self._window, self.fold, self._pool = aggregate.over, fold_of(aggregate), pool
+        self._window, self.fold, self._pool = aggregate.over, fold_of(aggregate), resources.pool
+        self._aggregate, self.limits = aggregate, resources.limits
         count, total = slot_of(counted(aggregate)), slot_of(aggregate)
         values = {}
         if aggregate.input is not None:
@@ -98,9 +107,11 @@ class WindowAggregate(Operator):
         if not len(occurrences):
             return self.nothing
         query = self.query(occurrences)
-        if self._measure(query):
-            raise overflow()
-        return query.out
+        if not self._measure(query):
+            return query.out
+        has_overflowed = query.out[:, query.count_offset] == _OVERFLOWED
+        self.set_aside(blamed(self._aggregate, self.layout, query.out[has_overflowed]))
+        return query.out.compress(~has_overflowed, axis=0)
 
     def values_of(self, events: Rows) -> Rows:
         values = events if self._is_stored_whole else projected(events, self._value_sources)
@@ -112,10 +123,11 @@ class WindowAggregate(Operator):
         self._values.add(values)
 
     def _measure(self, query: Query) -> bool:
+        """Returns whether any sum has overflowed."""
         done, overflowed = _measure(self.fold, self._values.view, query, 0, self._pool.view)
-        if done < len(query.out) and not overflowed:
-            self._values.widen(2 * self.fold.size)
-            _, overflowed = _measure(self.fold, self._values.view, query, done, self._pool.view)
+        if done < len(query.out):
+            self._values.widen(2 * self.fold.size + 2 * (self.fold.opcode == ADD_DECIMALS))
+            overflowed |= _measure(self.fold, self._values.view, query, done, self._pool.view)[1]
         return overflowed
 
     def query(self, occurrences: Rows) -> Query:
@@ -164,11 +176,20 @@ def write_count(query: Query, at: int, count: int) -> None:
     query.out[at, query.count_offset], query.out[at, query.count_offset + 1] = count, 0
 
 
+@inlined
+def finish_sum(query: Query, at: int, carry: int) -> bool:
+    """Returns whether it has overflowed, and then marks its row."""
+    overflowed = put_carry_back(address(query.out, at, query.total_offset), carry)
+    if overflowed:
+        write_count(query, at, _OVERFLOWED)
+    return overflowed
+
+
 @kernel
 def _measure(
     fold: Fold, values: RunsView, query: Query, start: int, pool: PoolView
 ) -> tuple[int, bool]:
-    """Returns how far it came before rows needed room for folds, and whether it overflowed."""
+    """Returns how far it came before rows needed room for folds, and whether any overflowed."""
     rows, overflowed, block, hints = values.rows, False, new_block(), (0, 0)
     is_wide, credit = rows.shape[1] > VALUE + fold.size, FEW_ROWS * FEW_ROWS
     for first in range(start, len(query.out), BLOCK):
@@ -178,61 +199,76 @@ def _measure(
             write_count(query, at, high - low)
             if not fold.size:
                 continue
-            total = address(query.out, at, query.total_offset)
+            total, carry = address(query.out, at, query.total_offset), 0
             credit += FEW_ROWS - (high - low)
             if high - low <= FEW_ROWS or not (is_wide or credit < 0 or fold.depends_on_order):
                 for row in range(low, high):
-                    overflowed |= fold_in(fold, total, address(rows, row, VALUE), pool)
+                    carry += fold_in(fold, total, address(rows, row, VALUE), pool)
             elif is_wide:
-                overflowed |= _fold_blocks(fold, total, rows, low, high, query.blocks[at], pool)
+                carry = _fold_blocks(fold, total, rows, low, high, query.blocks[at], pool)
             else:
                 return at, overflowed
+            overflowed |= finish_sum(query, at, carry)
     return len(query.out), overflowed
 
 
 @inlined
 def _fold_blocks(
     fold: Fold, total: int, rows: Rows, low: int, high: int, block: int, pool: PoolView
-) -> bool:
-    prefix, suffix, overflowed = VALUE + fold.size, VALUE + 2 * fold.size, False
+) -> int:
+    """Returns the carry."""
+    prefix, suffix, carry = VALUE + fold.size, VALUE + 2 * fold.size, 0
     if rows[low, TIME] < block:
         if is_null(address(rows, low, suffix), fold.size):
-            block_end = search(rows, low, high, block, NULL)
-            overflowed |= _fill_suffixes(fold, rows, low, block_end, pool)
+            _fill_suffixes(fold, rows, low, search(rows, low, high, block, NULL), pool)
         copy_value(total, address(rows, low, suffix), fold.size)
+        carry = _carry(fold, rows, low, _OF_SUFFIX)
     if rows[high - 1, TIME] >= block:
-        overflowed |= _fill_prefixes(fold, rows, low, high, block, pool)
-        overflowed |= fold_in(fold, total, address(rows, high - 1, prefix), pool)
-    return overflowed
+        _fill_prefixes(fold, rows, low, high, block, pool)
+        carry += _carry(fold, rows, high - 1, _OF_PREFIX)
+        carry += fold_in(fold, total, address(rows, high - 1, prefix), pool)
+    return carry
 
 
 @inlined
-def _fill_prefixes(fold: Fold, rows: Rows, low: int, high: int, block: int, pool: PoolView) -> bool:
+def _carry(fold: Fold, rows: Rows, row: int, which: int) -> int:
+    """Only rows of decimal sums have these words, after their folds."""
+    return int(rows[row, VALUE + 3 * fold.size + which]) if fold.opcode == ADD_DECIMALS else 0
+
+
+@inlined
+def _fill(fold: Fold, rows: Rows, row: int, neighbour: int, which: int, pool: PoolView) -> None:
+    """A row's prefix or suffix, from that of its neighbour in the block, unless that is 0."""
+    offset, carry = VALUE + (1 + which) * fold.size, 0
+    total = address(rows, row, offset)
+    copy_value(total, address(rows, row, VALUE), fold.size)
+    if neighbour:
+        carry = fold_in(fold, total, address(rows, neighbour, offset), pool)
+        carry += _carry(fold, rows, neighbour, which)
+    if fold.opcode == ADD_DECIMALS:
+        rows[row, VALUE + 3 * fold.size + which] = carry
+
+
+@inlined
+def _fill_prefixes(fold: Fold, rows: Rows, low: int, high: int, block: int, pool: PoolView) -> None:
     """A window holds its last block from the start, so none of that lies before `low`."""
-    prefix, overflowed, unknown = VALUE + fold.size, False, high
+    unknown = high
     while (
         unknown > low
         and rows[unknown - 1, TIME] >= block
-        and is_null(address(rows, unknown - 1, prefix), fold.size)
+        and is_null(address(rows, unknown - 1, VALUE + fold.size), fold.size)
     ):
         unknown -= 1
     for row in range(unknown, high):
-        total = address(rows, row, prefix)
-        copy_value(total, address(rows, row, VALUE), fold.size)
-        if row > low and rows[row - 1, TIME] >= block:
-            overflowed |= fold_in(fold, total, address(rows, row - 1, prefix), pool)
-    return overflowed
+        follows = row > low and rows[row - 1, TIME] >= block
+        _fill(fold, rows, row, row - 1 if follows else 0, _OF_PREFIX, pool)
 
 
 @inlined
-def _fill_suffixes(fold: Fold, rows: Rows, low: int, block_end: int, pool: PoolView) -> bool:
+def _fill_suffixes(fold: Fold, rows: Rows, low: int, block_end: int, pool: PoolView) -> None:
     """A window that needs one ends in the next block, so this block is complete."""
-    suffix, overflowed, known = VALUE + 2 * fold.size, False, low
+    suffix, known = VALUE + 2 * fold.size, low
     while known < block_end and is_null(address(rows, known, suffix), fold.size):
         known += 1
     for row in range(known - 1, low - 1, -1):
-        total = address(rows, row, suffix)
-        copy_value(total, address(rows, row, VALUE), fold.size)
-        if row + 1 < block_end:
-            overflowed |= fold_in(fold, total, address(rows, row + 1, suffix), pool)
-    return overflowed
+        _fill(fold, rows, row, row + 1 if row + 1 < block_end else 0, _OF_SUFFIX, pool)

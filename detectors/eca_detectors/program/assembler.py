@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from eca_detectors.plan import Aggregate, Call, Constant, Expression, Kind, Op
 from eca_detectors.program import instructions as op
+from eca_detectors.program.overflow import suspects
 from eca_detectors.program.reads import is_held, slot_of, summed
 from eca_detectors.values.columns import constant_words
 from eca_detectors.values.layout import POOLED_KINDS, Layout, Slot, words_of
@@ -38,6 +39,10 @@ _PRODUCTS = {
     (Op.DIVIDE, Kind.DECIMAL): op.DIVIDE_DECIMALS,
     (Op.DIVIDE, Kind.FLOAT): op.DIVIDE_FLOATS,
 }
+_EXACT_ARITHMETIC = frozenset({
+    op.ADD_INTS, op.ADD_DECIMALS, op.SUBTRACT_INTS, op.SUBTRACT_DECIMALS,
+    op.MULTIPLY_INTS, op.MULTIPLY_DECIMALS, op.MULTIPLY_DECIMAL_BY_INT, op.DIVIDE_DECIMALS,
+})  # fmt: skip
 _MILLION = 1_000_000
 
 
@@ -63,7 +68,8 @@ class Assembler:
         self.constants: list[int] = []
         self.registers = 0
         self._free_registers: list[int] = []
-        self._pool = pool
+        self._pool, self._candidate, self._bound = pool, candidate, bound
+        self._calls: list[Call] = []  # those being assembled, innermost last
         self._spaces: Mapping[int, Layout | None] = {op.CANDIDATE: candidate, op.BOUND: bound}
 
     def test(self, term: Expression) -> None:
@@ -82,7 +88,10 @@ class Assembler:
         if isinstance(expression, Aggregate):
             return self._value(Call(Op.DIVIDE, expression.kind, summed(expression)))
         assert isinstance(expression, Call)
-        return self._call(expression)
+        self._calls.append(expression)
+        result = self._call(expression)
+        self._calls.pop()
+        return result
 
     def _call(self, call: Call) -> Operand:
         if call.op is Op.IN:
@@ -192,6 +201,9 @@ class Assembler:
     def _emit(
         self, opcode: int, kind: Kind, *operands: Operand, argument: int = 0, keep: bool = False
     ) -> Operand:
+        if opcode in _EXACT_ARITHMETIC:
+            argument = len(self.constants)
+            self.constants += suspects(self._calls[-1], self._candidate, self._bound)
         # The result's register is taken first, so that no instruction overwrites what it reads.
         if not self._free_registers:
             self._free_registers.append(self.registers * op.LANES * op.REGISTER_WORDS)

@@ -11,10 +11,12 @@ from eca_detectors.values.rows import Rows, Words
 LANES = 64
 REGISTER_WORDS = 4
 
-# The header
-INTERPRETER, POOL_SPANS, POOL_WORDS, OVERFLOWED, CODE_END, CODE = range(6)
+# The header. UNDECIDED has the lanes that an overflow kept from passing in the last run, and BLAMED
+# the offset of a seq for each of those: see `overflow`.
+INTERPRETER, POOL_SPANS, POOL_WORDS, UNDECIDED, BLAMED, CODE_END, CODE = range(7)
 
-# An instruction. Each of its three places is a space, an offset and a size in words.
+# An instruction. Each of its three places is a space, an offset and a size in words. The argument
+# of exact arithmetic is the place of its table of suspects among the constants.
 OPCODE, ARGUMENT, RESULT, LEFT, RIGHT, INSTRUCTION_WORDS = 0, 1, 2, 5, 8, 11
 SPACE, OFFSET, SIZE = range(3)
 CANDIDATE, BOUND, CONSTANT, REGISTER = range(4)

@@ -4,9 +4,18 @@ import functools
 from typing import Any
 
 from eca_detectors.native.jit import entry_point, inlined
-from eca_detectors.native.memory import WORD_BYTES, as_float, as_word, load, shift_right, store
+from eca_detectors.native.memory import (
+    WORD_BYTES,
+    as_float,
+    as_word,
+    load,
+    lowest_bit,
+    shift_right,
+    store,
+)
 from eca_detectors.program import instructions as op
 from eca_detectors.program import scalars
+from eca_detectors.program.overflow import culprit
 from eca_detectors.program.scalars import copy_value, is_null, set_null, word_at
 from eca_detectors.values.rows import NULL
 
@@ -21,6 +30,7 @@ def interpreter() -> Any:
 
 def _run(program: int, candidates: int, stride: int, bound: int, count: int) -> int:
     passing = shift_right(-1, op.LANES - count)
+    undecided = in_term = 0  # the lanes that have overflowed: at all, and since the last test
     for offset in range(op.CODE, word_at(program, op.CODE_END), op.INSTRUCTION_WORDS):
         instruction = program + offset * WORD_BYTES
         opcode, argument = word_at(instruction, op.OPCODE), word_at(instruction, op.ARGUMENT)
@@ -28,7 +38,7 @@ def _run(program: int, candidates: int, stride: int, bound: int, count: int) -> 
         left = _place(instruction + op.LEFT * WORD_BYTES, program, candidates, stride, bound)
         right = _place(instruction + op.RIGHT * WORD_BYTES, program, candidates, stride, bound)
         if opcode == op.TEST:
-            passing &= _true_lanes(left, count)
+            passing, in_term = passing & (_true_lanes(left, count) | in_term), 0
             if not passing:
                 break
         elif opcode == op.COMPARE_WORDS and left[2] <= 2:
@@ -45,9 +55,24 @@ def _run(program: int, candidates: int, stride: int, bound: int, count: int) -> 
             _on_floats(op.LARGER_FLOATS, result, left, right, count)
         elif opcode <= op.COALESCE:
             _apply_to_nulls(opcode, result, left, right, count)
-        elif _apply(program, opcode, argument, result, left, right, count) & passing:
-            store(program + op.OVERFLOWED * WORD_BYTES, 1)
-    return int(passing)
+        else:
+            overflowed = _apply(program, opcode, argument, result, left, right, count) & passing
+            _blame(program, argument, overflowed & ~undecided, candidates, stride, bound)
+            undecided, in_term = undecided | overflowed, in_term | overflowed
+    store(program + op.UNDECIDED * WORD_BYTES, passing & undecided)
+    return int(passing & ~undecided)
+
+
+@inlined
+def _blame(
+    program: int, suspects: int, lanes: int, candidates: int, stride: int, bound: int
+) -> None:
+    table = program + (word_at(program, op.CODE_END) + suspects) * WORD_BYTES
+    while lanes:
+        lane = lowest_bit(lanes)
+        seq = culprit(table, candidates + lane * stride, bound)
+        store(program + (word_at(program, op.BLAMED) + lane) * WORD_BYTES, seq)
+        lanes ^= 1 << lane
 
 
 @inlined

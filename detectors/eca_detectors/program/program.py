@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from eca_detectors.errors import LimitError
 from eca_detectors.plan import Expression
 from eca_detectors.program import instructions as op
 from eca_detectors.program.assembler import Assembler
@@ -35,6 +34,10 @@ class Program:
         self.is_empty = not assembler.code
         self.image = _link(assembler)
         self.register_words = assembler.registers * op.LANES * op.REGISTER_WORDS
+        self.loaded_words = len(self.image)
+        if not self.is_empty:
+            self.image[op.BLAMED] = len(self.image) + self.register_words
+            self.loaded_words += self.register_words + op.LANES
 
     def loaded(self) -> "Loaded":
         return Loaded(self)
@@ -46,7 +49,7 @@ class Loaded:
     def __init__(self, program: Program) -> None:
         self._words = program.image
         if not program.is_empty:
-            self._words = np.empty(len(program.image) + program.register_words, np.int64)
+            self._words = np.empty(program.loaded_words, np.int64)
             self._words[: len(program.image)] = program.image
             words, self._pool = self._words, program.pool.located  # held, as the pool may grow
             words[op.INTERPRETER] = interpreter().address
@@ -56,12 +59,7 @@ class Loaded:
         return self._words
 
     def __exit__(self, *_: object) -> None:
-        if self._words[op.OVERFLOWED]:
-            raise overflow()
-
-
-def overflow() -> LimitError:
-    return LimitError("a sum or product has more than 38 digits; scale it down, or use floats")
+        """Only now may the pool's arrays be freed."""
 
 
 def _link(assembler: Assembler) -> Words:

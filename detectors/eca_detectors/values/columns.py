@@ -5,8 +5,8 @@ from decimal import Context, Decimal
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from eca_detectors.errors import LimitError
 from eca_detectors.plan import DECIMAL_DIGITS, Constant, Kind
 from eca_detectors.values.layout import POOLED_KINDS, words_of
 from eca_detectors.values.pool import Pool
@@ -53,7 +53,7 @@ def to_words(column: pa.Array, kind: Kind, pool: Pool) -> Words:
 
 
 def from_words(words: Words, kind: Kind, pool: Pool) -> pa.Array:
-    """The reverse of `to_words`, in `column_type(kind)`."""
+    """The reverse of `to_words`, in `column_type(kind)`. No int may be `too_wide`."""
     if kind in POOLED_KINDS:
         return pool.text(words[:, 0])
     null = words[:, -1] == NULL
@@ -61,11 +61,15 @@ def from_words(words: Words, kind: Kind, pool: Pool) -> pa.Array:
     if kind is Kind.DECIMAL:
         return _decimal_text(words, null)
     values = np.ascontiguousarray(words[:, 0])
-    if kind is Kind.INT and not np.all(null | (words[:, 1] == values >> 63)):
-        raise LimitError("a selected integer needs more than 64 bits; declare its field Decimal")
     if kind is Kind.BOOL:
         return pa.array(values == 1, mask=mask)
     return pa.array(values.view(np.float64) if kind is Kind.FLOAT else values, mask=mask)
+
+
+def too_wide(ints: Words) -> NDArray[np.bool_]:
+    """Which ints need more than the 64 bits of a column."""
+    is_wide: NDArray[np.bool_] = (ints[:, 1] != ints[:, 0] >> 63) & (ints[:, 1] != NULL)
+    return is_wide
 
 
 def constant_words(constant: Constant, pool: Pool) -> list[int]:

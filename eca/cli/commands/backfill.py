@@ -68,6 +68,9 @@ def backfill(
     max_matches: Annotated[
         int | None, typer.Option(min=1, help="Fail if a rule gives more matches at once.")
     ] = None,
+    max_work: Annotated[
+        int | None, typer.Option(min=1, help="Fail if one event takes more candidates.")
+    ] = None,
     db: Db = None,
     master: Master = None,
     conf: Conf = None,
@@ -80,7 +83,7 @@ def backfill(
     from eca.cli.backfill_output import Report
     from eca.cli.spark_running import Cluster
 
-    limits = {"max_state": max_state, "max_matches": max_matches}
+    limits = {"max_state": max_state, "max_matches": max_matches, "max_work": max_work}
     request = backfill_run.Request(
         rules=rules,
         names=names or [],

@@ -47,6 +47,9 @@ def detect(
     max_matches: Annotated[
         int | None, typer.Option(min=1, help="Stop a rule if it has more matches.")
     ] = None,
+    max_work: Annotated[
+        int | None, typer.Option(min=1, help="Stop a rule if one event takes more candidates.")
+    ] = None,
     db: Db = None,
     *,
     file_options: "FileOptions",
@@ -54,6 +57,6 @@ def detect(
     """Find the matches of rules in files. No condition or action is run."""
     from eca.cli import file_detection
 
-    limits = {"max_state": max_state, "max_matches": max_matches}
+    limits = {"max_state": max_state, "max_matches": max_matches, "max_work": max_work}
     job = file_detection.Job(rules, files, file_options, until, strategy, threads, limits, db)
     file_detection.run(job, output, as_json=as_json, show=show)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession, functions
 
 from eca_detectors.engine import Engine, Limits
-from eca_detectors.errors import EcaError
+from eca_detectors.errors import EcaError, LimitError
 from eca_detectors.output import Output, arrow_schema
 from eca_detectors.plan import Plan
 from eca_detectors.reach import FOREVER
@@ -98,6 +98,8 @@ class _Detection:
             for output in self._outputs(cell, events):
                 for failure in output.failures.values():
                     raise failure
+                for rule, seq, cause in output.set_aside:
+                    raise LimitError(f"rule {rule!r} has stopped at seq {seq}: {cause}")
                 for table in self.shape.tables(output) if len(output) else ():
                     times = table["time"].cast(pa.int64()).to_numpy()
                     wanted = (times >= cell.period.since) & (times <= cell.period.until)

@@ -56,11 +56,12 @@ __device__ inline bool share_events(const Criteria& criteria, const word* one, c
     return false;
 }
 
-// Gives `take` the share's candidates until it returns false. Returns whether a test gave up.
+// Gives `take` the share's candidates until it returns false, and counts the rows that it examines.
+// Returns whether a test gave up.
 template <class Take>
 __device__ inline bool for_each_candidate(
     const Criteria& criteria, const word* program, const Columns& columns, const Share& share,
-    Take take
+    word& examined, Take take
 ) {
     word registers[MAX_REGISTERS * REGISTER_WORDS];
     Machine machine = {program, share.arrival, registers, false};
@@ -74,6 +75,7 @@ __device__ inline bool for_each_candidate(
         word stop = smaller(range.high - range.low, slice.high - seen);
         for (word at = larger(slice.low - seen, 0); at < stop; ++at) {
             const word* row = row_of(columns, segment, range.in_turn(at, criteria.backward));
+            ++examined;
             bool is_candidate = passes(machine, row)
                 && row[criteria.candidate_start] >= earliest_start
                 && !share_events(criteria, share.arrival, row);
@@ -104,17 +106,18 @@ __device__ inline void write_result(
 // Counts each share's candidates, up to one unless the step takes each, and notes the first.
 extern "C" __global__ void count_candidates(
     word threads, const Criteria* criteria, const word* program, const Columns* columns,
-    const word* rows, word width, word slices, word* counts, word* firsts, word* gave_up
+    const word* rows, word width, word slices, word* counts, word* firsts, word* work,
+    word* gave_up
 ) {
     if (thread_number() >= threads) return;
     Share share = share_of(threads, rows, width, slices);
-    word count = 0, first = 0;
+    word count = 0, first = 0, examined = share.slice == 0;  // Finding the range counts as one.
     auto note = [&](const word* candidate) {
         if (!count++) first = (word)candidate;
         return criteria->pick == EACH;
     };
-    if (for_each_candidate(*criteria, program, *columns, share, note)) *gave_up = 1;
-    counts[share.slot] = count, firsts[share.slot] = first;
+    if (for_each_candidate(*criteria, program, *columns, share, examined, note)) *gave_up = 1;
+    counts[share.slot] = count, firsts[share.slot] = first, work[share.slot] = examined;
 }
 
 // For a step that takes one candidate: leaves an arrival's result, if any, to its first slice.
@@ -148,6 +151,7 @@ extern "C" __global__ void fill_results(
     if (stop - next == 1) {
         write((const word*)firsts[share.slot]);
     } else {
-        for_each_candidate(*criteria, program, *columns, share, write);
+        word examined = 0;
+        for_each_candidate(*criteria, program, *columns, share, examined, write);
     }
 }

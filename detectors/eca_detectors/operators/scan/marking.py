@@ -11,7 +11,8 @@ from eca_detectors.operators.filters import Stateless
 from eca_detectors.operators.scan.index import MARKS_PER_WORD
 from eca_detectors.operators.scan.programs import Programs
 from eca_detectors.plan import Call, Constant, Kind, Op, Read, Terms
-from eca_detectors.program.instructions import LANES, passing
+from eca_detectors.program.instructions import LANES, UNDECIDED, passing
+from eca_detectors.program.overflow import note_blamed
 from eca_detectors.program.program import Program
 from eca_detectors.program.reads import slot_of
 from eca_detectors.values.columns import constant_words
@@ -52,10 +53,8 @@ class Marking(Stateless):
         (rows,) = inputs
         out = blank(len(rows), self.layout.width)
         _held, programs = self._programs.loaded()
-        _test(
-            rows, self._sources, self._always, programs, self._programs.offsets, self._planes, out
-        )
-        self._programs.check(programs)
+        tests = programs, self._programs.offsets, self._planes
+        self.logged(lambda log: _test(rows, self._sources, self._always, *tests, out, log))
         for field, table in self._tables.items():
             _look_up(rows, *field, table, out)
         return out
@@ -121,6 +120,7 @@ def _test(
     offsets: Words,
     planes: Words,
     out: Rows,
+    log: Words,
 ) -> None:
     for first in range(0, len(rows), LANES):
         count = min(LANES, len(rows) - first)
@@ -130,7 +130,9 @@ def _test(
                 out[at, len(sources) + word] = always[word]
         for number in range(len(planes)):
             word, bit = divmod(planes[number], MARKS_PER_WORD)
-            lanes = passing(programs[offsets[number] :], rows, first, count, rows, 0)
+            program = programs[offsets[number] :]
+            lanes = passing(program, rows, first, count, rows, 0)
+            note_blamed(log, program, program[UNDECIDED])
             while lanes:
                 out[first + lowest_bit(lanes), len(sources) + word] |= 1 << bit
                 lanes ^= 1 << lowest_bit(lanes)

@@ -22,12 +22,14 @@ from eca_detectors.operators.scan.sequential import (
     ROWS_READ,
     RUNS,
     SPECULATED,
+    WORK_LEFT,
     Visit,
     visit_keys,
 )
 from eca_detectors.operators.scan.speculation.governor import Governor
 from eca_detectors.operators.scan.speculation.speculator import Speculator
 from eca_detectors.plan import Kind, Scan
+from eca_detectors.program.overflow import drained, new_log
 from eca_detectors.reach import FOREVER
 from eca_detectors.state.runs import Retention, Runs
 from eca_detectors.state.timeline import Timeline
@@ -46,6 +48,7 @@ from eca_detectors.values.rows import (
 
 _RECORD = [Computed("skip", Kind.DURATION)]
 _SPARSE, _FEW = 32, 4096
+_LOG_ROOM = 1024
 _NO_HEARTBEAT = -FOREVER - 1
 
 _BUSY_KEYS = 16
@@ -72,7 +75,9 @@ class Scanner(Operator):
         self._planes = len(planes_of(scan)) + 1
         self._alarms = Timeline(Layout((), layout.key_kinds))
         self._new_record = np.array([[FOREVER, 0, 0, 0]], np.int64)
-        self._counters = np.array([NONE, 0, 0, 0, NONE], np.int64)
+        self._counters = np.array([NONE, 0, 0, 0, NONE, 0], np.int64)
+        self._limits = resources.limits
+        self._log = new_log(_LOG_ROOM + 2 * len(self._compiled.pattern.leaves))
         self._runs = blank(0, self._compiled.run_width)
         self._found: list[Rows] = []
         self._generation = NONE  # of the streams, when the index was made
@@ -95,6 +100,8 @@ class Scanner(Operator):
 
     def speculate(self, threads: int, *, always: bool) -> None:
         """Allows speculation. Unless `always`, it is used only while it is measured to win."""
+        if self._limits.push_work is not None:
+            return  # Its threads do not count their work.
         self.speculator = Speculator(self._compiled, threads)
         self._governor = None if always else Governor()
 
@@ -164,8 +171,14 @@ class Scanner(Operator):
         while at < len(keys):
             streams, records = self._streams, self._records.view
             state = Keys(streams.view, records, streams.generation, self._new_record)
-            runner = Runner(self._runs, 0, *self._trail, index.planes, 0, programs)
+            runner = Runner(self._runs, 0, *self._trail, index.planes, 0, programs, self._log)
+            allowed = FOREVER if is_silent else self._limits.push_work_left(self.work)
+            self._counters[WORK_LEFT] = allowed
             status, at, row = visit_keys(pattern, index, state, runner, self._trails, visit, at)
+            # Also after a restore: a waiting run may not have read these events before it.
+            self.set_aside(drained(self._log))
+            if not is_silent:
+                self.spend(allowed - int(self._counters[WORK_LEFT]), self._limits)
             if status == sequential.NO_RECORD:
                 self._records.make_room(len(keys) - at)
             elif status == sequential.NO_RUN:
@@ -175,7 +188,6 @@ class Scanner(Operator):
             elif status == sequential.BACKLOG and self.speculator is not None:
                 record, self._counters[SPECULATED] = records.rows[row], at
                 self.speculator.run(index, record, heartbeat, self._trails, self._longer_trails)
-        self._compiled.programs.check(programs)
         self._alarms.add(alarms[: self._counters[ALARMS]].copy())
         self._counters[ALARMS], self._counters[SPECULATED] = 0, NONE
 

@@ -28,6 +28,7 @@ from eca_detectors.plan import (
     Scan,
     ScanStep,
 )
+from eca_detectors.program.overflow import may_overflow
 from eca_detectors.program.program import Program
 from eca_detectors.program.reads import PREVIOUS, slots_read
 from eca_detectors.reach import FOREVER
@@ -51,7 +52,7 @@ TAKES_ONE = 4
 # A move copies a word of an event into another row: here into the run, for terms to read.
 TARGET, SOURCE = range(2)
 
-RUN_WORDS = 12
+RUN_WORDS = 15
 """The words of a run that `run` names. After them come bits for the leaves that are filled, and
 then the fields that terms read."""
 
@@ -68,6 +69,7 @@ class Pattern(NamedTuple):
     contiguous: bool
     consumes: bool
     matches_once: bool
+    may_overflow: bool  # then no test is left out, so that what is set aside does not depend on it
 
 
 def all_leaves(scan: Scan) -> list[Leaf]:
@@ -98,6 +100,7 @@ class Compiled:
             _names_read(terms) - {leaf.name}
             for leaf, terms in zip(self._leaves, self._terms, strict=True)
         ]
+        self._may_overflow = may_overflow(scan.where)
         self._bound = self._bound_layout()
         self.run_width = self._bound.width
         tested = {n: leaf for n, leaf in enumerate(self._leaves) if self._terms[n]}
@@ -114,6 +117,7 @@ class Compiled:
             contiguous=scan.contiguous,
             consumes=bool(scan.consume),
             matches_once=not last.each or bool(set(scan.consume) - {last.leaves[0].name}),
+            may_overflow=self._may_overflow,
         )
 
     def _bound_layout(self) -> Layout:
@@ -125,7 +129,8 @@ class Compiled:
             if isinstance(slot, Field) and slot.name != leaf.name
         ]
         own = [Computed(str(word), Kind.BOOL) for word in range(HEADER_WORDS, words)]
-        return Layout([*own, *read], ())
+        seqs = [Bound(slot.name) for slot in read if self._may_overflow]
+        return Layout([*own, *read, *seqs], ())
 
     def _program(self, number: int, leaf: Leaf, pool: Pool) -> Program:
         features = tuple(slot.feature for slot in self._stream.slots if isinstance(slot, Field))
@@ -159,10 +164,11 @@ class Compiled:
             if _is_set(step):
                 in_bulk = not self._scan.contiguous and not self._is_read(step, own, forbidden)
                 in_bulk &= not any(PREVIOUS in names for names in self._reads)
+                in_bulk &= not self._may_overflow
             else:
                 in_bulk = not self._is_read(step, own, watched)
-            may_break = self._scan.contiguous and bool(self._terms[own])
-            is_blind = step.most is None and is_unread and not may_break
+            is_tested = (self._scan.contiguous or self._may_overflow) and bool(self._terms[own])
+            is_blind = step.most is None and is_unread and not is_tested
             rows.append([own, forbidden, least, most, step.each, in_bulk, is_blind, needed])
             own, needed = following, needed - least
         return np.array([*rows, [own, own, 0, 0, 0, 0, 0, 0]], np.int64)

@@ -5,8 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from eca_detectors.program.instructions import OVERFLOWED
-from eca_detectors.program.program import Program, overflow
+from eca_detectors.program.program import Program
 from eca_detectors.values.interning import PoolView
 from eca_detectors.values.pool import Pool
 from eca_detectors.values.rows import Words
@@ -15,7 +14,7 @@ from eca_detectors.values.rows import Words
 class Programs:
     def __init__(self, programs: Sequence[Program], pool: Pool) -> None:
         self._programs, self._pool = programs, pool
-        sizes = [len(program.image) + program.register_words for program in programs]
+        sizes = [program.loaded_words for program in programs]
         self.offsets = np.array([0, *accumulate(sizes)][:-1], np.int64)
         self._loaded: tuple[PoolView | None, Words] = None, np.zeros(0, np.int64)
 
@@ -35,8 +34,3 @@ class Programs:
                 return self.loaded()  # Another thread has grown the pool meanwhile.
             self._loaded = view, words
         return view, words.copy()
-
-    def check(self, words: Words) -> None:
-        """Raises if a value overflowed while they ran."""
-        if self._programs and words[..., self.offsets + OVERFLOWED].any():
-            raise overflow()

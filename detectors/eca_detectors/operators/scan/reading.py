@@ -1,4 +1,8 @@
-"""Takes a run through its window, a block of 64 events at a time, and past those of no interest."""
+"""Takes a run through its window, a block of 64 events at a time, and past those of no interest.
+
+That tests events which the run then does not reach. So when a test overflows, the run reads the
+block again one event at a time, and sets aside only what it meets then.
+"""
 
 from eca_detectors.native.jit import inlined
 from eca_detectors.native.memory import highest_bit, lowest_bit
@@ -28,16 +32,20 @@ from eca_detectors.operators.scan.pattern import (
     Pattern,
 )
 from eca_detectors.operators.scan.run import (
+    AGAIN,
     AT,
     COUNT,
     ENDED_BY,
     ENDS,
     GIVEN,
     HAS_ENDED,
+    HAS_SET_ASIDE,
     MUST_LIST,
     PROBE,
+    SINGLY,
     STEP,
     TAKES,
+    WORK,
     Runner,
     end_match,
     is_complete,
@@ -45,7 +53,8 @@ from eca_detectors.operators.scan.run import (
     next_open,
     take,
 )
-from eca_detectors.program.instructions import LANES, passing
+from eca_detectors.program.instructions import LANES, UNDECIDED, passing
+from eca_detectors.program.overflow import note_blamed, room_in
 from eca_detectors.values.rows import Words
 
 _FAR = 32 * LANES
@@ -54,9 +63,13 @@ _FAR = 32 * LANES
 
 @inlined
 def advance(pattern: Pattern, index: Index, runner: Runner, stop: int) -> None:
-    """Reads on until the run has ended, or has come to the row `stop`."""
+    """Reads on until the run has ended, has come to the row `stop`, or has filled its log."""
     run, steps = runner.runs[runner.slot], pattern.steps
     while run[AT] < stop and not run[HAS_ENDED]:
+        # A run that has started again must get back to where it was, or it would repeat matches.
+        if run[AT] > run[GIVEN] and is_log_full(pattern, runner):
+            return
+        run[WORK] += 1
         step, block, span = run[STEP], run[AT] >> BLOCK_BITS, lanes_between(run[AT], stop)
         is_open_set = steps[step, FORBIDDEN] - steps[step, OWN] > 1 and needs_more(pattern, run)
         if is_open_set and steps[step, IN_BULK] and run[COUNT]:
@@ -70,6 +83,12 @@ def advance(pattern: Pattern, index: Index, runner: Runner, stop: int) -> None:
 
 
 @inlined
+def is_log_full(pattern: Pattern, runner: Runner) -> bool:
+    """Whether it may lack room for the next event, which each leaf may test twice."""
+    return bool(len(runner.log) > 1 and room_in(runner.log) < 2 * len(pattern.leaves))
+
+
+@inlined
 def _read(pattern: Pattern, index: Index, runner: Runner, block: int, span: int) -> bool:
     """Reads the lanes of `span` up to the first event after which other tests apply.
 
@@ -80,7 +99,7 @@ def _read(pattern: Pattern, index: Index, runner: Runner, block: int, span: int)
     own, forbidden, following = steps[step, OWN], steps[step, FORBIDDEN], steps[step + 1, OWN]
     wanted = steps[step, MOST if is_satisfied else LEAST] - run[COUNT]
     live = span & ~runner.hidden[block - runner.base, CONSUMED]
-    if is_first and not pattern.every:
+    if run[SINGLY] or (is_first and not pattern.every):
         span = 1 << lowest_bit(span)
     if is_first or not steps[step, IN_BULK]:
         wanted = min(wanted, 1)
@@ -102,7 +121,10 @@ def _read(pattern: Pattern, index: Index, runner: Runner, block: int, span: int)
         _, ending = _fitting(
             pattern, index, runner, forbidden, following, block, ending, int(is_satisfied)
         )
-    run[AT] = last_row(block, span) + 1
+    if run[SINGLY] == AGAIN:
+        run[SINGLY] = LANES
+        return False
+    run[AT], run[SINGLY] = last_row(block, span) + 1, max(run[SINGLY] - 1, 0)
     if ending or (is_first and not taken and not pattern.every):
         run[HAS_ENDED], run[ENDED_BY] = True, first_row(block, ending) if ending else 0
         return False
@@ -175,9 +197,22 @@ def _passing(
         passed |= probed & (
             passing(program, index.rows, row, count, runner.runs, runner.slot) << first
         )
+        if program[UNDECIDED] & (probed >> first):
+            _overflowed(runner, program, row)
+        run[WORK] += count
         lanes ^= probed
         run[PROBE] = min(4 * run[PROBE], LANES)
     return first_lanes(passed, wanted)
+
+
+@inlined
+def _overflowed(runner: Runner, program: Words, row: int) -> None:
+    run = runner.runs[runner.slot]
+    if run[SINGLY] <= 0:
+        run[SINGLY] = AGAIN
+    elif row >= run[GIVEN]:  # A run that has started again was here before.
+        run[HAS_SET_ASIDE] = True
+        note_blamed(runner.log, program, program[UNDECIDED])
 
 
 @inlined

@@ -44,10 +44,15 @@ from eca_detectors.values.rows import NULL, Rows, Words
     MUST_LIST,  # 1 if no take may be left out
     GIVEN,  # matches before this row have been given
     PROBE,  # how many rows to test at once
+    SINGLY,  # after an overflow, how many events are still to be read one at a time; or AGAIN
+    HAS_SET_ASIDE,
+    WORK,  # the blocks read and the events tested, since its owner last took the count
 ) = range(RUN_WORDS)
 
 # An entry of a trail: events that a leaf has taken, or at which matches end.
 LEAF, BLOCK, ENTRY_LANES, ENTRY_WORDS = range(4)
+
+AGAIN = -1
 
 _FIRST_PROBE = 4
 
@@ -62,6 +67,7 @@ class Runner(NamedTuple):
     hidden: Words  # the events to pass over, as the plane CONSUMED of the blocks from `base` on
     base: int
     programs: Words
+    log: Words  # of overflows. One without any room only marks the run, and never makes it stop
 
 
 def trail_length(pattern: Pattern, rows: int) -> int:

@@ -24,13 +24,14 @@ from eca_detectors.operators.scan.keys import (
 )
 from eca_detectors.operators.scan.matches import Trails, confirm, has_room
 from eca_detectors.operators.scan.pattern import FORBIDDEN, NONE, OWN, PLANE, Pattern
-from eca_detectors.operators.scan.reading import advance
+from eca_detectors.operators.scan.reading import advance, is_log_full
 from eca_detectors.operators.scan.run import (
     AT,
     ENDS,
     HAS_ENDED,
     LINK,
     START,
+    WORK,
     Runner,
     begin_run,
     drop_trail,
@@ -46,10 +47,11 @@ from eca_detectors.state.directory import FULL, drop_front, locate
 from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, Words
 
 # Why the kernel has returned
-DONE, NO_RECORD, NO_RUN, NO_TRAIL, BACKLOG = range(5)
+DONE, NO_RECORD, NO_RUN, NO_TRAIL, BACKLOG, NO_LOG, PAST_PUSH_WORK = range(7)
 
 FREE_RUN, ALARMS, RUNS, ROWS_READ = range(4)
 SPECULATED = 4  # the place among a visit's keys of the last that has had its turn at speculation
+WORK_LEFT = 5
 
 
 class Visit(NamedTuple):
@@ -135,23 +137,33 @@ def _run_windows(
             continue
         if not has_room(trails, len(runner.takes)):
             return NO_TRAIL
+        if visit.counters[WORK_LEFT] < 0:
+            return PAST_PUSH_WORK
+        if is_log_full(pattern, runner):
+            return NO_LOG
 
         if slot == NONE:
             slot = _open_run(runs, visit, record, start)
             record[NEXT] = after_window(pattern, start)
         run, takes, ends = runs[slot], runner.takes, runner.ends
         resumed_at = run[AT]
-        if not (is_idle and is_closed):
+        if not (is_idle and is_closed) or pattern.may_overflow:
             advance(
                 pattern,
                 index,
-                Runner(runs, slot, takes, ends, index.planes, runner.base, runner.programs),
+                Runner(
+                    runs, slot, takes, ends, index.planes, runner.base, runner.programs, runner.log
+                ),
                 stop,
             )
         visit.counters[ROWS_READ] += run[AT] - resumed_at
+        visit.counters[WORK_LEFT] -= run[WORK] + 1
+        run[WORK] = 0
         if run[ENDS] and not visit.is_silent:
             confirm(pattern, index, run, takes, ends, trails)
         drop_trail(run)
+        if run[AT] < stop and not run[HAS_ENDED] and is_log_full(pattern, runner):
+            return NO_LOG
         following = run[LINK]
         if run[HAS_ENDED] or is_closed:
             _close_run(runs, visit, record, previous, slot)

@@ -11,12 +11,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eca_detectors.native.jit import inlined, kernel
+from eca_detectors.native.memory import stack_array
 from eca_detectors.operators.scan.index import Index
 from eca_detectors.operators.scan.keys import NEXT
 from eca_detectors.operators.scan.matches import Trails, confirm, has_room
 from eca_detectors.operators.scan.pattern import NONE, Pattern
 from eca_detectors.operators.scan.reading import advance
-from eca_detectors.operators.scan.run import AT, ENDS, HAS_ENDED, START, TAKES, Runner
+from eca_detectors.operators.scan.run import (
+    AT,
+    ENDS,
+    HAS_ENDED,
+    HAS_SET_ASIDE,
+    START,
+    TAKES,
+    Runner,
+)
 from eca_detectors.operators.scan.speculation import board as boards
 from eca_detectors.operators.scan.speculation.markov import MATCHED, PIECES, state_of
 from eca_detectors.operators.scan.speculation.tree import (
@@ -43,6 +52,7 @@ from eca_detectors.operators.scan.speculation.tree import (
     sweep,
 )
 from eca_detectors.operators.scan.windows import after_window
+from eca_detectors.program.overflow import LOGGED
 from eca_detectors.values.rows import Rows, Words
 
 # Why the kernel has returned
@@ -52,6 +62,8 @@ _PATIENCE = 1 << 17
 """Spins after which a thread lets others have its core."""
 
 _PARENT, _EDGE = range(2)
+
+_no_log = stack_array(1)
 
 
 class Choice(NamedTuple):
@@ -105,7 +117,9 @@ def _run_piece(pattern: Pattern, index: Index, tree: Tree, programs: Words, node
     start, stop = tree.runs[node, START], tree.nodes[node, STOP]
     stop -= (stop - start) * (PIECES - tree.nodes[node, PIECES_RUN]) // PIECES
     takes, ends, hidden = tree.takes[node], tree.ends[node], tree.hidden[node]
-    runner = Runner(tree.runs, node, takes, ends, hidden, first_block(tree, node), programs)
+    log = _no_log()
+    log[LOGGED] = 0
+    runner = Runner(tree.runs, node, takes, ends, hidden, first_block(tree, node), programs, log)
     advance(pattern, index, runner, stop)
 
 
@@ -120,6 +134,8 @@ def _confirm_roots(
         run, node = tree.runs[root], tree.nodes[root]
         if not (run[HAS_ENDED] or node[IS_CLOSED]):
             return DONE  # It has to wait for events, and the windows behind it for it.
+        if run[HAS_SET_ASIDE]:
+            return DONE  # Only a sequential run says which events those were.
         if run[ENDS]:
             if not has_room(trails, max(run[TAKES], run[ENDS])):
                 return NO_TRAIL

@@ -101,4 +101,3 @@ class Speculator:
             board[IS_CLOSED] = True
             for helper in helpers:
                 helper.join()
-        self._compiled.programs.check(np.stack(programs))

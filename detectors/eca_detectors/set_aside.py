@@ -1,0 +1,57 @@
+"""Events that a rule has passed over, and the warning that reports them."""
+
+import warnings
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from eca_detectors.errors import OverflowWarning
+from eca_detectors.records import tick_time
+from eca_detectors.units import EPOCH, MICROSECOND
+
+_SEQS_SHOWN = 5
+
+
+class SetAside(NamedTuple):
+    """An event that a rule passed over, because an expression could not be computed.
+
+    It comes in the call that met the expression, which for a rule that waits is a later one than
+    that which pushed the event. One call lists an event once for a rule; a later call may again.
+    A tick of `Every` is no event, and has a negative seq.
+    """
+
+    rule: str
+    seq: int
+    cause: str
+
+
+def warn_of(events: Iterable[SetAside], stacklevel: int = 1) -> None:
+    """One warning for them all, if there are any."""
+    ordered = sorted(set(events))
+    if not ordered:
+        return
+    seqs: dict[tuple[str, str], list[int]] = {}
+    for rule, seq, cause in ordered:
+        seqs.setdefault((rule, cause), []).append(seq)
+    warning = OverflowWarning(
+        ". ".join(
+            f"rule {rule!r} set aside {_listed(own)}: {cause}"
+            for (rule, cause), own in seqs.items()
+        )
+    )
+    warning.events = ordered
+    warnings.warn(warning, stacklevel=stacklevel + 1)
+
+
+def seq_name(seq: int) -> str:
+    if seq < 0:
+        return f"the tick of {(EPOCH + tick_time(seq) * MICROSECOND).isoformat()}"
+    return f"the event with seq {seq}"
+
+
+def _listed(seqs: list[int]) -> str:
+    if len(seqs) == 1:
+        return seq_name(seqs[0])
+    if seqs[-1] < 0:
+        return f"{len(seqs):,} ticks, first {seq_name(seqs[0])}"
+    shown = ", ".join(map(str, seqs[:_SEQS_SHOWN]))
+    return f"{len(seqs):,} events, with seq {shown}{', ...' * (len(seqs) > _SEQS_SHOWN)}"
