@@ -2,13 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
 from eca.rules import Function, Rule
 from eca_detectors.errors import RuleError
-
-Caller = Callable[[Any, Any], Any]
 
 CAUGHT_FAILURE = (
     "a statement failed and its error was caught, but the transaction cannot go on: "
@@ -16,8 +15,19 @@ CAUGHT_FAILURE = (
 )
 
 
+@dataclass(frozen=True)
+class Caller:
+    """A condition or an action, as a function of the match and the connection."""
+
+    call: Callable[[Any, Any], Any]
+    takes_db: bool
+
+    def __call__(self, match: Any, db: Any) -> Any:
+        return self.call(match, db)
+
+
 def callers(rule: Rule) -> tuple[Caller | None, Caller | None]:
-    """The rule's condition and action, each as a function of the match and the connection."""
+    """The rule's condition and action."""
     return (
         rule.when and _caller(rule.when, f"the condition of rule {rule.name!r}"),
         rule.action and _caller(rule.action, f"the action of rule {rule.name!r}"),
@@ -34,17 +44,17 @@ def _caller(function: Function, what: str) -> Caller:
     try:
         signature = inspect.signature(function)
     except ValueError:  # Some built-ins do not say.
-        return lambda match, db: function(match)
+        return Caller(lambda match, db: function(match), takes_db=False)
     parameters = signature.parameters
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise RuleError(f"{what} is a generator, whose body would never run: remove its `yield`")
     if "db" in parameters and _takes(signature, None, db=None):
-        return lambda match, db: function(match, db=db)
+        return Caller(lambda match, db: function(match, db=db), takes_db=True)
     # In `lambda match, limit=limit: ...`, the second parameter is not meant for the connection.
     if _takes(signature, None):
-        return lambda match, db: function(match)
+        return Caller(lambda match, db: function(match), takes_db=False)
     if _takes(signature, None, None):
-        return function
+        return Caller(function, takes_db=True)
     raise RuleError(f"{what} must take (match) or (match, db), not {signature}")
 
 

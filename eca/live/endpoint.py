@@ -5,9 +5,11 @@ import threading
 from collections.abc import Callable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from eca.live.health import Health
 from eca.live.metrics import ActionMetrics, StatusMetrics
 from eca_detectors.errors import EcaError
 
@@ -30,7 +32,7 @@ class Endpoint(ThreadingHTTPServer):
             raise EcaError(f"cannot serve metrics on {host}:{port}: {error}") from error
         self.port = self.server_port
         self.collectors = metrics.registry, StatusMetrics(url)
-        self.trouble = trouble
+        self.health = Health(url, trouble)
         threading.Thread(target=self.serve_forever, name="eca-metrics", daemon=True).start()
 
     def close(self) -> None:
@@ -43,14 +45,16 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 10
 
     def do_GET(self) -> None:
-        match self.path.partition("?")[0]:
+        path, _, query = self.path.partition("?")
+        match path:
             case "/metrics":
                 body = b"".join(map(generate_latest, self.server.collectors))
                 self._reply(HTTPStatus.OK, CONTENT_TYPE_LATEST, body)
             case "/health":
-                trouble = self.server.trouble()
-                code = HTTPStatus.SERVICE_UNAVAILABLE if trouble else HTTPStatus.OK
-                self._reply(code, _TEXT, f"{trouble or 'ok'}\n".encode())
+                strict = "strict" in parse_qs(query, keep_blank_values=True)
+                is_healthy, text = self.server.health.check(strict=strict)
+                code = HTTPStatus.OK if is_healthy else HTTPStatus.SERVICE_UNAVAILABLE
+                self._reply(code, _TEXT, text.encode(errors="replace"))
             case _:
                 self._reply(HTTPStatus.NOT_FOUND, _TEXT, b"try /metrics or /health\n")
 

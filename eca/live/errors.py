@@ -2,6 +2,7 @@
 
 import re
 import traceback
+from types import FrameType
 
 from eca_storage import urls
 
@@ -18,7 +19,7 @@ _CHAINED = ("During handling of the above exception", "The above exception was t
 def error_text(error: BaseException) -> str:
     """The traceback from the first frame that is not the worker's, with long messages cut."""
     frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
+    while frames and _is_worker_frame(frames.tb_frame):
         frames = frames.tb_next
     parts = traceback.format_exception(type(error), error, frames)
     # Passwords go first: a cut could part one from what marks it as a password.
@@ -29,6 +30,10 @@ def error_text(error: BaseException) -> str:
 def headline(error: str | None) -> str | None:
     """The line that names the exception. For a group, that of its first member."""
     return _headline((error or "").splitlines())
+
+
+def _is_worker_frame(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith(f"{__package__}.")
 
 
 def _headline(lines: list[str]) -> str | None:

@@ -21,6 +21,7 @@ class Loop:
         self.name = name
         self.error: Exception | None = None  # Of the last step, if it failed.
         self._failing_since: float | None = None
+        self._step_began: float | None = None
         self._url = url
         self._stopping = False
         self._woken = threading.Event()
@@ -53,6 +54,12 @@ class Loop:
     def is_alive(self) -> bool:
         return self._thread.is_alive()
 
+    @property
+    def step_age(self) -> float:
+        """For how many seconds it has been in one step."""
+        began = self._step_began
+        return 0 if began is None else time.monotonic() - began
+
     def has_failed_for(self, seconds: float) -> bool:
         since = self._failing_since
         return since is not None and time.monotonic() - since > seconds
@@ -73,7 +80,11 @@ class Loop:
 
     def _serve(self, connection: Connection) -> None:
         while not self._stopping:
-            pause = self.step(connection)
+            self._step_began = time.monotonic()
+            try:
+                pause = self.step(connection)
+            finally:
+                self._step_began = None
             if self.error and not isinstance(self.error, FencedError):
                 logger.info("%s has recovered", self.name)
             self.error = self._failing_since = None

@@ -2,11 +2,13 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
+from eca.live.actions.failures import log_deaths
 from eca.live.loops import Loop
 from eca_storage import database, lanes, workers
 from eca_storage.database import Connection
+from eca_storage.workers import Report
 
 logger = logging.getLogger(__name__)
 
@@ -15,13 +17,20 @@ _BEATS_PER_LEASE = 5
 
 class Membership(Loop):
     def __init__(
-        self, url: str, worker: str, patterns: Mapping[str, str], lease: float, detection: Loop
+        self,
+        url: str,
+        worker: str,
+        patterns: Mapping[str, str],
+        lease: float,
+        detection: Loop,
+        report: Callable[[], Report],
     ) -> None:
         super().__init__("heartbeat", url)
         self._worker = worker
         self._patterns = patterns
         self._lease = lease
         self._detection = detection
+        self._report_of_worker = report
         self._renewed_at = float("-inf")
 
     @property
@@ -30,20 +39,26 @@ class Membership(Loop):
 
     def renew(self, connection: Connection) -> None:
         asked_at = time.monotonic()
-        workers.renew(connection, self._worker, self._patterns, self._lease)
+        # With no worker's label: it must get through even if the lease has run out.
+        with database.transaction(connection):
+            report = self._report_of_worker()
+            workers.renew(connection, self._worker, self._patterns, self._lease, report)
         self._renewed_at = asked_at
 
     def step(self, connection: Connection) -> float:
         self.renew(connection)
-        for worker in workers.dismiss_expired(connection):
-            logger.warning("worker %s has lost its lease, and its work is taken over", worker)
         with database.transaction(connection, workers.label(self._worker)):
-            lanes.free_orphans(connection)
+            gone = workers.dismiss_expired(connection)
+            deaths = lanes.free_orphans(connection)
             if self._detection.has_failed_for(self._lease):  # Another worker may do better.
                 workers.step_down(connection, self._worker)
+        for worker in gone:
+            logger.warning("worker %s has lost its lease, and its work is taken over", worker)
+        log_deaths(deaths)
         return self._lease / _BEATS_PER_LEASE
 
     def finish(self, connection: Connection) -> None:
         """Lets another worker take over at once, even from a thread of ours that is stuck."""
-        workers.end_transactions(connection, workers.label(self._worker))
-        workers.leave(connection, self._worker)
+        with database.transaction(connection):
+            workers.end_transactions(connection, workers.label(self._worker))
+            workers.leave(connection, self._worker)

@@ -7,6 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from eca.live.status import Status, status
+from eca.live.troubles import DATABASE_KINDS, RULE_KINDS
 from eca_storage import database
 from eca_storage.errors import StorageError
 
@@ -14,10 +15,13 @@ _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300)
 
 # For each field of a rule's status: the kind of metric, its name and its help.
 _PER_RULE = {
-    "lag": (GaugeMetricFamily, "lag_seconds", "Age of the oldest event that it has yet to read"),
+    "lag": (GaugeMetricFamily, "lag_seconds", "Age of its oldest unread event or deadline"),
     "state_size": (GaugeMetricFamily, "state_entries", "Entries in its detectors' state"),
     "pending": (GaugeMetricFamily, "firings_pending", "Firings that have yet to run"),
     "stranded": (GaugeMetricFamily, "firings_stranded", "Pending firings that no worker can run"),
+    "failing": (GaugeMetricFamily, "firings_failing", "Pending firings whose last attempt failed"),
+    "hung": (GaugeMetricFamily, "attempts_hung", "Attempts that have held a thread for too long"),
+    "queue_wait": (GaugeMetricFamily, "queue_wait_seconds", "Wait of a due firing for a thread"),
     "dead": (GaugeMetricFamily, "firings_dead", "Firings that have used up their retries"),
     "matches": (CounterMetricFamily, "matches", "Matches found live"),
     "late": (CounterMetricFamily, "late_events", "Events passed over as late"),
@@ -63,6 +67,13 @@ def _of_database(found: Status) -> Iterator[Metric]:
     yield GaugeMetricFamily("eca_inbox_events", "Events not yet in the history", found.inbox)
     yield GaugeMetricFamily("eca_future_events", "Events whose time has not come", found.future)
     yield GaugeMetricFamily("eca_workers", "Workers with a lease", len(found.workers))
+    yield GaugeMetricFamily(
+        "eca_clock_ahead_seconds", "Lead of the stored clock on the database's", found.clock_ahead
+    )
+    troubles = GaugeMetricFamily("eca_trouble", "Whether this holds up all rules", labels=["kind"])
+    for kind in DATABASE_KINDS:
+        troubles.add_metric([kind], any(each.kind == kind for each in found.troubles))
+    yield troubles
 
 
 def _of_rules(found: Status) -> Iterator[Metric]:
@@ -75,7 +86,13 @@ def _of_rules(found: Status) -> Iterator[Metric]:
         "eca_rule_state", "1 for the state it is in", labels=["rule", "state"]
     )
     problems = GaugeMetricFamily("eca_rule_problem", "Whether it needs attention", labels=["rule"])
+    troubles = GaugeMetricFamily(
+        "eca_rule_trouble", "Whether this keeps it from firing on time", labels=["rule", "kind"]
+    )
+    present = {(each.rule, each.kind) for each in found.troubles}
     for rule in found.rules:
+        for trouble in RULE_KINDS:
+            troubles.add_metric([rule.rule, trouble], (rule.rule, trouble) in present)
         states.add_metric([rule.rule, rule.state], 1)
         problems.add_metric([rule.rule], rule.problem is not None)
-    yield from (states, problems)
+    yield from (states, problems, troubles)

@@ -1,30 +1,37 @@
 """The worker, for `eca run` and for applications that run one in their own process."""
 
+import asyncio
 import logging
 import secrets
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 from eca.language.durations import Duration, to_micros
 from eca.live import settling
-from eca.live.attempts import Runnable
-from eca.live.dispatcher import Dispatcher
+from eca.live.actions import report
+from eca.live.actions.attempts import Runnable
+from eca.live.actions.dispatcher import Dispatcher
+from eca.live.actions.event_loop import is_running_here
 from eca.live.installing import Outcome, install
 from eca.live.leadership import Leadership
 from eca.live.loops import Loop
 from eca.live.membership import Membership
 from eca.live.metrics import ActionMetrics
 from eca.live.settings import Settings
+from eca.live.troubles import duration
 from eca.rules import Rules
 from eca.wording import counted
 from eca_detectors.errors import EcaError
 from eca_storage import database, urls
 from eca_storage.errors import DatabaseError
+from eca_storage.workers import Report
 
 logger = logging.getLogger(__name__)
 
 _PATIENCE = 30.0  # seconds for which `settle` puts up with a thread that keeps failing
+_STUCK = 120.0  # seconds in one step. Compiling the kernels on a slow machine must fit.
 
 
 class Worker:
@@ -32,6 +39,9 @@ class Worker:
 
     Starting installs what is new in `rules`. `db` is a URL or a SQLAlchemy engine; by default
     ECA_DATABASE_URL, or else the local server. Any number of workers may share a database.
+
+    Async conditions and actions all run on one event loop: `loop`, or under `async with` the
+    running one, or else one that eca keeps for the process.
     """
 
     def __init__(
@@ -43,14 +53,25 @@ class Worker:
         max_depth: int = 16,
         max_state: int | None = None,
         max_matches: int | None = None,
+        max_work: int | None = None,
         backoff: Duration = 1,
         lease: Duration = 5,
         grace: Duration = 25,
+        loop: asyncio.AbstractEventLoop | None = None,
     ) -> None:
         if not isinstance(rules, Rules):
             raise EcaError(f"a Worker takes an eca.Rules first, not a {type(rules).__name__}")
-        seconds = (to_micros(duration) / 1e6 for duration in (backoff, lease, grace))
-        self._settings = Settings(concurrency, max_depth, max_state, max_matches, *seconds)
+        self._settings = Settings(
+            concurrency=concurrency,
+            max_depth=max_depth,
+            max_state=max_state,
+            max_matches=max_matches,
+            max_work=max_work,
+            backoff=to_micros(backoff) / 1e6,
+            lease=to_micros(lease) / 1e6,
+            grace=to_micros(grace) / 1e6,
+            loop=loop,
+        )
         self._rules = rules
         self._address = _address(db)
         self._running: _Running | None = None
@@ -65,12 +86,16 @@ class Worker:
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
+    async def __aenter__(self) -> Self:
+        loop = self._settings.loop or asyncio.get_running_loop()
+        return await asyncio.to_thread(self._start, replace(self._settings, loop=loop))
+
+    async def __aexit__(self, *exception: object) -> None:
+        await asyncio.to_thread(self.stop)
+
     def start(self) -> Self:
         """Once it has returned, every change that is committed will be seen by the rules."""
-        if self._running is not None:
-            raise EcaError("this worker is running already")
-        self._running = _Running(self._rules, database.resolve_url(self._address), self._settings)
-        return self
+        return self._start(self._settings)
 
     def stop(self) -> None:
         """Lets running actions finish, for at most `grace`, and hands over to the other workers."""
@@ -84,6 +109,11 @@ class Worker:
         Deadlines, slack and retries that lie ahead are not due. Raises TimeoutError.
         """
         running = self._started()
+        if is_running_here(running.settings.loop):
+            raise EcaError(
+                "settle() would block the event loop that the actions need: "
+                "use `await asyncio.to_thread(worker.settle)`"
+            )
         deadline = None if timeout is None else time.monotonic() + to_micros(timeout) / 1e6
 
         def poke() -> None:
@@ -113,6 +143,12 @@ class Worker:
         running.on_stop.append(endpoint.close)
         return endpoint.port
 
+    def _start(self, settings: Settings) -> Self:
+        if self._running is not None:
+            raise EcaError("this worker is running already")
+        self._running = _Running(self._rules, database.resolve_url(self._address), settings)
+        return self
+
     def _started(self) -> "_Running":
         if self._running is None:
             raise EcaError("the worker is not running: call start(), or use it in a `with`")
@@ -122,15 +158,18 @@ class Worker:
 class _Running:
     def __init__(self, rules: Rules, url: str, settings: Settings) -> None:
         self.url = url
+        self.settings = settings
         self.metrics = ActionMetrics()
         self.on_stop: list[Callable[[], None]] = []
         self._id = secrets.token_hex(8)
-        self._grace = settings.grace
+        self._faulty_since: float | None = None
         runnables = _install(rules, url)
         self.patterns = {name: runnable.pattern for name, runnable in runnables.items()}
         self._dispatcher = Dispatcher(url, self._id, runnables, settings, self.metrics)
         self.leadership = Leadership(url, self._id, settings.limits, self._dispatcher.wake)
-        self._membership = Membership(url, self._id, self.patterns, settings.lease, self.leadership)
+        self._membership = Membership(
+            url, self._id, self.patterns, settings.lease, self.leadership, self._report
+        )
         self._loops: list[Loop] = [self._membership, self.leadership, self._dispatcher]
         with database.session(url) as connection:
             self._membership.renew(connection)
@@ -139,7 +178,7 @@ class _Running:
         logger.info("worker %s runs %d rule(s) on %s", self._id, len(runnables), urls.redact(url))
 
     def stop(self) -> None:
-        deadline = time.monotonic() + self._grace + 1
+        deadline = time.monotonic() + self.settings.grace + 2
         self.leadership.stop()
         self._dispatcher.stop()
         self.leadership.join(deadline - time.monotonic())
@@ -156,14 +195,29 @@ class _Running:
                 raise DatabaseError(f"the worker cannot catch up: {self.trouble()}")
             if loop.error is None:
                 loop.wake()
+        fault = report.fault(self._dispatcher, self.settings.concurrency)
+        self._faulty_since = (self._faulty_since or time.monotonic()) if fault else None
+        if self._faulty_since and time.monotonic() - self._faulty_since > _PATIENCE:
+            raise EcaError(f"the worker cannot catch up: {fault}")
 
     def trouble(self) -> str | None:
         for loop in self._loops:
             if not loop.is_alive:
                 return f"{loop.name} has stopped"
+        if fault := self._fault():
+            return fault
+        return None if self._membership.has_lease else "its lease has run out"
+
+    def _fault(self) -> str | None:
+        for loop in self._loops:
             if error := loop.error:
                 return f"{loop.name} fails: {database.describe(error)}"
-        return None if self._membership.has_lease else "its lease has run out"
+            if loop.step_age > _STUCK:
+                return f"{loop.name} has been in one round for {duration(loop.step_age)}"
+        return report.fault(self._dispatcher, self.settings.concurrency)
+
+    def _report(self) -> Report:
+        return Report(self._fault(), report.long_attempts(self._dispatcher))
 
 
 def _install(rules: Rules, url: str) -> dict[str, Runnable]:

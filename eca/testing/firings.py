@@ -1,13 +1,12 @@
 """A sandbox's matches, what their conditions said, and their actions."""
 
-import asyncio
 import inspect
-from collections.abc import Awaitable, Collection, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NoReturn
 
+from eca.live.actions.event_loop import AsyncCall, default_loop
 from eca.live.calling import Caller, callers
 from eca.matches import Match
 from eca.rules import Rules
@@ -88,10 +87,5 @@ class Firings:
         value = function(match, self._db)
         if not inspect.isawaitable(value):
             return value
-        # As in the worker, on a loop of its own: the test may be running on another.
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, _awaited(value)).result()
-
-
-async def _awaited(value: Awaitable[Any]) -> Any:
-    return await value
+        # On the worker's loop, which outlives the call as the application's clients do.
+        return AsyncCall(value, default_loop(), may_block=False).run()

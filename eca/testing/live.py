@@ -48,7 +48,8 @@ class LiveSandbox(Observed):
     ) -> None:
         self.url = urls.normalize(url)
         self.engine: sqlalchemy.Engine = database.engine(self.url)
-        self.worker = Worker(rules, self.url, **{"backoff": 0, "grace": 5} | options)
+        options = {"backoff": 0, "grace": 5} | options
+        self.worker = Worker(rules, self.url, **options)
         self._allow_failures = allow_failures
         self._timeout = timeout
         with ExitStack() as stack:

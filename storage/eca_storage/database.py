@@ -36,7 +36,7 @@ _DEFAULTS = {
 }
 
 _BEGIN = sql.SQL(
-    "BEGIN ISOLATION LEVEL READ COMMITTED;"
+    "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE;"
     "SET LOCAL application_name = {label};"
     "SET LOCAL lock_timeout = {lock_timeout};"
     "SET LOCAL statement_timeout = 0;"
@@ -89,8 +89,11 @@ def transaction(
 
     `label` shows in pg_stat_activity while it lasts, which is how a frozen worker's are found.
     """
+    begin = _BEGIN.format(label=label, lock_timeout=round(lock_timeout * 1000))
+    if connection.info.server_version >= 170000:
+        begin += sql.SQL("; SET LOCAL transaction_timeout = 0")
     try:
-        connection.execute(_BEGIN.format(label=label, lock_timeout=round(lock_timeout * 1000)))
+        connection.execute(begin)
         yield
         connection.commit()
     except BaseException:
@@ -121,12 +124,10 @@ def without_queuing(
         time.sleep(4 * BRIEF_WAIT)
 
 
-def prepare_if_direct(connection: Connection) -> None:
-    """Turns on prepared statements, unless there is a pooler, which gives out its own pids."""
+def is_pooled(connection: Connection) -> bool:
+    """Whether a pooler stands between. One gives out process ids of its own."""
     [(pid,)] = connection.execute("SELECT pg_backend_pid()")
-    connection.rollback()
-    if pid == connection.info.backend_pid:
-        connection.prepare_threshold = 5
+    return bool(pid != connection.info.backend_pid)
 
 
 def storable(connection: Connection, text: str) -> str:

@@ -3,24 +3,31 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-import psycopg
-from psycopg import pq
-
 from eca_storage import queries
 from eca_storage.database import Connection, storable
 
 _SQL = queries.load("lanes")
 
+MAX_CRASHES = 4
+"""A firing dies once so many workers were lost while they ran nothing else."""
+
 MAX_INTERRUPTIONS = 20
-"""A firing that is cut off this often is taken to be the cause, and dies."""
+"""A firing that is cut off this often, alone or not, dies too."""
 
 
 class Pending(NamedTuple):
     id: str
     lane: int
     attempts: int
+    interruptions: int
     seqs: list[int]
     record: str
+
+
+class Death(NamedTuple):
+    id: str
+    rule: str
+    error: str
 
 
 def next_due(connection: Connection, patterns: Mapping[str, str]) -> dict[str, float]:
@@ -41,47 +48,50 @@ def release(connection: Connection, worker: str, in_use: Iterable[tuple[str, int
     return bool(complete)
 
 
-def begin_attempt(
-    connection: Connection, firing: Pending, pattern: str, cause: str | None, label: str
-) -> int | None:
-    """Opens a transaction that marks the firing done, and gives its depth. None: leave it.
-
-    This is all that a firing costs beyond its action, so it goes straight to libpq, where it
-    shares the round trip of its BEGIN.
-    """
-    escape = pq.Escaping(connection.pgconn).escape_literal
-    texts = (firing.id, pattern, cause, label)
-    literals = [b"NULL" if text is None else escape(text.encode()) for text in texts]
-    result = connection.pgconn.exec_(_SQL["begin_attempt"] % (firing.attempts, *literals))
-    if result.status != pq.ExecStatus.TUPLES_OK:
-        raise psycopg.errors.error_from_result(result)
-    depth = result.get_value(0, 0)
-    return None if depth is None else int(depth)
-
-
-def mark_skipped(connection: Connection, firing: Pending) -> None:
-    connection.execute(_SQL["mark_skipped"], [firing.id])
+def set_alone(connection: Connection, worker: str, lane: tuple[str, int] | None) -> None:
+    """Records the one (rule, lane) that the worker is running, or that there is no such."""
+    rule, number = lane or (None, None)
+    connection.execute(_SQL["set_alone"], {"worker": worker, "rule": rule, "lane": number})
 
 
 def record_failure(
     connection: Connection, firing: Pending, error: str, cause: str | None, delay: float | None
-) -> None:
-    """The firing is tried again after `delay` seconds; with None, it is dead."""
+) -> bool:
+    """The firing is tried again after `delay` seconds; with None, it is dead.
+
+    False if it has moved on in the meantime, and nothing was recorded.
+    """
     arguments = {"error": storable(connection, error), "cause": cause, "delay": delay}
-    connection.execute(_SQL["record_failure"], firing._asdict() | arguments)
+    return connection.execute(_SQL["record_failure"], firing._asdict() | arguments).rowcount > 0
 
 
-def record_interruptions(connection: Connection, ids: list[str]) -> None:
-    """Attempts that lost their worker or connection use up no retry."""
-    connection.execute(_SQL["record_interruptions"], {"ids": ids, "most": MAX_INTERRUPTIONS})
+def record_interruptions(
+    connection: Connection, ids: list[str], *, crashed: bool = False
+) -> list[Death]:
+    """Attempts that lost their worker or connection use up no retry. Gives those that die of it.
+
+    `crashed` says that the worker was running nothing else.
+    """
+    limits = {"most": MAX_INTERRUPTIONS, "most_crashes": MAX_CRASHES}
+    rows = connection.execute(
+        _SQL["record_interruptions"], {"ids": ids, "crash": int(crashed), **limits}
+    )
+    return [Death(*row) for row in rows]
 
 
-def free_orphans(connection: Connection) -> None:
-    """Releases the lanes of workers that are gone."""
+def free_orphans(connection: Connection) -> list[Death]:
+    """Releases the lanes of workers that are gone, and counts that against what they were running.
+
+    Which of its lanes a worker had begun is known only if it was running one alone.
+    """
+    deaths = []
     for (worker,) in connection.execute(_SQL["gone_holders"]).fetchall():
-        first = [id for (id,) in connection.execute(_SQL["first_held"], [worker])]
-        record_interruptions(connection, first)
+        first = connection.execute(_SQL["first_held"], [worker]).fetchall()
+        alone = [id for id, is_alone in first if is_alone]
+        suspects = alone or [id for id, _ in first]
+        deaths += record_interruptions(connection, suspects, crashed=bool(alone))
         release(connection, worker)
+    return deaths
 
 
 def last_queued(connection: Connection) -> int:

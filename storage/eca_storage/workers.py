@@ -80,9 +80,10 @@ def step_down(connection: Connection, worker: str) -> None:
     connection.execute(_SQL["step_down"], [worker])
 
 
-def end_transactions(connection: Connection, prefix: str) -> None:
-    """Ends the backends whose transaction has a `label` that begins so."""
-    connection.execute(_SQL["end_transactions"], [prefix])
+def end_transactions(connection: Connection, prefix: str, xid: str | None = None) -> None:
+    """Ends the backends whose transaction has a `label` that begins so, or has that id."""
+    connection.execute(_SQL["look_afresh"])
+    connection.execute(_SQL["end_transactions"], [prefix, xid])
 
 
 def dismiss_expired(connection: Connection) -> list[str]:

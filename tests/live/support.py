@@ -63,6 +63,15 @@ def note_order(match, db):
     note(db, match["order"]["id"])
 
 
+def run_to_the_end(shop, rules, *ids, **options):
+    """Places the orders, and waits until no firing is pending, retries included."""
+    with shop.worker(rules, **options) as worker:
+        shop.order(*ids)
+        worker.settle(PATIENCE)
+        wait_until(lambda: not shop.firings(state="pending"))
+    return shop.firings()
+
+
 class Database:
     def __init__(self, url):
         self.url = url

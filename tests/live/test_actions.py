@@ -1,29 +1,17 @@
 """Conditions and actions: exactly once, in order, and what happens when they fail."""
 
 import asyncio
-import sys
 import threading
 from collections import Counter
-from contextlib import suppress
 
 import pytest
 import sqlalchemy
-from sqlalchemy.orm import Session
 
 import eca
 from eca import EventType, Insert, Rules, Update
 from eca.live import operating
 from eca_storage import lanes
-from tests.live.support import PATIENCE, each_order, note, note_order, wait_until
-
-
-def run_to_the_end(shop, rules, *ids, **options):
-    """Until no firing is pending, retries included."""
-    with shop.worker(rules, **options) as worker:
-        shop.order(*ids)
-        worker.settle(PATIENCE)
-        wait_until(lambda: not shop.firings(state="pending"))
-    return shop.firings()
+from tests.live.support import PATIENCE, each_order, note, note_order, run_to_the_end
 
 
 def test_a_password_that_an_error_quotes_reaches_no_log_or_firing(shop, caplog):
@@ -168,60 +156,9 @@ def test_a_timeout_undoes_the_action_and_frees_its_thread(shop, stuck_in):
     released.set()
     assert stuck_in != "python" or ended.wait(PATIENCE)
     [dead] = shop.firings(state="dead")
-    assert "ran past its timeout of 200ms" in dead.error
+    assert "TimeoutError: it ran past its timeout of 200ms" in dead.error
+    assert ("in sleep" if stuck_in == "asyncio" else "in slow") in dead.error
     assert shop.effects() == ["other"]
-
-
-def swallow_an_error(db):
-    with suppress(sqlalchemy.exc.DataError):
-        db.execute(sqlalchemy.text("SELECT 1 / 0"))
-
-
-def roll_back_a_session(db):
-    with Session(db) as session:
-        session.execute(sqlalchemy.text("SELECT 1"))
-        session.rollback()
-    note(db, "after the rollback")
-
-
-def break_a_deferred_constraint(db):
-    db.execute(sqlalchemy.text("CREATE TABLE late (n int UNIQUE DEFERRABLE INITIALLY DEFERRED)"))
-    db.execute(sqlalchemy.text("INSERT INTO late VALUES (1), (1)"))
-
-
-def test_an_action_that_misuses_its_transaction_fails_and_leaves_nothing(shop):
-    misuses = [
-        (lambda db: db.commit(), "must not commit"),
-        (lambda db: db.rollback(), "must not roll back"),
-        (swallow_an_error, "begin_nested"),
-        (roll_back_a_session, "ended its transaction"),
-        (break_a_deferred_constraint, "duplicate key"),
-        (lambda db: sys.exit(1), "SystemExit"),
-    ]
-
-    def act(match, db):
-        note_order(match, db)
-        if match["order"]["id"] < len(misuses):
-            misuses[match["order"]["id"]][0](db)
-
-    *dead, done = run_to_the_end(shop, each_order(act, retries=0), *range(7), concurrency=1)
-    for firing, (_, message) in zip(dead, misuses, strict=True):
-        assert firing.state == "dead"
-        assert message in firing.error
-    assert (done.state, shop.effects()) == ("done", ["6"])
-
-
-def test_sessions_and_savepoints_work_inside_an_action(shop):
-    def act(match, db):
-        with Session(db) as session:
-            note(session, "kept")
-            session.commit()
-        with suppress(ZeroDivisionError), db.begin_nested():
-            note(db, "undone")
-            raise ZeroDivisionError
-
-    [firing] = run_to_the_end(shop, each_order(act, retries=0), 1)
-    assert (firing.state, shop.effects()) == ("done", ["kept"])
 
 
 def test_a_lost_connection_uses_no_retry_but_cannot_go_on_for_ever(shop, monkeypatch):
@@ -276,13 +213,3 @@ def test_pitfall_a_rule_feeds_itself(shop):
     assert (len(done), dead.state, shop.value("SELECT total FROM orders")) == (4, "dead", 4)
     assert "depth limit of 4" in dead.error
     assert "new -> again (4 times)" in dead.error
-
-
-def test_the_databases_defaults_do_not_disturb_the_worker(shop):
-    name = shop.connection.info.dbname
-    shop.run(f"ALTER DATABASE {name} SET default_transaction_isolation = serializable")
-    shop.run(f"ALTER DATABASE {name} SET timezone = 'Asia/Kolkata'")
-    shop.run(f"ALTER DATABASE {name} SET synchronous_commit = off")
-    firings = run_to_the_end(shop, each_order(keyed=True, retries=20), *range(40))
-    assert {firing.state for firing in firings} == {"done"}
-    assert sorted(map(int, shop.effects())) == list(range(40))

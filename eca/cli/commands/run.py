@@ -42,6 +42,9 @@ def run(
     max_matches: Annotated[
         int | None, typer.Option(min=1, help="Matches from one batch at which their rule stops.")
     ] = None,
+    max_work: Annotated[
+        int | None, typer.Option(min=1, help="Candidates for one event at which their rule stops.")
+    ] = None,
     max_depth: Annotated[
         int, typer.Option(min=1, help="Firings in a chain, each caused by the one before.")
     ] = 16,
@@ -63,6 +66,7 @@ def run(
         concurrency=concurrency,
         max_state=max_state,
         max_matches=max_matches,
+        max_work=max_work,
         max_depth=max_depth,
         backoff=backoff,
         lease=lease,

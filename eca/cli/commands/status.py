@@ -11,7 +11,10 @@ from eca.cli.tables import print_rows, printable
 if TYPE_CHECKING:
     from eca.live.status import RuleStatus, Status
 
-_COLUMNS = ("rule", "state", "lag", "state_size", "matches", "pending", "dead", "late", "rejected")
+_COLUMNS = (
+    *("rule", "state", "lag", "state_size", "matches"),
+    *("pending", "failing", "hung", "dead", "late", "rejected"),
+)
 
 
 def register(app: typer.Typer) -> None:
@@ -19,25 +22,34 @@ def register(app: typer.Typer) -> None:
 
 
 def status(db: Db = None, as_json: Json = False) -> None:
-    """Show the workers, and each rule's lag (in seconds), state, firings and problems."""
+    """Show the workers, and each rule's lag (in seconds), state and firings, and any trouble."""
     from eca.live.status import status as read_status
     from eca_storage import database, schema
 
     with schema.installed(database.resolve_url(db)) as connection:
         found = read_status(connection)
-    rows = [
-        asdict(rule)
-        | {"set_aside": [each._asdict() for each in rule.set_aside], "workers": len(found.workers)}
-        for rule in found.rules
-    ]
+    rows = [_row(rule, found) for rule in found.rules]
     if as_json:
         print_rows(rows, as_json=True)
         return
     print(printable(_summary(found)))
     print_rows(rows, columns=_COLUMNS, empty="No rules are installed.")
     for rule in found.rules:
-        for note in _notes(rule, bool(found.workers)):
+        for note in _notes(rule, found):
             print(printable(f"{rule.rule}: {note}"))
+
+
+def _row(rule: "RuleStatus", found: "Status") -> dict[str, object]:
+    """With the troubles of the whole database, which are this rule's too."""
+    return asdict(rule) | {
+        "set_aside": [each._asdict() for each in rule.set_aside],
+        "workers": len(found.workers),
+        "troubles": [
+            {"kind": each.kind, "cause": each.cause}
+            for each in found.troubles
+            if each.rule in (None, rule.rule)
+        ],
+    }
 
 
 def _summary(found: "Status") -> str:
@@ -48,14 +60,10 @@ def _summary(found: "Status") -> str:
     for worker in found.workers:
         role = ", leads" if worker.leads else ""
         lines.append(f"Worker {worker.id} on {worker.host}, pid {worker.pid}{role}")
-    return "\n".join(lines if found.workers else [*lines, "No worker is running."])
+    lines += [f"{each.cause}." for each in found.troubles if each.rule is None]
+    return "\n".join(lines)
 
 
-def _notes(rule: "RuleStatus", any_worker: bool) -> list[str]:
-    notes = [rule.problem] if rule.problem else []
-    if rule.stranded and any_worker:
-        notes.append(
-            f"no worker has the version that {rule.stranded:,} firing(s) were found by: "
-            "`eca retry --rule` hands them to the current one"
-        )
+def _notes(rule: "RuleStatus", found: "Status") -> list[str]:
+    notes = [each.cause for each in found.troubles if each.rule == rule.rule]
     return notes + [f"event {each.seq} was {each.reason}: {each.detail}" for each in rule.set_aside]

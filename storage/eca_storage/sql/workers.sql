@@ -26,10 +26,14 @@ RETURNING epoch;
 UPDATE eca.head SET leader = NULL
 WHERE only_row IN (SELECT only_row FROM eca.head WHERE leader = %s FOR UPDATE SKIP LOCKED);
 
+-- name: look_afresh
+-- A transaction would otherwise see the backends as they were at its first look.
+SELECT pg_stat_clear_snapshot();
+
 -- name: end_transactions
 SELECT pg_terminate_backend(pid, 1000) FROM pg_stat_activity
-WHERE datname = current_database() AND starts_with(application_name, %s)
-    AND pid <> pg_backend_pid();
+WHERE datname = current_database() AND pid <> pg_backend_pid()
+    AND (starts_with(application_name, %s) OR backend_xid = %s::xid);
 
 -- name: end_abandoned
 -- A frozen worker may hold locks. Its label lasts only as long as a transaction does, so behind a

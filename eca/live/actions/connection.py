@@ -1,0 +1,102 @@
+"""The `db` of conditions and actions, and how ORM sessions join its transaction."""
+
+from typing import Any, NoReturn
+
+import sqlalchemy
+from psycopg.pq import TransactionStatus
+from sqlalchemy import event
+from sqlalchemy.orm import Session, SessionTransaction
+
+from eca.live.actions.driver import GuardedConnection
+from eca_detectors.errors import EcaError
+
+_SAVEPOINT = "eca.savepoint"  # A key in Session.info.
+
+
+class ActionConnection(sqlalchemy.Connection):
+    """One attempt's connection, whose transaction is not the action's to end."""
+
+    def __init__(self, engine: sqlalchemy.Engine, pooled: sqlalchemy.PoolProxiedConnection) -> None:
+        super().__init__(engine, pooled)
+        driver = pooled.driver_connection
+        assert isinstance(driver, GuardedConnection)
+        self.driver = driver
+        self.savepoints: list[SessionSavepoint] = []  # Those that exist, innermost last.
+        self.unflushed: set[Session] = set()  # Sessions with added objects that are not written.
+
+    def commit(self) -> NoReturn:
+        self.driver.commit()
+
+    def rollback(self) -> NoReturn:
+        self.driver.rollback()
+
+    def close(self) -> None:
+        """`with db:` is harmless."""
+
+    def _get_required_transaction(self) -> Any:
+        """Only a joining Session calls this, for the transaction that it may roll back.
+
+        SQLAlchemy's own "create_savepoint" mode would not do: it undoes flushed work when the
+        session is closed, and such work is kept under the default mode.
+        """
+        return SessionSavepoint(self)
+
+
+class SessionSavepoint:
+    """What a session's rollback goes back to. Its commit or close keeps what it has flushed."""
+
+    def __init__(self, db: ActionConnection) -> None:
+        self.is_active = True
+        self._db = db
+        self._name = f"eca_session_{len(db.savepoints)}"
+        db.exec_driver_sql(f"SAVEPOINT {self._name}")
+        db.savepoints.append(self)
+
+    def rollback(self) -> None:
+        stack = self._db.savepoints
+        if self not in stack:
+            self._db.driver.wanted_rollback = True
+            raise EcaError("this session cannot roll back, since one opened before it already has")
+        self._db.exec_driver_sql(f"ROLLBACK TO SAVEPOINT {self._name}")
+        del stack[stack.index(self) + 1 :]
+
+    def commit(self) -> None:
+        """A savepoint can be released only when those inside it are."""
+        db, self.is_active = self._db, False
+        if db.driver.is_revoked or db.in_nested_transaction():
+            return
+        if db.driver.pgconn.transaction_status == TransactionStatus.INERROR:
+            if db.savepoints[-1:] != [self]:
+                return
+            self.rollback()
+        while db.savepoints and not db.savepoints[-1].is_active:
+            db.exec_driver_sql(f"RELEASE SAVEPOINT {db.savepoints.pop()._name}")
+
+    def close(self) -> None:
+        """Called only under join_transaction_mode="control_fully"."""
+        self.rollback()
+
+
+@event.listens_for(Session, "after_begin")
+def _on_join(session: Session, transaction: SessionTransaction, db: sqlalchemy.Connection) -> None:
+    if isinstance(db, ActionConnection) and not db.in_nested_transaction():
+        session.info[_SAVEPOINT] = db.savepoints[-1]
+
+
+@event.listens_for(Session, "after_transaction_end")
+def _on_end(session: Session, transaction: SessionTransaction) -> None:
+    if transaction.parent is None and (savepoint := session.info.pop(_SAVEPOINT, None)):
+        savepoint.commit()
+
+
+@event.listens_for(Session, "transient_to_pending")
+def _on_add(session: Session, instance: object) -> None:
+    if isinstance(session.bind, ActionConnection):
+        session.bind.unflushed.add(session)
+
+
+@event.listens_for(Session, "after_flush")
+@event.listens_for(Session, "after_soft_rollback")
+def _on_flush(session: Session, context: object) -> None:
+    if isinstance(session.bind, ActionConnection):
+        session.bind.unflushed.discard(session)

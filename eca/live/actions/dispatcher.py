@@ -1,0 +1,173 @@
+"""Claims lanes for the pool, has their failures recorded, and releases them."""
+
+import logging
+import math
+import time
+from collections import Counter, deque
+from collections.abc import Mapping
+from itertools import groupby
+
+from eca.live.actions import failures
+from eca.live.actions.attempts import Attempt, Result, Runnable
+from eca.live.actions.event_loop import LoopClosedError, is_running_here
+from eca.live.actions.pool import SLICE, ActionPool, LaneClaim
+from eca.live.actions.suspects import Suspects
+from eca.live.loops import Loop
+from eca.live.metrics import ActionMetrics
+from eca.live.settings import Settings
+from eca_storage import database, history, lanes, workers
+from eca_storage.database import Connection
+
+logger = logging.getLogger(__name__)
+
+# Seconds between polls. In the leader's process, new firings wake the dispatcher at once.
+_BUSY = 0.02
+_IDLE = 0.25
+_HOARDING = 0.5  # Claims that wait for a thread at this age go back, for other workers.
+
+_MOST_CLAIMED = 500
+# Events are read ahead only for small matches, which bounds the memory of a claim.
+_AHEAD_EVENTS = 8
+_AHEAD_BYTES = 16_384
+
+
+class Dispatcher(Loop):
+    def __init__(
+        self,
+        url: str,
+        worker: str,
+        runnables: Mapping[str, Runnable],
+        settings: Settings,
+        metrics: ActionMetrics,
+    ) -> None:
+        super().__init__("dispatch", url)
+        self.pool = ActionPool(url, worker, settings, metrics, self.wake)
+        self.without_loop: set[str] = set()  # Async rules whose event loop has been closed.
+        self._worker = worker
+        self._label = workers.label(worker)
+        self._runnables = runnables
+        self._settings = settings
+        self._suspects = Suspects(worker, self.pool)
+        self._out: set[LaneClaim] = set()
+        self._troubled: list[Attempt] = []
+        self._holds_unused_lanes = False
+        self._claimed_at = 0.0
+        self._stopper_blocks_loop = False
+
+    def start(self) -> None:
+        self.pool.start()
+        super().start()
+
+    def stop(self) -> None:
+        self._stopper_blocks_loop = is_running_here(self._settings.loop)
+        self.pool.drain()
+        super().stop()
+
+    def join(self, timeout: float) -> None:
+        super().join(timeout)
+        self.pool.abandon(lambda attempt: True)  # If the database was out of reach.
+        self.pool.close()
+
+    def step(self, connection: Connection) -> float:
+        self.pool.withdraw(claimed_before=time.monotonic() - _HOARDING)
+        self._tidy(connection)
+        if self._suspects.step(connection):
+            return _BUSY
+        room = self._room()
+        patterns = {name: self._runnables[name].pattern for name in room}
+        due = lanes.next_due(connection, patterns) if patterns else {}
+        if ready := {name: room[name] for name, seconds in due.items() if seconds <= 0}:
+            return 0 if self._claim(connection, ready) else _BUSY
+        busy = self._out or self._holds_unused_lanes or time.monotonic() - self._claimed_at < 1
+        return min([_BUSY if busy else _IDLE, *due.values()])
+
+    def reset(self) -> None:
+        self._holds_unused_lanes = True  # A claim may have committed unheard.
+        self._suspects.dismiss()
+        self.pool.watch()
+
+    def finish(self, connection: Connection) -> None:
+        deadline = time.monotonic() + self._settings.grace
+        self._suspects.dismiss()
+        while True:
+            is_late = time.monotonic() >= deadline
+            self._cut_off(everything=is_late)
+            self.pool.withdraw(claimed_before=math.inf)
+            self._tidy(connection)
+            if is_late or not (self._out or self._holds_unused_lanes):
+                return
+            self._wait(_BUSY)
+
+    def _cut_off(self, everything: bool) -> None:
+        """An async action cannot go on while `stop` is blocking its event loop."""
+        for claim in self.pool.abandon(
+            lambda attempt: everything or (self._stopper_blocks_loop and attempt.call)
+        ):
+            logger.warning("an action of rule %s is cut off, and will run again", claim.rule)
+
+    def _tidy(self, connection: Connection) -> None:
+        self.pool.watch()
+        while not self.pool.finished.empty():
+            claim = self.pool.finished.get()
+            self._out.remove(claim)
+            self._suspects.notice_end(claim)
+            self._holds_unused_lanes = True
+            if claim.attempt and claim.attempt.result not in (Result.DONE, Result.SKIPPED):
+                self._troubled.append(claim.attempt)
+                if isinstance(claim.attempt.error, LoopClosedError):
+                    self.without_loop.add(claim.rule)
+        if not self._holds_unused_lanes:
+            return
+        with database.transaction(connection, self._label):
+            for attempt in self._troubled:
+                failures.record(connection, self._worker, attempt, self._settings.backoff)
+            complete = lanes.release(connection, self._worker, (claim.lane for claim in self._out))
+        self._troubled.clear()
+        self._holds_unused_lanes = not complete
+
+    def _room(self) -> dict[str, int]:
+        """For each rule that could use more threads soon, how many."""
+        usage = self.pool.usage()
+        by_rule = Counter(claim.rule for claim in self._out)
+        by_priority = Counter(claim.runnable.rule.priority for claim in self._out)
+        room = {}
+        for name, runnable in self._runnables.items():
+            if usage.is_blocked(name) or name in self.without_loop:
+                continue
+            if not usage.is_clogged:
+                ahead = sum(n for level, n in by_priority.items() if level > runnable.rule.priority)
+                room[name] = self._settings.concurrency - ahead - by_rule[name]
+            elif usage.may_use_spare(name):
+                room[name] = 1 - by_rule[name]
+        return {name: threads for name, threads in room.items() if threads > 0}
+
+    def _claim(self, connection: Connection, ready: Mapping[str, int]) -> bool:
+        """Only the highest priority is served, and its rules share the threads evenly."""
+        top = max(self._runnables[name].rule.priority for name in ready)
+        chosen = [name for name in ready if self._runnables[name].rule.priority == top]
+        among = len({*chosen, *(claim.rule for claim in self._out)})
+        events: dict[int, history.StoredEvent] = {}
+        claims = []
+        with database.transaction(connection, self._label):
+            for name in chosen:
+                runnable, most = self._runnables[name], self._share(name, ready[name], among)
+                firings = lanes.claim(connection, self._worker, name, runnable.pattern, most)
+                self._holds_unused_lanes |= not firings  # A lane may have turned out empty.
+                for lane, own in groupby(firings, lambda firing: firing.lane):
+                    claims.append(LaneClaim(runnable, deque(own), events, (name, lane)))
+            usual, suspects = self._suspects.sift(claims)
+            self._out.update(suspects)
+            if len(usual) + len(suspects) < len(claims):
+                lanes.release(connection, self._worker, (c.lane for c in (*self._out, *usual)))
+        small = (f for c in (*usual, *suspects) for f in c.firings if len(f.seqs) <= _AHEAD_EVENTS)
+        seqs = {seq for firing in small for seq in firing.seqs}
+        events |= history.look_up(connection, seqs, max_bytes=_AHEAD_BYTES)
+        self._claimed_at = time.monotonic()
+        self._out.update(usual)
+        self.pool.offer(usual)
+        return bool(claims)
+
+    def _share(self, rule: str, threads: int, among: int) -> int:
+        """As many firings as the threads can run in a slice of time."""
+        each = self.pool.seconds_each.get(rule, SLICE)
+        return max(1, min(threads * max(1, int(SLICE / each)), _MOST_CLAIMED) // among)

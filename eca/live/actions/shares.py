@@ -1,0 +1,64 @@
+"""Decides which rules may take an action thread, so that none can keep the others from running.
+
+`concurrency` attempts run at a time. Slow or hung attempts could come to hold all those threads.
+While they do, each other rule may run one attempt at a time on a spare thread.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+
+SLOW = 1.0
+"""Seconds after which an attempt no longer keeps quick rules waiting."""
+
+HUNG = 10.0
+"""Seconds after which it does not keep slow rules waiting either, and shows in the status."""
+
+SPARE_THREADS = 4
+
+MAX_LEFT_BEHIND = 32
+"""A rule with so many threads stuck past its timeout gets no more. Python cannot end them."""
+
+
+class ThreadUsage:
+    """How the threads are used at one moment."""
+
+    def __init__(
+        self,
+        concurrency: int,
+        ages: list[tuple[str, float]],  # The rule and the age of each running attempt.
+        left_behind: Counter[str],
+        seconds_each: Mapping[str, float],
+    ) -> None:
+        self.running = Counter(rule for rule, _ in ages)
+        self._concurrency = concurrency
+        self._ages = ages
+        self._left_behind = left_behind
+        self._seconds_each = seconds_each
+        # One slow attempt speaks for its rule's newer ones.
+        self._slow_rules = {rule for rule, age in ages if age > SLOW} | left_behind.keys()
+        self._slow = sum(self.running[rule] for rule in self._slow_rules)
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether no attempt is running that will end soon."""
+        return self._slow == len(self._ages)
+
+    @property
+    def is_clogged(self) -> bool:
+        """Whether slow attempts hold all the ordinary threads."""
+        return self._slow >= self._concurrency
+
+    def is_blocked(self, rule: str) -> bool:
+        return self._left_behind[rule] >= MAX_LEFT_BEHIND
+
+    def may_start(self, rule: str) -> bool:
+        if self.is_blocked(rule):
+            return False
+        return len(self._ages) < self._concurrency or self.may_use_spare(rule)
+
+    def may_use_spare(self, rule: str) -> bool:
+        if self.running[rule] or len(self._ages) >= self._concurrency + SPARE_THREADS:
+            return False
+        if self._seconds_each.get(rule, 0) > SLOW:  # `concurrency` is meant to limit just these.
+            return sum(age > HUNG for _, age in self._ages) >= self._concurrency
+        return self.is_clogged
