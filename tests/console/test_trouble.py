@@ -1,8 +1,13 @@
 """Trouble shows in Chromium with its cause, and so do figures that are not current."""
 
+import asyncio
+import threading
+
 from playwright.sync_api import expect
+from typer.testing import CliRunner
 
 import eca
+from eca.cli.app import build
 from eca_storage import workers
 from tests.console.browsing import follow, soon, text
 from tests.console.support import MARKUP, serving
@@ -87,6 +92,20 @@ def test_a_rule_with_retries_left_shows_as_failing(page, shop):
         assert not page.locator("body > :not(header) img").count()
 
 
+def test_hung_attempts_show(page, shop):
+    released = threading.Event()
+    rules = each_order(lambda match: released.wait(), timeout="50ms", retries=0)
+    with shop.worker(rules), serving(shop.url) as console:
+        try:
+            shop.order(1)
+            wait_until(lambda: shop.status("new").hung)
+            page.goto(console.url("/rule", name="new"))
+        finally:
+            released.set()
+    assert "1 attempt hung past the rule's timeout" in page.locator("#troubles").inner_text()
+    assert page.locator(".heading .tag").all_inner_texts() == ["hung"]
+
+
 def test_clicking_typing_and_selecting_do_not_stop_the_refresh(page, shop):
     page.clock.install()
     with serving(shop.url) as console:
@@ -158,3 +177,51 @@ def test_figures_are_stale_while_the_database_or_the_console_is_down(page, own_s
         page.clock.fast_forward(3000)
         assert is_current(page)
     expect(page.get_by_label("Key")).to_have_value("typed")
+
+
+def long_message(match):
+    raise ValueError("the reply was " + "x" * 50_000)
+
+
+def many_lines(match):
+    raise ValueError("3 fields are wrong\n" + "  field: missing\nsee the manual\n" * 3000)
+
+
+def blank_first_line(match):
+    raise ValueError("\n    SELECT nothing\n")
+
+
+async def in_a_task_group(match):
+    async def look_up():
+        raise KeyError("customer")
+
+    async with asyncio.TaskGroup() as group:
+        group.create_task(look_up())
+
+
+HEADLINES = {
+    long_message: "ValueError: the reply was xxx",
+    many_lines: "ValueError: 3 fields are wrong",
+    blank_first_line: "ValueError: SELECT nothing",
+    in_a_task_group: "KeyError: 'customer'",
+}
+
+
+def test_lists_name_the_exception_whatever_its_message(page, shop):
+    rules = eca.Rules()
+    for action in HEADLINES:
+        rules.add(eca.Insert("orders"), action, retries=0)
+    shop.install(rules)
+    shop.order(1)
+    shop.run_once(rules)
+    listing = CliRunner().invoke(build(), ["firings", "--db", shop.url]).stdout.splitlines()
+    assert max(map(len, listing)) < 400
+    with serving(shop.url) as console:
+        for action, headline in HEADLINES.items():
+            [line] = [line for line in listing if action.__name__ in line]
+            assert headline in line
+            page.goto(console.url("/firings", rule=action.__name__))
+            assert page.locator("td.wide").inner_text().startswith(headline)
+            follow(page, page.locator("tbody th a"))
+            assert page.locator("p.bad").inner_text().startswith(headline)
+            assert f"in {action.__name__}" in page.locator("pre.error").inner_text()
