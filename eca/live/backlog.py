@@ -39,7 +39,7 @@ class Result:
 class Slice:
     """What one transaction stores."""
 
-    records: list[MatchRecord] = field(default_factory=list)
+    records: dict[str, list[MatchRecord]] = field(default_factory=dict)
     set_aside: list[SetAside] = field(default_factory=list)
     progress: dict[str, Progress] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
@@ -113,8 +113,11 @@ def _move(result: Result, count: int, taken: Slice) -> int:
     while count and result.matches:
         output, earliest, start = result.matches.popleft()
         stop = min(start + count, len(output))
-        records = output.records(start, stop)
-        taken.records += [each for each in records if earliest is None or each.time >= earliest]
+        taken.records.setdefault(result.rule, []).extend(
+            each
+            for each in output.records(start, stop)
+            if earliest is None or each.time >= earliest
+        )
         count -= stop - start
         if stop < len(output):
             result.matches.appendleft(Matches(output, earliest, stop))

@@ -1,14 +1,15 @@
 """Stores what detection has found, a slice at a time, with the places that it has reached."""
 
+import heapq
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from eca.live.backlog import Backlog, Result, Slice
 from eca.live.groups import Group
-from eca.live.records import new_firing
+from eca.live.records import new_firing, position_of
 from eca_detectors import snapshot
 from eca_storage import database, firings, head, lanes, snapshots, stored_rules
 from eca_storage.database import Connection
@@ -89,8 +90,7 @@ class Checkpoints:
         with database.transaction(self._connection, self._label):
             head.fence(self._connection, known)
             before = lanes.last_queued(self._connection) if taken.partial else 0
-            new = (new_firing(each, self._rules[each.rule].pattern) for each in taken.records)
-            queued = firings.enqueue(self._connection, new)
+            queued = firings.enqueue(self._connection, self._firings(taken))
             aside = stored_rules.set_aside(self._connection, taken.set_aside)
             self._resize(began)
             stored_rules.save_progress(self._connection, taken.progress.values(), queued, aside)
@@ -113,6 +113,12 @@ class Checkpoints:
             if not any(self.backlog.has_any_upto(name, held.place) for name in held.rules):
                 self._store(held, known)
                 self._held.remove(held)
+
+    def _firings(self, taken: Slice) -> Iterator[firings.NewFiring]:
+        """In the order that one engine would give them, so that listings do not show the groups."""
+        by_rule = (taken.records[name] for name in self._rules if name in taken.records)
+        for record in heapq.merge(*by_rule, key=position_of):
+            yield new_firing(record, self._rules[record.rule].pattern)
 
     def _store(self, held: GroupSnapshot, known: Head) -> None:
         with database.transaction(self._connection, self._label):

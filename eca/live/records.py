@@ -1,5 +1,6 @@
 """Between a detector's match record, a stored firing, and the `Match` that an action gets."""
 
+import math
 from collections.abc import Mapping
 
 from eca.events import Event
@@ -23,6 +24,11 @@ def new_firing(record: MatchRecord, pattern: str) -> NewFiring:
         stored_seqs(record),
         record.to_json(),
     )
+
+
+def position_of(record: MatchRecord) -> tuple[int, float]:
+    """The sort key of a match. A deadline comes after the events of its time."""
+    return record.time, record.seq or math.inf
 
 
 def stored_seqs(record: MatchRecord) -> list[int]:

@@ -2,19 +2,20 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from eca.live.definitions import merge
-from eca.live.records import match_of, stored_seqs
+from eca.live.records import match_of, position_of, stored_seqs
 from eca.matches import Match
 from eca_detectors.engine import Engine
 from eca_detectors.errors import EventError
 from eca_detectors.intake import fields_checked, from_json
 from eca_detectors.output import Output
 from eca_detectors.plan import Plan
+from eca_detectors.records import MatchRecord
 from eca_detectors.units import from_micros
 from eca_storage.history import StoredEvent
 
@@ -32,7 +33,9 @@ class Detection:
         self.history: dict[int, StoredEvent] = {}
         self.set_aside: dict[int, str] = {}  # Why, by seq.
         self.schemas = {schema.type: schema for schema in merge(plans.values()).schemas}
-        alike = defaultdict(list)
+        first_seen = list(dict.fromkeys(slacks[name] for name in plans))
+        self._ranks = {name: (first_seen.index(slacks[name]), n) for n, name in enumerate(plans)}
+        alike = defaultdict(list)  # Rules that read other fields may reject other events.
         for name, plan in plans.items():
             alike[slacks[name], fields_checked(plan)].append(plan)
         self._groups = []
@@ -88,12 +91,17 @@ class Detection:
         self.set_aside.setdefault(seq, f"rejected by {rule}: {cause}")
 
     def _matches(self, outputs: Iterable[Output]) -> list[Match]:
-        matches = [match for output in outputs for match in self._read(output)]
-        return sorted(matches, key=lambda match: match.time)
+        records = []
+        for output in outputs:
+            for failure in output.failures.values():
+                raise failure
+            records += output.records()
+        return [
+            match_of(record, {seq: self.history[seq] for seq in stored_seqs(record)}, self.schemas)
+            for record in sorted(records, key=self._order)
+        ]
 
-    def _read(self, output: Output) -> Iterator[Match]:
-        for failure in output.failures.values():
-            raise failure
-        for record in output.records() if len(output) else ():
-            events = {seq: self.history[seq] for seq in stored_seqs(record)}
-            yield match_of(record, events, self.schemas)
+    def _order(self, record: MatchRecord) -> tuple[float, ...]:
+        """By time, and then as one engine for each slack would give them."""
+        (time, seq), (slack, rule) = position_of(record), self._ranks[record.rule]
+        return time, slack, seq, rule
