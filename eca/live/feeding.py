@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from eca.live.groups import Findings, Group
 from eca.live.reading import Batch
+from eca_detectors.errors import LimitError
 
 logger = logging.getLogger(__name__)
 
@@ -41,13 +42,15 @@ def _findings(group: Group, batch: Batch) -> Findings:
         return group.feed(batch.rows, batch.place)
     except Exception as error:
         # It would happen again on every restart. Each rule is tried alone, to find whose it is.
-        logger.exception("detection has failed for %s", ", ".join(members))
+        if not (is_limit := isinstance(error, LimitError)):
+            logger.exception("detection has failed for %s", ", ".join(members))
         group.members.clear()
         findings = Findings(max(before, batch.place))
-        if len(members) > 1:
+        if not group.is_isolated:
             findings.evicted = [member.having_reached(before) for member in members.values()]
         else:
-            findings.of(*members).failure = f"detection failed: {error!r}"
+            cause = str(error) if is_limit else f"detection failed: {error!r}"
+            findings.of(*members).failure = cause
         return findings
 
 
@@ -58,6 +61,7 @@ class BackgroundJob:
         """`wake` is called at the end, unless it `is_last` and has found nothing."""
         self.groups = batch.groups
         self.rules = {name for group in batch.groups for name in group.members}
+        self.started_at = time.monotonic()
         self.fed: list[Fed] | None = None
         self._thread = threading.Thread(
             target=self._run, args=(batch, is_last, wake), name="eca-background", daemon=True
@@ -67,7 +71,8 @@ class BackgroundJob:
     def cancel(self) -> None:
         """Makes it end soon, and its groups useless."""
         for group in self.groups:
-            group.engine.interrupt()
+            if group.is_built:
+                group.engine.interrupt()
 
     def wait(self, timeout: float) -> None:
         self._thread.join(max(timeout, 0))

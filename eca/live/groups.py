@@ -69,19 +69,22 @@ class Group:
         place: Place,
         limits: Limits,
         states: Mapping[str, RuleState] | None = None,
+        *,
+        is_isolated: bool = False,
     ) -> None:
+        """An isolated group has one rule, and uses one thread. It builds its engine when it is
+        first fed, which is in the background: restoring a `Scan` runs its open windows again.
+        """
         self.members = {member.rule.name: member for member in members}
         self.slack = members[0].rule.slack
         self.existing_upto = max(member.rule.existing_upto for member in members)
-        self.place, self.limits = place, limits
+        self.place, self.limits, self.is_isolated = place, limits, is_isolated
         self.snapshot_at = place  # where its last snapshot was taken
         self._replaying = {m.rule.name: m.rule.place for m in members if m.rule.place > place}
         self._index_members()
-        if states is None:
-            self.engine = Engine(self._plan, slack=self.slack, limits=limits)
-            self.engine.advance(place.clock)  # The ticks of Every begin at its first clock.
-        else:
-            self.engine = Engine.of_states(self._plan, states, limits=limits)
+        self._states, self.is_built = states, False
+        if not is_isolated:
+            self._build()
 
     def __repr__(self) -> str:
         return f"<Group of {', '.join(self.members)} at {self.place}>"
@@ -101,6 +104,8 @@ class Group:
 
     def feed(self, rows: pa.Table, place: Place) -> Findings:
         """Takes the history's `rows` between its own place and `place`, at most to `next_stop`."""
+        if not self.is_built:
+            self._build()
         caught_up = {name: own for name, own in self._replaying.items() if own.seq == place.seq}
         findings = Findings(max([self.place, place, *caught_up.values()]))
         if rows.num_rows:
@@ -124,10 +129,10 @@ class Group:
         due = {name: at for name, at in due.items() if at is not None and at <= MAX_TIME}
         return [Progress(n, *self.place, self.slack, sizes[n], due.get(n)) for n in rules]
 
-    def split(self, rules: Collection[str], limits: Limits | None = None) -> Group:
+    def split(self, rules: Collection[str], limits: Limits, *, is_isolated: bool = False) -> Group:
         """Moves these rules, with their state, to a group of their own."""
         members, states = [self.members[name] for name in rules], self.engine.states(rules)
-        group = Group(members, self.place, limits or self.limits, states)
+        group = Group(members, self.place, limits, states, is_isolated=is_isolated)
         group.snapshot_at = self.snapshot_at
         self.drop(rules)
         return group
@@ -138,6 +143,15 @@ class Group:
             del self.members[name]
             self._replaying.pop(name, None)
         self._index_members()
+
+    def _build(self) -> None:
+        threads = 1 if self.is_isolated else None
+        if self._states is None:
+            self.engine = Engine(self._plan, self.slack, threads=threads, limits=self.limits)
+            self.engine.advance(self.place.clock)  # The ticks of Every begin at its first clock.
+        else:
+            self.engine = Engine.of_states(self._plan, self._states, threads, self.limits)
+        self._states, self.is_built = None, True
 
     def _index_members(self) -> None:
         self._plan = merge(member.plan for member in self.members.values())
@@ -174,7 +188,7 @@ class Group:
     def _feed_apart(
         self, rules: Collection[str], rows: pa.Table, place: Place, findings: Findings
     ) -> None:
-        group = self.split(rules)
+        group = self.split(rules, self.limits)
         own = group.feed(rows, place)
         findings.results |= own.results
         findings.split += [group, *own.split]

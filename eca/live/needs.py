@@ -50,10 +50,22 @@ class Plans:
             except RuleError as error:
                 self.unreadable[name] = str(error)
         self.needs = {name: needs_of(plan) for name, plan in self.by_rule.items()}
+        self._tables = {table for needs in self.needs.values() for table in needs}
+        self._present: dict[TableName, Columns] | None = None
+        self._lacking: dict[str, str] = {}
 
     def unmet(self, connection: Connection) -> dict[str, str]:
         """For each rule that cannot be run on the tables as they are now, what it lacks."""
-        present = tables.columns(connection, {t for needs in self.needs.values() for t in needs})
+        present = tables.columns(connection, self._tables)
+        if present != self._present:  # The leader asks in every round.
+            self._present, self._lacking = present, self._compare(present)
+        return dict(self._lacking)
+
+    def problems(self, connection: Connection) -> dict[str, str]:
+        """The rules that must wait at their place until the cause has gone."""
+        return self.unmet(connection) | self.unreadable
+
+    def _compare(self, present: dict[TableName, Columns]) -> dict[str, str]:
         lacking = {}
         for rule, needs in self.needs.items():
             if retyped := next(_retyped(self.by_rule[rule], needs, present), None):
@@ -64,7 +76,3 @@ class Plans:
                 elif missing := sorted(columns.difference(present[table])):
                     lacking[rule] = f"it reads the column {missing[0]!r}, which {table} lacks"
         return lacking
-
-    def problems(self, connection: Connection) -> dict[str, str]:
-        """The rules that must wait at their place until the cause has gone."""
-        return self.unmet(connection) | self.unreadable

@@ -28,15 +28,21 @@ class Recovered:
 
 
 def recover(
-    connection: Connection, members: Iterable[Member], head: Head, limits: Limits
+    connection: Connection,
+    members: Iterable[Member],
+    head: Head,
+    limits: Limits,
+    *,
+    is_isolated: bool = False,
 ) -> Recovered:
+    """With `is_isolated`, each rule gets an isolated group."""
     remaining = {member.rule.state_id: member for member in members}
-    recovered = Recovered()
+    recovered, builder = Recovered(), _Builder(limits, is_isolated)
     for snapshot in snapshots.newest_first(connection) if remaining else ():
         held = [remaining[state] for state in snapshot.states if state in remaining]
         if not held or snapshot.place.seq < head.pruned_seq:
             continue
-        if own := _restored(connection, snapshot, held, limits):
+        if own := _restored(connection, snapshot, held, builder):
             recovered.groups += own.groups
             recovered.evicted += own.evicted
             recovered.failures |= own.failures
@@ -47,21 +53,54 @@ def recover(
     for member in remaining.values():
         alike[member.rule.slack, member.rule.start, member.rule.existing_upto].append(member)
     for began_together in alike.values():
-        for fresh in _divided(began_together):
+        for fresh in builder.divide(began_together):
             start = min(_rebuild_from(connection, member, head) for member in fresh)
-            _build(fresh, start, limits, None, recovered)
+            builder.build(fresh, start, None, recovered)
     return recovered
 
 
+@dataclass(frozen=True)
+class _Builder:
+    limits: Limits
+    is_isolated: bool
+
+    def divide(self, members: list[Member]) -> list[list[Member]]:
+        alone = [[member] for member in members]
+        if self.is_isolated:
+            return alone
+        return [[members[at] for at in indices] for indices in can_share(alone)]
+
+    def build(
+        self,
+        members: list[Member],
+        place: Place,
+        states: Mapping[str, RuleState] | None,
+        recovered: Recovered,
+    ) -> None:
+        try:
+            group = Group(members, place, self.limits, states, is_isolated=self.is_isolated)
+            recovered.groups.append(group)
+        except SnapshotError:
+            raise
+        except EcaError as error:
+            if len(members) > 1:
+                for member in members:
+                    self.build([member], place, states, recovered)
+            elif isinstance(error, PushLimitError):
+                recovered.evicted += members
+            else:
+                recovered.failures[members[0].rule.name] = str(error)
+
+
 def _restored(
-    connection: Connection, snapshot: Snapshot, held: list[Member], limits: Limits
+    connection: Connection, snapshot: Snapshot, held: list[Member], builder: _Builder
 ) -> Recovered | None:
     recovered = Recovered()
     try:
         state, _ = snapshot_format.read(snapshots.read(connection, snapshot))
         states = {member.rule.name: state for member in held}
-        for members in _divided(held):
-            _build(members, snapshot.place, limits, states, recovered)
+        for members in builder.divide(held):
+            builder.build(members, snapshot.place, states, recovered)
     except SnapshotError as error:
         names = ", ".join(member.rule.name for member in held)
         logger.warning("a snapshot of %s cannot be used, and is rebuilt: %s", names, error)
@@ -69,31 +108,6 @@ def _restored(
             snapshots.discard(connection, [snapshot])
         return None
     return recovered
-
-
-def _divided(members: list[Member]) -> list[list[Member]]:
-    return [[members[at] for at in indices] for indices in can_share([each] for each in members)]
-
-
-def _build(
-    members: list[Member],
-    place: Place,
-    limits: Limits,
-    states: Mapping[str, RuleState] | None,
-    recovered: Recovered,
-) -> None:
-    try:
-        recovered.groups.append(Group(members, place, limits, states))
-    except SnapshotError:
-        raise
-    except EcaError as error:
-        if len(members) > 1:
-            for member in members:
-                _build([member], place, limits, states, recovered)
-        elif isinstance(error, PushLimitError):
-            recovered.evicted += members
-        else:
-            recovered.failures[members[0].rule.name] = str(error)
 
 
 def _rebuild_from(connection: Connection, member: Member, head: Head) -> Place:

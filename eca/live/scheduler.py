@@ -33,10 +33,14 @@ _PUSH_MATCHES = 250_000
 _BATCH_SECONDS, _EVENT_SECONDS = 0.002, 5e-6
 _MOST_EXCESS = 0.05  # in all, less what it has left unused since
 _MEASURED_BATCHES = 200  # Measuring costs, so it is done only for so long after a slow batch.
+_RULE_SECONDS = 1e-4  # What each rule may add to a batch before that counts as slow.
 
 _MOST_WAITING = 100_000  # With more matches than this yet to store, a rule reads no further.
 _FAR_BEHIND = 5_000  # events; also the size of a batch in the background
-_BACKGROUND_THREADS = 4
+
+# A job that has run this many seconds makes room for another, so that it starves no lighter one.
+_SHORT_JOB = 1.0
+_MOST_SHORT_JOBS, _MOST_JOBS = 2, 32
 
 _FIRST_WAIT, _LONGEST_WAIT = 10.0, 3600.0  # seconds of calm before a rule rejoins the others
 _REGROUPING_SHARE = 0.2  # of the leader's time, at most
@@ -49,7 +53,6 @@ _ENTRIES_A_BATCH = 1000  # Moving this many entries costs about as much as one m
 class _Standing:
     """What the scheduler knows of a group."""
 
-    is_isolated: bool = False  # It has one rule, the user's limits, and runs in the background.
     wait: float = 0.0  # How many seconds of calm it needs before it is rebuilt,
     calm_since: float = 0.0  # and since when it has had them.
     built_at: float = field(default_factory=time.monotonic)
@@ -78,9 +81,8 @@ class Scheduler:
         self._regroup_at = 0.0
 
     def idle(self) -> list[Group]:
-        """The groups that no background job holds."""
-        busy = {group for job in self._jobs for group in job.groups}
-        return [group for group in self._groups if group not in busy]
+        """The groups whose engines may be looked at."""
+        return [group for group in self._free() if group.is_built]
 
     def keep_only(self, rules: set[str]) -> set[str]:
         """Forgets all other rules, and any in a background job with one. Says which it has left."""
@@ -90,19 +92,20 @@ class Scheduler:
                 self._jobs.remove(job)
                 for group in job.groups:
                     del self._groups[group]
-        for group in self.idle():
-            if gone := [name for name in group.members if name not in rules]:
-                group.drop(gone)
-            if not group.members:
+        for group in self._free():
+            if rules.isdisjoint(group.members):
                 del self._groups[group]
-        idle = {name for group in self.idle() for name in group.members}
-        return idle.union(*(job.rules for job in self._jobs))
+            elif gone := group.members.keys() - rules:
+                group.drop(gone)
+        free = {name for group in self._free() for name in group.members}
+        return free.union(*(job.rules for job in self._jobs))
 
     def add(self, members: Iterable[Member], head: Head) -> None:
         """Recovers the rules' state as of their places."""
         recovered = recover(self._connection, members, head, self._shared_limits)
         self._groups |= {group: _Standing() for group in recovered.groups}
-        self._fail(recovered.failures, head)
+        for name, cause in recovered.failures.items():
+            self._backlog.add(Result(name, Place(head.seq, head.clock), failure=cause))
         self._isolate(recovered.evicted, head)
 
     def foreground_batches(self, end: Place) -> list[Batch]:
@@ -118,9 +121,8 @@ class Scheduler:
             return None
         first = min(waiting, key=lambda group: self._groups[group].started_at)
         standing, groups = self._groups[first], [first]
-        if not standing.is_isolated:
-            alike = (group for group in waiting if group.position == first.position)
-            groups = [group for group in alike if not self._groups[group].is_isolated]
+        if not first.is_isolated:
+            groups = [g for g in waiting if g.position == first.position and not g.is_isolated]
         # The leader's thread reads it, so it is short; but long enough to gain on the writers.
         written = end.seq - (end.seq if standing.end_seq is None else standing.end_seq)
         [batch] = next_batches(self._connection, groups, end, _FAR_BEHIND + 2 * written)
@@ -149,18 +151,19 @@ class Scheduler:
             for group in each.findings.split:
                 if group.members:
                     self._set_apart(group)
-            self._judge(each, head)
+            self._judge(each)
             if not each.group.members:
                 del self._groups[each.group]
             self._isolate(each.findings.evicted, head)
         if flooded := self._backlog.longer_than(_MOST_WAITING):
-            self._split_flooded(flooded, head)
+            self._split_flooded(flooded)
 
     def has_work(self, end: Place) -> bool:
         return any(group.place < end for group in self._runnable()[0]) or bool(self._waiting(end))
 
     def next_due(self) -> int | None:
-        due = (group.engine.next_due() for group in self.idle())
+        """A group that is not built yet may have anything due."""
+        due = (group.engine.next_due() if group.is_built else 0 for group in self._free())
         return min((at for at in due if at is not None), default=None)
 
     def regroup(self, end: Place) -> None:
@@ -182,78 +185,70 @@ class Scheduler:
             for group in job.groups:
                 del self._groups[group]
 
+    def _free(self) -> list[Group]:
+        """The groups that no background job holds."""
+        busy = {group for job in self._jobs for group in job.groups}
+        return [group for group in self._groups if group not in busy]
+
     def _runnable(self) -> tuple[list[Group], list[Group]]:
-        """The idle groups that may read on: for the leader's thread, and for the background."""
+        """The free groups that may read on: for the leader's thread, and for the background."""
         flooded = self._backlog.longer_than(_MOST_WAITING)
-        groups = [group for group in self.idle() if flooded.isdisjoint(group.members)]
-        sharing = [group for group in groups if not self._groups[group].is_isolated]
+        groups = [group for group in self._free() if flooded.isdisjoint(group.members)]
+        sharing = [group for group in groups if not group.is_isolated]
         front = max((group.place.seq for group in sharing), default=0)
         near = {group: None for group in sharing if front - group.place.seq <= _FAR_BEHIND}
         return list(near), [group for group in groups if group not in near]
 
     def _waiting(self, end: Place) -> list[Group]:
-        if len(self._jobs) >= _BACKGROUND_THREADS:
+        short = sum(time.monotonic() - job.started_at < _SHORT_JOB for job in self._jobs)
+        if short >= _MOST_SHORT_JOBS or len(self._jobs) >= _MOST_JOBS:
             return []
         return [group for group in self._runnable()[1] if group.place < end]
 
-    def _judge(self, fed: Fed, head: Head) -> None:
+    def _judge(self, fed: Fed) -> None:
         """Isolates the rules that keep taking more than their share of the leader's thread."""
         group, standing = fed.group, self._groups[fed.group]
         allowed = _BATCH_SECONDS + fed.events * _EVENT_SECONDS
         standing.batches += bool(fed.events)
-        if standing.is_isolated:
+        if group.is_isolated:
             if fed.cpu_seconds > 2 * allowed:  # Its intake counts too.
                 standing.calm_since = time.monotonic()
             return
         if standing.wait and any(result.set_aside for result in fed.findings.results.values()):
             standing.calm_since = time.monotonic()
-        if fed.seconds > 2 * allowed:
+        if fed.seconds > 2 * allowed + len(group.members) * _RULE_SECONDS:
             standing.measured_until = standing.batches + _MEASURED_BATCHES
         for name, seconds in fed.seconds_by_rule.items():
             # One slow batch is not enough: it may have loaded a kernel, or collected garbage.
             excess = self._excess.pop(name, 0) + min(seconds - allowed, 0.4 * _MOST_EXCESS)
             if excess > _MOST_EXCESS and name in group.members:
                 logger.info("rule %s is slow, and runs in the background for now", name)
-                self._split(group, [name], head, is_isolated=True)
+                self._set_apart(group.split([name], self._limits, is_isolated=True))
             elif excess > 0:
                 self._excess[name] = excess
 
     def _isolate(self, members: Iterable[Member], head: Head) -> None:
-        for member in members:
-            logger.info("rule %s is rebuilt in the background, and runs there", member.rule.name)
-            recovered = recover(self._connection, [member], head, self._limits)
-            self._fail(recovered.failures, head)
-            for group in recovered.groups:
-                self._set_apart(group, is_isolated=True)
+        for group in recover(
+            self._connection, members, head, self._limits, is_isolated=True
+        ).groups:
+            logger.info("rule %s is rebuilt in the background, and runs there", *group.members)
+            self._set_apart(group)
 
-    def _split_flooded(self, flooded: set[str], head: Head) -> None:
+    def _split_flooded(self, flooded: set[str]) -> None:
         """So that the others read on, while these wait for their matches to be stored."""
         for group in self.idle():
             if len(own := flooded.intersection(group.members)) == len(group.members):
                 self._groups[group].calm_since = time.monotonic()
-            elif own:
-                self._split(group, sorted(own), head, is_isolated=False)
+                continue
+            for name in own:
+                self._set_apart(group.split([name], self._limits, is_isolated=True))
 
-    def _split(self, group: Group, rules: list[str], head: Head, *, is_isolated: bool) -> None:
-        try:
-            part = group.split(rules, self._limits if is_isolated else self._shared_limits)
-        except LimitError:  # A Scan runs its open windows again, which may take too long.
-            members = [group.members[name].having_reached(group.place) for name in rules]
-            group.drop(rules)
-            self._isolate(members, head)
-        else:
-            self._set_apart(part, is_isolated=is_isolated)
-
-    def _set_apart(self, group: Group, *, is_isolated: bool = False) -> None:
+    def _set_apart(self, group: Group) -> None:
         """Each time that a rule leaves the others, it stays away twice as long."""
         doublings = min(max(self._departures[name] for name in group.members), 16)
         self._departures.update(group.members.keys())
         wait = min(_FIRST_WAIT * 2**doublings, _LONGEST_WAIT)
-        self._groups[group] = _Standing(is_isolated, wait, time.monotonic())
-
-    def _fail(self, failures: dict[str, str], head: Head) -> None:
-        for name, cause in failures.items():
-            self._backlog.add(Result(name, Place(head.seq, head.clock), failure=cause))
+        self._groups[group] = _Standing(wait, time.monotonic())
 
     def _candidates(self, end: Place) -> Iterator[list[Group]]:
         """Sets of groups that would cost less if they were built again, as one."""
@@ -262,7 +257,7 @@ class Scheduler:
             standing = self._groups[group]
             if not (standing.is_calm and flooded.isdisjoint(group.members)):
                 continue
-            if not standing.is_isolated:
+            if not group.is_isolated:
                 level[group.slack, group.place, group.position].append(group)
             elif group.live_rules and group.place.seq + _FAR_BEHIND >= end.seq:
                 yield [group]  # On the leader's thread it will draw level with the others.
@@ -294,13 +289,15 @@ class Scheduler:
     def _rebuild(self, groups: list[Group]) -> None:
         try:
             whole = joined(groups, self._shared_limits)
-        except LimitError:  # as in `_split`
+        except LimitError:  # A Scan runs its open windows again, which may take too long.
             for group in groups:
-                self._set_apart(group, is_isolated=self._groups[group].is_isolated)
+                self._set_apart(group)
             return
-        for group in groups:
-            del self._groups[group]
-        self._groups[whole] = _Standing()
+        old, *others = (self._groups.pop(group) for group in groups)
+        self._groups[whole] = new = _Standing()
+        if not (others or groups[0].is_isolated):
+            # Equal operators stay apart while their inputs differ, so this must still back off.
+            new.built_at, new.compared_at = old.built_at, old.compared_at
 
 
 def _is_worth_moving(groups: list[Group], wasted_batches: list[int]) -> bool:

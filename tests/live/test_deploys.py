@@ -186,6 +186,21 @@ def test_operators_that_have_come_to_hold_the_same_are_made_one(shop):
     assert [shop.status(name).matches for name in ("early", "late")] == [2, 1]
 
 
+def test_operators_that_cannot_be_made_one_are_tried_less_and_less(shop):
+    """The outer operators hold the same, which is nothing, but their inputs differ."""
+    nested = Seq(Before(ORDER, PAYMENT, context=CHRONICLE), PAYMENT.named("again"), within="30d")
+    shop.install(rules_of({"early": nested}))
+    shop.run("INSERT INTO orders VALUES (1, 'a')")
+    shop.install(rules_of({"early": nested, "late": nested}))
+    with Leading(shop) as leader:
+        standings = leader.leader._scheduler._groups
+        leader.until(lambda: len(standings) == 1)
+        [(first, standing)] = standings.items()
+        standing.built_at -= 100
+        leader.until(lambda: first not in standings)
+        assert [each.compared_at > 100 for each in standings.values()] == [True]
+
+
 def test_rules_that_take_a_field_for_different_kinds_keep_their_own(shop):
     as_int, as_float = EventType("reading", value=int), EventType("reading", value=float)
     shop.install(rules_of({"whole": as_int.where(as_int["value"] > 1)}))

@@ -8,11 +8,11 @@ from datetime import timedelta
 
 import pytest
 
-from eca import Count, Every, Insert, Not, Rules, Seq
+from eca import Count, Every, Insert, Not, Rules, Scan, Seq
 from eca.live import checkpoints, feeding, scheduler
 from eca.live.groups import Group
 from eca.live.pruning import prune
-from eca_detectors.engine import Limits
+from eca_detectors.engine import Engine, Limits
 from eca_storage import head
 from tests.live.leading import Leading
 from tests.live.support import PATIENCE, each_order, note, unpaid
@@ -148,6 +148,46 @@ def test_a_rule_that_replays_a_long_history_does_so_in_the_background(
     assert counts(shop) == {"new": 101, "pairs": 101}
 
 
+def test_the_state_of_a_heavy_rule_is_restored_in_the_background(shop, monkeypatch):
+    """Restoring a Scan runs its open windows again, which takes as long as it did before."""
+    shop.install(beside_each_order(pairs=PAIRS, scan=Scan(ORDER, PAYMENT, within="1h")))
+    with Leading(shop) as leader:
+        shop.order(*range(30))
+        leader.settle()
+    of_states, threads = Engine.of_states, {}
+
+    def noting_the_thread(plan, *arguments):
+        threads[tuple(rule.name for rule in plan.rules)] = threading.current_thread().name
+        return of_states(plan, *arguments)
+
+    monkeypatch.setattr(Engine, "of_states", noting_the_thread)
+    monkeypatch.setattr(scheduler, "_PUSH_MATCHES", 20)
+    with Leading(shop) as leader:
+        shop.pay(1)
+        leader.settle()
+    assert threads["scan",] == threads["pairs",] == "eca-background"
+    assert counts(shop) == {"new": 30, "pairs": 30, "scan": 30}
+
+
+def test_rules_that_are_stuck_in_the_background_starve_no_other_there(shop, monkeypatch):
+    gate, feed = threading.Event(), feeding.feed
+
+    def stuck_unless_light(batch):
+        return ("light" in batch.groups[0].members or gate.wait(PATIENCE)) and feed(batch)
+
+    monkeypatch.setattr(feeding, "feed", stuck_unless_light)
+    monkeypatch.setattr(scheduler, "_PUSH_MATCHES", 5)
+    monkeypatch.setattr(scheduler, "_SHORT_JOB", 0.01)
+    shop.install(beside_each_order(light=PAIRS, **{f"heavy {n}": PAIRS for n in range(5)}))
+    shop.order(1, 2, 3)
+    shop.pay(1, 2, 3)
+    with Leading(shop) as leader:
+        leader.until(lambda: counts(shop) == {"new": 3, "light": 9})
+        gate.set()
+        leader.settle()
+    assert sum(counts(shop).values()) == 3 + 6 * 9
+
+
 def test_a_fault_in_the_engine_stops_only_the_rule_that_it_comes_from(shop, monkeypatch):
     shop.install(beside_each_order(pairs=PAIRS))
     push = Group._push
@@ -259,6 +299,30 @@ def test_a_value_that_cannot_be_read_costs_one_event_for_the_rules_that_read_it(
         leader.settle()
     assert counts(shop) == {"new": 3, "pairs": 3, "totals": 2}
     assert [shop.status(rule).rejected for rule in ("new", "pairs", "totals")] == [0, 0, 1]
+
+
+def test_an_action_gets_a_row_with_a_value_that_only_another_rule_cannot_read(shop):
+    rules = each_order(lambda m, db: note(db, m["order"]["total"]))
+    rules.add(ORDER.where(ORDER["total"] > 1), name="large")
+    shop.install(rules)
+    shop.run("INSERT INTO orders (id, total) VALUES (1, 1e40)")
+    shop.run_once(rules)
+    assert (shop.effects(), set_aside(shop)) == ([str(10**40)], [("large", 1, "rejected")])
+
+
+def test_an_overflow_costs_one_event_and_holds_back_no_prune(shop):
+    rules = beside_each_order(squares=ORDER.where(ORDER["total"] * ORDER["total"] > 10))
+    shop.install(rules)
+    shop.run("INSERT INTO orders (id, total) VALUES (1, 5), (2, 1e30), (3, 6)")
+    shop.run_once(rules)
+    assert (counts(shop), set_aside(shop)) == (
+        {"new": 3, "squares": 2},
+        [("squares", 2, "rejected")],
+    )
+    assert "38 digits" in shop.value("SELECT detail FROM eca.set_aside")
+    assert (shop.status("squares").state, shop.status("squares").rejected) == ("active", 1)
+    pruned = prune(shop.connection, 0)
+    assert (pruned.events, pruned.held_back_by) == (3, [])
 
 
 def test_each_rule_stores_when_its_own_next_deadline_falls_due(shop):

@@ -215,3 +215,26 @@ def test_actions_run_on_request_and_once_even_inside_an_event_loop():
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(EcaError, match=message):
         mistake(Sandbox(one(Insert(DOORS).by("id"))))
+
+
+def test_a_value_that_cannot_be_read_is_set_aside_for_the_rules_that_read_it(caplog):
+    bills = sa.Table("bills", sa.MetaData(), sa.Column("sums", sa.JSON))
+    bill, rules = Insert(bills), Rules()
+    due = bill.where(bill["sums"]["net"] > Decimal(0))
+    for name, pattern in {"a": bill, "due": due, "z": bill}.items():
+        rules.add(pattern, name=name)
+    box = Sandbox(rules)
+    box.insert(bills, sums={"net": Decimal("0." + "3" * 40)})
+    box.insert(bills, sums={"net": 10**40})
+    assert [match.rule for match in box.fired()] == ["a", "due", "z", "a", "z"]
+    assert "rejected by due" in box.timeline()
+    assert "rule due passed over the event with seq 2" in caplog.text
+
+
+def test_an_overflow_costs_its_rule_one_event():
+    door = Insert(DOORS).named("door")
+    box = Sandbox(one(door.where(door["width"] * door["width"] > 10)))
+    for width in ("5", "1e30", "6"):
+        box.insert(DOORS, width=Decimal(width))
+    assert [match["door"]["width"] for match in box.fired()] == [5, 6]
+    assert "rejected by rule" in box.timeline()
