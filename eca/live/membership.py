@@ -3,10 +3,11 @@
 import logging
 import time
 from collections.abc import Callable, Mapping
+from datetime import datetime
 
 from eca.live.actions.failures import log_deaths
 from eca.live.loops import Loop
-from eca_storage import database, lanes, workers
+from eca_storage import clock, database, lanes, workers
 from eca_storage.database import Connection
 from eca_storage.workers import Report
 
@@ -32,6 +33,8 @@ class Membership(Loop):
         self._detection = detection
         self._report_of_worker = report
         self._renewed_at = float("-inf")
+        self._database_time: datetime | None = None
+        self._clock_went_back = True  # It may have, while no worker ran.
 
     @property
     def has_lease(self) -> bool:
@@ -42,16 +45,21 @@ class Membership(Loop):
         # With no worker's label: it must get through even if the lease has run out.
         with database.transaction(connection):
             report = self._report_of_worker()
-            workers.renew(connection, self._worker, self._patterns, self._lease, report)
+            now = workers.renew(connection, self._worker, self._patterns, self._lease, report)
         self._renewed_at = asked_at
+        self._clock_went_back |= self._database_time is not None and now < self._database_time
+        self._database_time = now
 
     def step(self, connection: Connection) -> float:
         self.renew(connection)
         with database.transaction(connection, workers.label(self._worker)):
             gone = workers.dismiss_expired(connection)
             deaths = lanes.free_orphans(connection)
+            if self._clock_went_back:
+                clock.repair_queue(connection)
             if self._detection.has_failed_for(self._lease):  # Another worker may do better.
                 workers.step_down(connection, self._worker)
+        self._clock_went_back = False
         for worker in gone:
             logger.warning("worker %s has lost its lease, and its work is taken over", worker)
         log_deaths(deaths)

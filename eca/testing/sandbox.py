@@ -143,20 +143,25 @@ class Sandbox(Observed):
         *,
         time: int | None = None,
     ) -> None:
-        """As in the history, no two events arrive at the same time."""
-        seq = len(self._detection.history) + 1
-        event = StoredEvent(seq, type_, self._now if time is None else time, data, old, None)
-        self._log.add(self._detection.push(event, self._now))
+        """As in the history, the next event arrives later."""
+        self._push(type_, data, old, self._now if time is None else time)
         self._set_clock(self._now + 1)
+
+    def _push(self, type_: str, data: str, old: str | None, time: int) -> None:
+        event = StoredEvent(len(self._detection.history) + 1, type_, time, data, old, None)
+        self._log.add(self._detection.push(event, self._now))
 
     def _clock(self) -> int:
         return self._now
 
     def _move_clock(self, to: int) -> None:
-        while self._future and self._future[0][0] <= to:
-            time, type_, data = self._future.pop(0)
-            self._set_clock(time)
-            self._arrive(type_, data, time=time)
+        """Events that have waited for one instant arrive together, and are never late."""
+        while self._future and (instant := self._future[0][0]) <= to:
+            self._set_clock(instant)
+            while self._future and self._future[0][0] == instant:
+                _, type_, data = self._future.pop(0)
+                self._push(type_, data, None, self._now)
+            self._set_clock(self._now + 1)
         self._set_clock(to)
 
     def _set_clock(self, to: int) -> None:

@@ -1,14 +1,27 @@
 """The end of the history: moving committed events there, and the fence around its leader."""
 
+import logging
+import time
 from dataclasses import dataclass
 
 from eca_storage import database, queries
 from eca_storage.database import Connection
-from eca_storage.errors import FencedError
+from eca_storage.errors import DatabaseError, FencedError
 
 _SQL = queries.load("head")
 
+logger = logging.getLogger("eca.clock")
+
 DRAIN_ROWS = 50_000
+
+# The time at which the monotonic clock read zero. It lets this process tell the time even if its
+# machine, which may be the database's, has had its clock set since.
+_BOOT = time.time() - time.monotonic()
+
+_HELD = (
+    "the database's clock has jumped ahead, and is not trusted until it has held for two minutes: "
+    "if it is right, run `eca reset-clock`"
+)
 
 
 @dataclass(frozen=True)
@@ -22,6 +35,7 @@ class Head:
     pruned_seq: int  # The history is whole after this seq.
     pruned_clock: int | None
     firings_pruned_before: int | None  # Firings of earlier matches may be gone.
+    is_held: bool = False  # The database's clock has jumped, and drains move nothing.
 
 
 def read(connection: Connection) -> Head:
@@ -42,16 +56,23 @@ def drain(
     With an `epoch` that is not the current one, it moves nothing.
     """
     arguments = {"epoch": epoch, "since": since, "clock": wanted_clock, "most": DRAIN_ROWS}
+    arguments["expected"] = round((_BOOT + time.monotonic()) * 1e6)
     [(*row, emptied_at)] = connection.execute(_SQL["drain"], arguments)
     return Head(*row), emptied_at
 
 
 def catch_up(connection: Connection) -> Head:
     """Brings the history and its clock up to now. Safe beside a running worker."""
+    has_warned = False
     while True:
         with database.transaction(connection):
             head, emptied_at = drain(connection)
-        if emptied_at:
+        if head.is_held:
+            if not has_warned:
+                logger.warning("waiting, because %s", _HELD)
+            has_warned = True
+            time.sleep(0.25)
+        elif emptied_at:
             return head
 
 
@@ -59,6 +80,8 @@ def drain_all(connection: Connection) -> Head:
     """As `catch_up`, but within the open transaction."""
     while True:
         head, emptied_at = drain(connection)
+        if head.is_held:
+            raise DatabaseError(_HELD)
         if emptied_at:
             return head
 

@@ -5,7 +5,7 @@ import os
 import socket
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from eca_storage import queries
 from eca_storage.database import Connection, storable
@@ -51,14 +51,16 @@ def renew(
     patterns: Mapping[str, str],
     lease: float,
     report: Report | None = None,
-) -> None:
+) -> datetime:
+    """Gives the database's time."""
     fault, attempts = report or Report()
     stored = {
         "fault": fault and storable(connection, fault),
         "attempts": [each._asdict() for each in attempts],
     }
     identity = worker, socket.gethostname(), os.getpid(), json.dumps(patterns)
-    connection.execute(_SQL["renew"], [*identity, json.dumps(stored), lease])
+    [(now,)] = connection.execute(_SQL["renew"], [*identity, json.dumps(stored), lease])
+    return cast(datetime, now)
 
 
 def leave(connection: Connection, worker: str) -> None:

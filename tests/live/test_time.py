@@ -161,3 +161,15 @@ def test_every_tick_since_the_installation_fires_once_across_workers_and_outages
     assert len(seen) >= 5
     assert timedelta(0) <= seen[0] - shop.value("SELECT start_clock FROM eca.rules") <= step
     assert {later - earlier for earlier, later in pairwise(seen)} == {step}
+
+
+def test_events_emitted_ahead_for_one_instant_are_not_late(shop):
+    seen = []
+    rules = Rules()
+    rules.add(A, seen.append, name="due", slack=0)
+    shop.install(rules)
+    soon = datetime.now(UTC) + timedelta(milliseconds=300)
+    shop.run("SELECT eca.emit('a', json_build_object('key', n), %s) FROM generate_series(0, 9) n", soon)
+    shop.wait_for_clock(0.3)
+    shop.run_once(rules)
+    assert [(match["a"]["key"], match.time) for match in seen] == [(n, soon) for n in range(10)]

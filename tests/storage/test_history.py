@@ -84,6 +84,24 @@ def test_a_future_event_waits_and_then_takes_its_place_by_time(connection):
     assert rows[1]["arrival"] == rows[1]["time"]
 
 
+def test_a_future_event_is_late_only_if_it_was_committed_after_its_time(connection):
+    clock = head.catch_up(connection).clock
+    # Those that commit late arrive just after the clock, and here pass the future event's time.
+    connection.execute(
+        "INSERT INTO eca.inbox (type, data, captured)"
+        " SELECT 'slow', '{}', '2020-01-01' FROM generate_series(1, 5)"
+    )
+    connection.execute(
+        "INSERT INTO eca.future (time, type, data)"
+        " VALUES (eca.instant(%s), 'pushed', '{}'), (eca.instant(%s), 'late', '{}')",
+        [clock + 2, clock - 10],
+    )
+    head.catch_up(connection)
+    *_, late, pushed = stored(connection)
+    assert (late["type"], late["time"]) == ("late", clock - 10)
+    assert (pushed["type"], pushed["time"], pushed["arrival"]) == ("pushed", clock + 7, clock + 7)
+
+
 def test_the_history_grows_new_partitions(connection):
     connection.execute("UPDATE eca.head SET seq = 999998")
     connection.execute("SELECT eca.emit('a') FROM generate_series(1, 4)")

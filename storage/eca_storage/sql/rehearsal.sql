@@ -3,8 +3,7 @@
 UPDATE eca.head SET clock = greatest(clock, eca.instant(%s));
 
 -- name: release_future
-WITH due AS (DELETE FROM eca.future WHERE time <= eca.instant(%s) RETURNING *)
-INSERT INTO eca.inbox (time, type, data) SELECT time, type, data FROM due ORDER BY time, id;
+SELECT eca.append_to_history('{}', eca.instant(%s), head) FROM eca.head;
 
 -- name: next_future_time
 SELECT eca.micros(min(time)) FROM eca.future;

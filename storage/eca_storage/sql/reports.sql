@@ -8,7 +8,8 @@ FROM eca.inbox;
 -- name: clock
 SELECT extract(epoch FROM clock - now())::float,
        extract(epoch FROM now() - drained_at)::float,
-       CASE WHEN jumped_at <= now() THEN extract(epoch FROM jumped_at - drained_at)::float END
+       CASE WHEN jumped_at <= now()
+           THEN extract(epoch FROM jumped_at - coalesce(drained_at, clock))::float END
 FROM eca.head;
 
 -- name: leader_blockers

@@ -2,7 +2,8 @@
 INSERT INTO eca.workers (id, host, pid, patterns, report, renewed_at, expires_at)
 VALUES (%s, %s, %s, %s::jsonb, %s::jsonb, now(), clock_timestamp() + make_interval(secs => %s))
 ON CONFLICT (id) DO UPDATE
-SET report = excluded.report, renewed_at = excluded.renewed_at, expires_at = excluded.expires_at;
+SET report = excluded.report, renewed_at = excluded.renewed_at, expires_at = excluded.expires_at
+RETURNING renewed_at;
 
 -- name: leave
 DELETE FROM eca.workers WHERE id = %s;

@@ -1,0 +1,60 @@
+"""Recovering from a database server whose clock was wrong."""
+
+from dataclasses import dataclass
+
+from eca_storage import database, history, queries
+from eca_storage.database import Connection
+from eca_storage.errors import DatabaseError
+
+_SQL = queries.load("clock")
+
+_TOLERANCE = 1_000_000  # Microseconds. A stored clock that is less far ahead is soon caught up.
+
+
+@dataclass(frozen=True)
+class Reset:
+    accepted_jump: bool
+    rewound: int = 0  # Microseconds by which the stored clock was put back.
+    moved_events: int = 0
+    early_firings: int = 0  # Those whose time is still to come.
+
+
+def reset(connection: Connection, *, force: bool = False) -> Reset:
+    """Takes the database's present time to be right, and makes the stored clock agree.
+
+    Events that arrived "in the future" move back with the clock, all by the same amount, so that
+    rules find in them what they found before. The rules' state is rebuilt from the history.
+    """
+    with database.transaction(connection):
+        [(now, clock, is_held, last, is_pruned_ahead)] = connection.execute(_SQL["lock"])
+        connection.execute(_SQL["trust"])
+        repair_queue(connection)
+        if clock - now < _TOLERANCE:
+            return Reset(is_held)
+        kept = history.last_arrived_before(connection, now)
+        move = {"by": clock - now, "kept": kept, "floor": history.arrival(connection, kept)}
+        first = history.arrival(connection, kept + 1) - move["by"] if kept < last else now + 1
+        if first <= move["floor"] and not force:
+            raise DatabaseError(
+                f"the {last - kept:,} events that lie in the future cannot move back as far as the "
+                "clock without passing earlier ones. Wait until the clock catches up, or use "
+                "--force to squeeze them together: their deadlines may then fire twice, or never"
+            )
+        valid = [kept, min(now, max(first, move["floor"] + 1) - 1)]
+        [(has_base,)] = connection.execute(_SQL["has_base_after"], valid)
+        if has_base or is_pruned_ahead:
+            raise DatabaseError(
+                "the history was pruned under the wrong clock, so the rules' state cannot be "
+                "rebuilt: wait until the clock catches up"
+            )
+        connection.execute(_SQL["discard_snapshots"], valid)
+        for step in ("move_events", "move_places", "move_head"):
+            connection.execute(_SQL[step], move)
+        [(early,)] = connection.execute(_SQL["count_early_firings"])
+        return Reset(False, move["by"], last - kept, early)
+
+
+def repair_queue(connection: Connection) -> None:
+    """Makes due now the firings that were scheduled while the clock was fast."""
+    connection.execute(_SQL["repair_firings"])
+    connection.execute(_SQL["repair_lanes"])
