@@ -71,7 +71,7 @@ def install(
     with database.session(url) as connection:
         if errors:
             definitions += _as_installed(connection, errors)
-        schema.migrate(url)
+        schema.migrate(url, patience)
         if {each.name for each in definitions} - stored_rules.active(connection).keys():
             head.catch_up(connection)  # Leaves little to drain while tables are locked.
         prepare = partial(_prepare, connection, rules, definitions, forbidden, exact)

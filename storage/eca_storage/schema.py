@@ -1,14 +1,24 @@
 """Creating, upgrading, checking and dropping the schema `eca`."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import psycopg
 
 import eca_migrations
 from eca_storage import database, queries
 from eca_storage.database import Connection
-from eca_storage.errors import SchemaError
+from eca_storage.errors import DatabaseError, SchemaError
+
+if TYPE_CHECKING:
+    import sqlalchemy
 
 _SQL = queries.load("schema")
+
+# Seconds. Workers queue behind an upgrade that waits for a lock, and must not lose their leases.
+_LOCK_WAIT = 2
 
 
 def revision(connection: Connection) -> str | None:
@@ -39,12 +49,15 @@ def installed(url: str) -> Iterator[Connection]:
         yield connection
 
 
-def migrate(url: str) -> None:
-    """Brings the schema up to date. Any number of processes may do so at once."""
+def migrate(url: str, patience: float = 30) -> None:
+    """Brings the schema up to date. Any number of processes may do so at once.
+
+    Running workers hold locks on its tables. It tries for `patience` seconds to find a gap.
+    """
     with database.session(url) as connection:
         if revision(connection) == eca_migrations.HEAD:
             return
-        _upgrade(connection)
+        _upgrade(connection, patience)
 
 
 def lock(connection: Connection) -> None:
@@ -57,17 +70,36 @@ def drop(connection: Connection) -> None:
     connection.execute(_SQL["drop"])
 
 
-def _upgrade(connection: Connection) -> None:
+def _upgrade(connection: Connection, patience: float) -> None:
     import sqlalchemy
 
     engine = sqlalchemy.create_engine(
         "postgresql+psycopg://", creator=lambda: connection, poolclass=sqlalchemy.NullPool
     )
+    deadline = time.monotonic() + patience
+    with engine.connect() as wrapped:
+        while True:
+            try:
+                return _try_upgrade(connection, wrapped)
+            except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected) as error:
+                if time.monotonic() > deadline:
+                    raise DatabaseError(
+                        f"could not upgrade the schema within {patience:g} s, because running "
+                        "actions or other transactions are using eca's tables: pause the rules "
+                        "or stop the workers, and try again"
+                    ) from error
+            time.sleep(_LOCK_WAIT / 2)
+
+
+def _try_upgrade(connection: Connection, wrapped: "sqlalchemy.Connection") -> None:
+    import sqlalchemy
+
     try:
-        with engine.connect() as wrapped, wrapped.begin(), database.transaction(connection):
+        with wrapped.begin(), database.transaction(connection):
             lock(connection)
             if revision(connection) is None:
                 _create(connection)
+            connection.execute(f"SET LOCAL lock_timeout = '{_LOCK_WAIT}s'".encode())
             eca_migrations.upgrade(wrapped)
     except sqlalchemy.exc.DBAPIError as error:
         raise error.orig or error from None

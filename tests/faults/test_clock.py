@@ -12,7 +12,8 @@ from eca_storage import clock, head
 from eca_storage.errors import DatabaseError
 from eca_storage.local_server import temporary_server
 from eca_storage.rehearsal import temporary_database
-from tests.live.support import PATIENCE, Database, each_order, eca_says, scrape, unpaid, wait_until
+from tests.live.monitoring import eca_says, samples
+from tests.live.support import PATIENCE, Database, each_order, unpaid, wait_until
 
 LIBRARY = next(Path("/usr/lib").glob("**/faketime/libfaketime.so.1"), None)
 pytestmark = pytest.mark.skipif(LIBRARY is None, reason="install libfaketime")
@@ -67,7 +68,7 @@ def test_a_sudden_jump_is_not_trusted_and_leaves_no_trace_when_it_is_undone(shop
         worker.settle(PATIENCE)
         set_clock("+1d")
         assert "has jumped ahead by 1d" in wait_until(lambda: clock_trouble(shop))
-        assert 'eca_trouble{kind="clock"} 1' in scrape(worker, "/metrics")[1]
+        assert samples(worker.serve_metrics(0))["eca_trouble", "clock"] == 1
         shop.pay(2)
         eca.emit(shop.connection, "a", time=datetime.now(UTC) + timedelta(hours=1))
         set_clock("+0")
@@ -96,7 +97,9 @@ def test_a_jump_is_accepted_in_the_end(shop, set_clock, how):
 
 def test_an_outage_is_no_jump(shop):
     shop.install(each_order())
-    shop.run("UPDATE eca.head SET clock = clock - interval '1d', drained_at = now() - interval '1d'")
+    shop.run(
+        "UPDATE eca.head SET clock = clock - interval '1d', drained_at = now() - interval '1d'"
+    )
     assert not head.drain_all(shop.connection).is_held
 
 
@@ -115,7 +118,7 @@ def test_a_command_recovers_from_a_wrong_clock_that_was_trusted(shop, set_clock)
         worker.settle(PATIENCE)
         assert "deadlines stand still" in clock_trouble(shop)
         assert "deadlines stand still" in eca_says("status", "--db", shop.url)
-        assert "eca_clock_ahead_seconds 86" in scrape(worker, "/metrics")[1]
+        assert samples(worker.serve_metrics(0))["eca_clock_ahead_seconds",] > 86_000
 
         assert "with 4 events" in eca_says("reset-clock", "--db", shop.url)
         assert clock_trouble(shop) == ""
@@ -159,6 +162,6 @@ def test_a_retry_scheduled_under_a_fast_clock_does_not_wait_for_it(shop, set_clo
     with shop.worker(each_order(fail_once), lease=1, backoff="1m"):
         shop.order(1)
         wait_until(lambda: shop.column("SELECT 1 FROM eca.firings WHERE attempts = 1"))
-        wait_until(lambda: shop.column("SELECT 1 FROM eca.workers WHERE renewed_at > now() - interval '1h'"))
+        wait_until(lambda: shop.column("SELECT 1 FROM eca.workers WHERE expires_at > now()"))
         set_clock("+0")
         wait_until(lambda: shop.firings(state="done"))

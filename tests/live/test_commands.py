@@ -1,15 +1,14 @@
 """The command line and the HTTP endpoint, as an operator uses them."""
 
-import http.client
 import json
 import logging
 import signal
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from eca.cli import app
 from eca_storage import database, urls
+from tests.live.monitoring import get, samples
 from tests.live.support import PATIENCE, each_order, wait_until
 
 
@@ -106,21 +105,6 @@ def test_mistakes_get_one_line(eca_command):
     ]:
         [line] = eca_command(*arguments, exit_code=1).splitlines()
         assert message in line
-
-
-def get(port, path):
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)
-    try:
-        connection.request("GET", path)
-        response = connection.getresponse()
-        return response.status, response.read().decode()
-    finally:
-        connection.close()
-
-
-def samples(port):
-    families = text_string_to_metric_families(get(port, "/metrics")[1])
-    return {(s.name, *sorted(s.labels.values())): s.value for f in families for s in f.samples}
 
 
 def test_metrics_and_health(shop, shared_server):

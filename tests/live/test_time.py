@@ -169,7 +169,9 @@ def test_events_emitted_ahead_for_one_instant_are_not_late(shop):
     rules.add(A, seen.append, name="due", slack=0)
     shop.install(rules)
     soon = datetime.now(UTC) + timedelta(milliseconds=300)
-    shop.run("SELECT eca.emit('a', json_build_object('key', n), %s) FROM generate_series(0, 9) n", soon)
+    shop.run(
+        "SELECT eca.emit('a', json_build_object('key', n), %s) FROM generate_series(0, 9) n", soon
+    )
     shop.wait_for_clock(0.3)
     shop.run_once(rules)
     assert [(match["a"]["key"], match.time) for match in seen] == [(n, soon) for n in range(10)]

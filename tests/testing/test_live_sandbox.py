@@ -39,6 +39,17 @@ def test_both_sandboxes_fire_alike(eca_live):
         eca_live(rules)
 
 
+def test_events_emitted_ahead_for_one_instant_all_fire_in_both_sandboxes(eca_live):
+    rules = Rules()
+    rules.add(EventType("due", n=int), name="due", slack=0)
+    for box in Sandbox(rules), eca_live(rules):
+        instant = box.now + timedelta(hours=1)
+        for n in range(10):
+            box.emit("due", {"n": n}, time=instant)
+        box.advance("2h")
+        assert [(m["due"]["n"], m.time) for m in box.fired()] == [(n, instant) for n in range(10)]
+
+
 def test_each_tick_of_a_jump_fires_once(eca_live):
     rules = Rules()
     rules.add(Every("1d"), name="daily")
