@@ -5,13 +5,21 @@ import os
 
 from benchmarks import page
 from benchmarks.harness import markdown_table, ratio_table
-from benchmarks.live import actions, backlog, response, tpcb
+from benchmarks.live import actions, backlog, deploys, neighbours, open_transaction, response, tpcb
 from benchmarks.live.stage import Stage
 from benchmarks.suites import Settings
 from eca_storage import database
 from eca_storage.local_server import temporary_server
 
-PARTS = {"tpcb": tpcb, "backlog": backlog, "actions": actions, "response": response}
+PARTS = {
+    "tpcb": tpcb,
+    "backlog": backlog,
+    "actions": actions,
+    "response": response,
+    "neighbours": neighbours,
+    "deploys": deploys,
+    "open-transaction": open_transaction,
+}
 
 
 def parse() -> argparse.Namespace:

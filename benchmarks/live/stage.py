@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,13 +52,20 @@ class Database:
     def install(self, module: str) -> None:
         install(load_rules(module), self.url)
 
-    def start_worker(self, module: str) -> None:
+    def start_worker(self, module: str, *options: str, quiet: bool = False) -> None:
         self.install(module)
         program = sys.executable, "-c", "from eca.cli.app import main; main()"
-        command = [*program, "run", module, "--db", self.url, "--log-level", "warning"]
-        self.worker = self._exits.enter_context(subprocess.Popen(command, cwd=ROOT))
-        self._exits.callback(self.worker.terminate)
+        command = [*program, "run", module, "--db", self.url, "--log-level", "warning", *options]
+        errors = subprocess.DEVNULL if quiet else None
+        self._launch = partial(subprocess.Popen, command, cwd=ROOT, stderr=errors)
+        self.restart_worker_if_ended()
         self.wait_until("SELECT leader IS NOT NULL FROM eca.head")
+
+    def restart_worker_if_ended(self) -> None:
+        """As a supervisor would."""
+        if self.worker is None or self.worker.poll() is not None:
+            self.worker = self._exits.enter_context(self._launch())
+            self._exits.callback(self.worker.terminate)
 
     def wait_until(self, query: str, *parameters: Any) -> None:
         deadline = time.monotonic() + _PATIENCE
