@@ -54,7 +54,7 @@ class Membership(Loop):
         self.renew(connection)
         with database.transaction(connection, workers.label(self._worker)):
             gone = workers.dismiss_expired(connection)
-            deaths = lanes.free_orphans(connection)
+            deaths = lanes.free_orphans(connection, pause=self._lease)
             if self._clock_went_back:
                 clock.repair_queue(connection)
             if self._detection.has_failed_for(self._lease):  # Another worker may do better.

@@ -66,7 +66,7 @@ def record_failure(
 
 
 def record_interruptions(
-    connection: Connection, ids: list[str], *, crashed: bool = False
+    connection: Connection, ids: list[str], *, crashed: bool = False, delay: float = 0
 ) -> list[Death]:
     """Attempts that lost their worker or connection use up no retry. Gives those that die of it.
 
@@ -74,22 +74,25 @@ def record_interruptions(
     """
     limits = {"most": MAX_INTERRUPTIONS, "most_crashes": MAX_CRASHES}
     rows = connection.execute(
-        _SQL["record_interruptions"], {"ids": ids, "crash": int(crashed), **limits}
+        _SQL["record_interruptions"], {"ids": ids, "crash": int(crashed), "delay": delay, **limits}
     )
     return [Death(*row) for row in rows]
 
 
-def free_orphans(connection: Connection) -> list[Death]:
+def free_orphans(connection: Connection, pause: float) -> list[Death]:
     """Releases the lanes of workers that are gone, and counts that against what they were running.
 
-    Which of its lanes a worker had begun is known only if it was running one alone.
+    Which of its lanes a worker had begun is known only if it was running one alone. That firing
+    then waits for `pause` seconds, so that others can catch up before it does any more harm.
     """
     deaths = []
     for (worker,) in connection.execute(_SQL["gone_holders"]).fetchall():
         first = connection.execute(_SQL["first_held"], [worker]).fetchall()
         alone = [id for id, is_alone in first if is_alone]
-        suspects = alone or [id for id, _ in first]
-        deaths += record_interruptions(connection, suspects, crashed=bool(alone))
+        if alone:
+            deaths += record_interruptions(connection, alone, crashed=True, delay=pause)
+        else:
+            deaths += record_interruptions(connection, [id for id, _ in first])
         release(connection, worker)
     return deaths
 

@@ -22,7 +22,7 @@ SELECT NOT EXISTS (SELECT FROM eca.inbox)
 
 def read_history(db):
     stored = history.look_up(db.connection, db.column("SELECT seq FROM eca.history"))
-    return [event_of(each, _SCHEMAS[each.type]) for _, each in sorted(stored.items())]
+    return [event_of(each, _SCHEMAS.get(each.type)) for _, each in sorted(stored.items())]
 
 
 def wait_for_effects(db, meanwhile=lambda: None):
@@ -41,6 +41,7 @@ def audit(db):
     """Gives the number of effects of each rule."""
     events = read_history(db)
     _audit_history(db, events)
+    assert not [each for each in db.firings(state="dead") if each.rule in shop.PATTERNS]
     matches = eca.detect(shop.rules, events)
     effects = db.run("SELECT rule, match, content FROM effects ORDER BY id").fetchall()
     expected = Counter((match.rule, match.id, shop.content(match)) for match in matches)

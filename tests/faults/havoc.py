@@ -3,12 +3,12 @@
 import signal
 import time
 
-from tests.faults import shop
+from tests.faults import neighbours
 from tests.live.support import wait_until
 
 LEASE = 1.5  # seconds
 
-_OPTIONS = ("--lease", f"{LEASE}s", "--backoff", "10ms", "--log-level", "warning")
+_OPTIONS = ("--lease", f"{LEASE}s", "--backoff", "10ms", "--max-work", str(neighbours.MAX_WORK))
 _OTHER_CLIENTS = """
 SELECT pid FROM pg_stat_activity
 WHERE backend_type = 'client backend' AND pid <> pg_backend_pid() AND datname = current_database()
@@ -22,10 +22,11 @@ class Havoc:
     def __init__(self, rng, server, db, processes, url):
         self._rng, self._server, self._db = rng, server, db
         self._processes, self._url = processes, url
-        processes.rules = shop.__file__
+        processes.rules = neighbours.__file__
         self._workers = [self._start(), self._start()]
         self._joined = set()  # Process ids.
         self._thaw_at = {}
+        self.crashes = 0
         self.faults = [self.kill, self.freeze, self.cut_connections, self.crash_postgres]
 
     def kill(self):
@@ -52,12 +53,17 @@ class Havoc:
         self._db.reconnect()
 
     def supervise(self):
-        """A worker that starts while Postgres is down gives up. One that has joined never may."""
+        """A worker that starts while Postgres is down gives up. One that has joined never may,
+        unless an action ends it.
+        """
         renewed = "SELECT pid FROM eca.workers WHERE expires_at > started_at + %s * interval '1 s'"
         self._joined.update(self._db.column(renewed, LEASE * 1.1))
         for place, worker in enumerate(self._workers):
             if worker.poll() is not None:
-                assert worker.pid not in self._joined, "a running worker has exited"
+                was_ended = worker.returncode == neighbours.CRASH
+                assert was_ended or worker.pid not in self._joined, "a running worker has exited"
+                self.crashes += was_ended
+                self._thaw_at.pop(worker, None)
                 self._workers[place] = self._start()
         for worker, at in list(self._thaw_at.items()):
             if time.monotonic() > at:
@@ -88,7 +94,7 @@ class Havoc:
         assert [worker.wait() for worker in self._workers] == [0, 0]
 
     def _start(self):
-        return self._processes.start_worker(self._url, *_OPTIONS)
+        return self._processes.start_worker(self._url, *_OPTIONS, "--log-level", "warning")
 
     def _serving(self):
         """The leader first."""

@@ -62,8 +62,12 @@ def record(match, db):
         raise RuntimeError("a passing failure")
 
 
-rules = eca.Rules()
-for name, pattern in PATTERNS.items():
-    rules.add(
-        pattern, record, name, slack=0.3 if name in ("guessed", "reminded") else 0, retries=50
-    )
+def make_rules():
+    rules = eca.Rules()
+    for name, pattern in PATTERNS.items():
+        slack = 0.3 if name in ("guessed", "reminded") else 0
+        rules.add(pattern, record, name, slack=slack, retries=50)
+    return rules
+
+
+rules = make_rules()

@@ -1,4 +1,5 @@
-"""Whatever befalls the workers and Postgres, each match has its effect exactly once.
+"""Whatever befalls the workers and Postgres, and whatever other rules do, each match has its effect
+exactly once.
 
 The seed fixes the order of the faults and what is written, though not the timing.
 """
@@ -6,22 +7,25 @@ The seed fixes the order of the faults and what is written, though not the timin
 import random
 import time
 from contextlib import nullcontext
+from itertools import cycle
 
 import pytest
 
-from tests.faults import audit, shop, writers
+from tests.faults import audit, neighbours, shop, writers
 from tests.faults.havoc import Havoc
 from tests.faults.pooler import pooled
 from tests.live.support import Database, Processes
 
-long = [pytest.mark.slow, pytest.mark.timeout(3600)]
+long = [pytest.mark.slow, pytest.mark.timeout(3 * 3600)]
+
+FAULTS_PER_CRASH = 48  # Each firing that ends its process takes about six workers with it.
 
 
 @pytest.mark.parametrize(
     ("seed", "faults", "through_pooler"),
     [
         pytest.param(1, 8, False, id="short"),
-        pytest.param(2, 200, False, id="long", marks=long),
+        pytest.param(2, 1000, False, id="long", marks=long),
         pytest.param(3, 40, True, id="pooled", marks=long),
     ],
 )
@@ -30,15 +34,21 @@ def test_effects_equal_detect_over_the_history(own_server, tmp_path, seed, fault
     writers.create_tables(url)
     route = pooled(url, 20) if through_pooler else nullcontext(url)
     with Database(url) as db, route as workers_url, Processes(tmp_path) as processes:
-        db.install(shop.rules)
+        db.install(neighbours.rules)
         for _ in range(30):
             writers.write_once(db.connection, rng)
-        db.run_once(shop.rules)  # Compiles the kernels, which a worker might never live to do.
+        # Compiles the kernels, which a worker might never live to do.
+        db.run_once(neighbours.rules)
         havoc = Havoc(rng, own_server, db, processes, workers_url)
         havoc.wait_for_both()
         with writers.writing(url, seed):
             havoc.wait_for_progress()
-            for fault in rng.sample(havoc.faults * (faults // len(havoc.faults)), faults):
+            neighbours.flood(db.connection)
+            kinds = cycle(kind for kind in neighbours.KINDS if kind != "crash")
+            order = rng.sample(havoc.faults * (faults // len(havoc.faults)), faults)
+            for number, fault in enumerate(order):
+                kind = "crash" if number % FAULTS_PER_CRASH == 0 else next(kinds)
+                neighbours.provoke(db.connection, number, kind)
                 time.sleep(rng.uniform(0, 0.3))
                 fault()
                 if rng.random() < 0.6:  # Else the next one strikes during the recovery.
@@ -52,5 +62,9 @@ def test_effects_equal_detect_over_the_history(own_server, tmp_path, seed, fault
         counts = audit.audit(db)
         leaders = db.value("SELECT epoch FROM eca.head")
         print(f"{faults} faults, {leaders} leaders, {counts.total()} effects: {dict(counts)}")
+        misdeeds = neighbours.audit(db)
+        print(f"{havoc.crashes} crashes by actions; bad firings: {dict(misdeeds)}")
+        assert misdeeds.keys() == neighbours.KINDS.keys()
+        assert havoc.crashes
         assert counts.keys() == shop.PATTERNS.keys()
         assert leaders > 2

@@ -128,6 +128,10 @@ def test_a_spare_thread_is_only_for_a_rule_that_slow_ones_keep_waiting(ages, eac
     assert ThreadUsage(2, ages, Counter(), {"mine": each}).may_start("mine") == may_start
 
 
+def _all_ended(firings):
+    return firings and all(firing.state != "pending" for firing in firings)
+
+
 def test_only_the_action_that_ends_its_process_dies(shop, processes):
     processes.write_rules("""
         @rules.on(Insert("orders").named("order").by("id"))
@@ -140,15 +144,16 @@ def test_only_the_action_that_ends_its_process_dies(shop, processes):
     """)
     shop.install(load_rules(str(processes.rules)))
     shop.order(0, 1, 2, 3)
-    crashes = 0
-    while processes.start_worker(shop.url, "--once", "--lease=1s").wait(PATIENCE):
-        crashes += 1
-        assert crashes < 10
+    for _ in range(10):
+        worker = processes.start_worker(shop.url, "--lease=1s")
+        wait_until(lambda w=worker: w.poll() or _all_ended(shop.firings()))
+        if worker.poll() is None:
+            break
     culprit, *healthy = shop.firings()
     assert [firing.state for firing in (culprit, *healthy)] == ["dead", "done", "done", "done"]
     assert sorted(shop.effects()) == ["1", "2", "3"]
     assert "its action seems to end the process" in culprit.error
-    assert f"firing {culprit.id} of rule new is dead" in processes.log.read_text()
+    wait_until(lambda: f"firing {culprit.id} of rule new is dead" in processes.log.read_text())
 
 
 def test_a_worker_lost_while_it_ran_one_firing_alone_blames_no_other(shop):
@@ -162,6 +167,6 @@ def test_a_worker_lost_while_it_ran_one_firing_alone_blames_no_other(shop):
         workers.renew(shop.connection, gone, {}, 0)
         first = min(lanes.claim(shop.connection, gone, "new", pattern, 2))
         lanes.set_alone(shop.connection, gone, ("new", first.lane) if alone else None)
-        assert lanes.free_orphans(shop.connection) == []
+        assert lanes.free_orphans(shop.connection, pause=0) == []
     counts = shop.run("SELECT interruptions, crashes FROM eca.firings ORDER BY id").fetchall()
     assert counts == [(3, 2), (1, 0)]

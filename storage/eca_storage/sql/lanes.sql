@@ -38,7 +38,8 @@ WITH judged AS (
     UPDATE eca.firings AS f
     SET interruptions = interruptions + 1, crashes = crashes + %(crash)s,
         state = CASE WHEN fatal IS NULL THEN 'pending' ELSE 'dead' END,
-        error = coalesce(fatal, error)
+        error = coalesce(fatal, error),
+        due_at = greatest(due_at, now() + make_interval(secs => %(delay)s))
     FROM judged WHERE f.id = judged.id
     RETURNING f.id, rule, fatal
 )
