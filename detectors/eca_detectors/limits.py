@@ -60,6 +60,14 @@ class Limits:
         if self.push_matches is not None and count > self.push_matches:
             raise PushLimitError(f"it gives more than {self.push_matches:,} results in one call")
 
+    def check_tuples(self, events: int) -> None:
+        if events > self.max_matches:
+            raise LimitError(
+                f"the tuples of its matches hold more than {self.max_matches:,} events at once; "
+                "give Repeat a max, add consume=True, narrow it with `by` or `within`, or raise "
+                "`max_matches`"
+            )
+
     def too_much_work(self, event: str) -> WorkLimitError:
         return WorkLimitError(
             f"{event} takes more than {self.max_work:,} candidates to match; narrow the pattern "

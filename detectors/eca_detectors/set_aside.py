@@ -24,7 +24,7 @@ class SetAside(NamedTuple):
     cause: str
 
 
-def warn_of(events: Iterable[SetAside], stacklevel: int = 1) -> None:
+def warn_of(events: Iterable[SetAside], stacklevel: int = 1, *, is_partial: bool = False) -> None:
     """One warning for them all, if there are any."""
     ordered = sorted(set(events))
     if not ordered:
@@ -32,12 +32,8 @@ def warn_of(events: Iterable[SetAside], stacklevel: int = 1) -> None:
     seqs: dict[tuple[str, str], list[int]] = {}
     for rule, seq, cause in ordered:
         seqs.setdefault((rule, cause), []).append(seq)
-    warning = OverflowWarning(
-        ". ".join(
-            f"rule {rule!r} set aside {_listed(own)}: {cause}"
-            for (rule, cause), own in seqs.items()
-        )
-    )
+    lines = [f"rule {rule!r} set aside {_listed(own)}: {why}" for (rule, why), own in seqs.items()]
+    warning = OverflowWarning(". ".join(lines + ["There are more than these"] * is_partial))
     warning.events = ordered
     warnings.warn(warning, stacklevel=stacklevel + 1)
 

@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -10,7 +11,7 @@ import pyarrow as pa
 from eca.live.definitions import merge
 from eca.live.records import match_of, position_of, stored_seqs
 from eca.matches import Match
-from eca_detectors.engine import Engine
+from eca_detectors.engine import Engine, Limits
 from eca_detectors.errors import EventError
 from eca_detectors.intake import fields_checked, from_json
 from eca_detectors.output import Output
@@ -29,10 +30,13 @@ class _Group(NamedTuple):
 
 
 class Detection:
-    def __init__(self, plans: Mapping[str, Plan], slacks: Mapping[str, int], start: int) -> None:
+    def __init__(
+        self, plans: Mapping[str, Plan], slacks: Mapping[str, int], start: int, limits: Limits
+    ) -> None:
         self.history: dict[int, StoredEvent] = {}
         self.set_aside: dict[int, str] = {}  # Why, by seq.
         self.schemas = {schema.type: schema for schema in merge(plans.values()).schemas}
+        self._limits = limits
         first_seen = list(dict.fromkeys(slacks[name] for name in plans))
         self._ranks = {name: (first_seen.index(slacks[name]), n) for n, name in enumerate(plans)}
         alike = defaultdict(list)  # Rules that read other fields may reject other events.
@@ -41,7 +45,7 @@ class Detection:
         self._groups = []
         for (slack, _), members in alike.items():
             plan = merge(members)
-            self._groups.append(_Group(plan, Engine(plan, slack, threads=1), slack))
+            self._groups.append(_Group(plan, Engine(plan, slack, threads=1, limits=limits), slack))
         self.advance(start)  # The ticks of Every begin at an engine's first clock.
 
     def push(self, event: StoredEvent, arrival: int) -> list[Match]:
@@ -73,8 +77,9 @@ class Detection:
 
     def held_back(self, names: Collection[str], clock: int) -> list[Match]:
         """What these rules would have matched by now, were it not for their slack."""
+        restore = partial(Engine.restore, threads=1, limits=self._limits)
         outputs = [
-            Engine.restore(plan, engine.snapshot(), threads=1).advance(clock + slack)
+            restore(plan, engine.snapshot()).advance(clock + slack)
             for plan, engine, slack in self._groups
             if slack and any(rule.name in names for rule in plan.rules)
         ]

@@ -23,6 +23,7 @@ from eca.testing.timeline import timeline
 from eca.wording import counted, suggestion
 from eca_detectors.errors import EcaError, EventError
 from eca_detectors.intake import encode_json
+from eca_detectors.limits import Limits
 from eca_storage.history import StoredEvent
 
 START = datetime(2030, 1, 7, 9, tzinfo=UTC)  # A Monday.
@@ -35,7 +36,7 @@ class Sandbox(Observed):
 
     `tables` describes the tables that rules give by name. `existing` holds, by table, the rows
     that are there before the rules are, and `feed_existing` stands for `eca install --existing`.
-    `db` is what conditions and actions get as theirs.
+    `db` is what conditions and actions get as theirs, and `max_work` is the worker's limit.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class Sandbox(Observed):
         start: Time = START,
         conditions: bool = True,
         db: Any = None,
+        max_work: int = Limits.max_work,
     ) -> None:
         if not isinstance(rules, Rules):
             raise EcaError(f"a Sandbox takes an eca.Rules, not {brief(rules)}")
@@ -57,7 +59,7 @@ class Sandbox(Observed):
         self._now = time_to_micros(start)
         self._future: list[tuple[int, str, str]] = []
         self._log = Firings(rules, db, conditions)
-        self._detection = Detection(self._plans, self._slacks, self._now)
+        self._detection = Detection(self._plans, self._slacks, self._now, Limits(max_work=max_work))
         for table, given in (existing or {}).items():
             rows = self._tables.rows(table)
             for values in given:

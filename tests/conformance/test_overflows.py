@@ -8,6 +8,9 @@ from decimal import Decimal
 import pytest
 
 import eca
+from eca.compiler import compile_plan
+from eca.detection import arrivals
+from eca_detectors.program.magnitudes import Magnitudes, exact_inputs
 from tests.conformance import random_events, random_expressions
 from tests.conformance.comparison import identity
 from tests.conformance.generators import OPERATORS, scenario
@@ -60,12 +63,23 @@ def without_limits(case):
             return None
 
 
+def is_foreseen(case):
+    """From the sizes of the numbers alone, as a backfill has to."""
+    plan = compile_plan(case.pattern)
+    events = arrivals.read(case.events, plan, arrivals.checked_options({}), 0).table
+    magnitudes = Magnitudes(events=len(events))
+    magnitudes.measure(events, exact_inputs(plan.rules[0]))
+    return magnitudes.may_set_aside(plan.rules[0])
+
+
 def check(case):
     seqs = seqs_set_aside(check_detect, case, "sequential", 1)
     rng = random.Random(len(case.events))
     assert seqs_set_aside(check_detect, case, rng.choice(STRATEGIES), 2) == seqs
     assert seqs_set_aside(check_detector, case, rng, restores=0.1) == seqs
-    if not seqs:
+    if seqs:
+        assert is_foreseen(case)
+    else:
         assert without_limits(case) == set(map(identity, case.expected)), "lost in silence"
     return seqs
 

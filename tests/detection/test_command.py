@@ -97,3 +97,16 @@ def test_a_mistake_gives_one_message(detect, tmp_path, flags, message):
     assert message in error
     assert error.count("\n") == 1
     assert (tmp_path / "events.csv").read_text() == EVENTS
+
+
+def test_an_overflow_is_a_warning_and_too_much_work_an_error(detect, tmp_path):
+    rules = RULES + 'rules.add(A.select(square=A["n"] * A["n"]), name="square")'
+    (tmp_path / "detect_rules.py").write_text(rules)
+    (tmp_path / "events.csv").write_text(f"{EVENTS}A,4,kim,{2**40}\nA,5,kim,3\nB,6,kim,\n")
+    code, out, err = detect("--json")
+    assert (code, out.count('"square", ') + out.count('"square","')) == (0, 3)
+    assert "warning: rule 'square' set aside the event with seq 4: " in err
+
+    code, _, err = detect("--max-work", "2")
+    assert code == 1
+    assert "'pair' has stopped: the event with seq 6, of the key 'kim', takes more" in err

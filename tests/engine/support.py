@@ -10,7 +10,7 @@ from eca_detectors.intake import from_table
 
 SECOND = 1_000_000
 
-A, B, C, D = (EventType(letter, k=int, x=int, f=float, s=str) for letter in "ABCD")
+A, B, C, D, E = (EventType(letter, k=int, x=int, f=float, s=str) for letter in "ABCDE")
 
 
 def random_events(count, keys, seed=0, types="ABCD"):

@@ -20,6 +20,7 @@ from eca_detectors.plan import Kind, Pick
 from eca_detectors.state.runs import Retention, Runs
 from eca_detectors.values.layout import Computed, Layout
 from eca_detectors.values.rows import in_order
+from tests.engine.dead_ends import DEAD_ENDS, blocks
 from tests.engine.support import A, B, C, Driver, random_events
 
 RULE = (
@@ -191,6 +192,32 @@ def test_limits_hold_on_the_device(gpu, limits, message):
     driver = Driver(Before(A, B), strategy="gpu", limits=limits)
 
     assert message in str(driver.push(random_events(500, 1)).failures["pattern"])
+    assert gpu.launches["count_candidates"]
+
+
+@pytest.mark.parametrize("case", ["no first", "first too late", "blocked", "term to the fourth"])
+def test_dead_ends_are_left_to_the_cpu(gpu, caplog, monkeypatch, case):
+    monkeypatch.setattr("eca_detectors.gpu.budget._PARTIALS_PER_ARRIVAL", 16)
+    monkeypatch.setattr("eca_detectors.gpu.budget._PARTIALS", 1000)
+    pattern, types, most_work = DEAD_ENDS[case]
+    driver = Driver(pattern, strategy="gpu", limits=Limits(push_work=most_work))
+    output = driver.push(blocks(types, 200))
+
+    assert (len(output), output.failures) == (0, {})
+    assert "dead ends" in caplog.text
+
+
+def test_the_work_budget_is_passed_where_it_is_on_the_cpu(gpu, sizes):
+    pattern = Seq(A, B, C).where(A["x"] + B["x"] < C["x"] - 90).by("k")
+
+    def run(strategy, max_work):
+        driver = Driver(pattern, strategy=strategy, limits=Limits(max_work=max_work))
+        output = driver.push(random_events(120, 2))
+        return len(output), [str(error) for error in output.failures.values()]
+
+    least = next(work for work in range(1, 1000) if not run("sequential", work)[1])
+    for max_work in least // 2, least - 1, least, 100 * least:
+        assert run("gpu", max_work) == run("sequential", max_work)
     assert gpu.launches["count_candidates"]
 
 

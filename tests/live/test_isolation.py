@@ -106,6 +106,32 @@ def test_a_rule_stops_for_good_only_past_the_limits_of_the_user(shop, monkeypatc
     assert "max_matches" in shop.status("pairs").problem
 
 
+def test_past_max_work_one_rule_stops_and_its_status_names_the_key_and_the_cure(shop, monkeypatch):
+    monkeypatch.setattr(scheduler, "_PUSH_WORK", 100)
+    a, b, c = (Insert("orders").named(name).by("status") for name in "abc")
+    rules = beside_each_order(hopeless=Seq(a, b, c).where(a["id"] + b["id"] + c["id"] < 0))
+    shop.install(rules)
+    shop.run("INSERT INTO orders SELECT generate_series(1, 100), 'hot'")
+    for restarts in range(2):  # Each start gives a stopped rule a new try.
+        shop.order(200 + restarts)
+        shop.run_once(rules, max_work=1000)
+        status = shop.status("hopeless")
+        assert (status.state, len(shop.effects())) == ("stopped", 101 + restarts)
+        assert all(part in status.problem for part in ("hot", "1,000 candidates", "`max_work`"))
+
+
+def test_dead_ends_cost_no_more_than_a_slice(shop):
+    steps = (ORDER.where(memo=name).named(name).by("status") for name in "abcde")
+    shop.install(beside_each_order(five=Seq(*steps, within="1h")))
+    shop.run(
+        "INSERT INTO orders (id, status, memo)"
+        " SELECT n, 'hot', chr(ascii('b') + n / 200) FROM generate_series(0, 799) AS n"
+    )
+    with Leading(shop) as leader:
+        leader.settle()
+        assert (counts(shop), leader.groups()) == ({"new": 800}, [["five", "new"]])
+
+
 def test_a_rule_that_is_slow_again_and_again_leaves_with_its_state(shop, monkeypatch):
     shop.install(beside_each_order(pairs=PAIRS))
     feed = feeding.feed

@@ -84,6 +84,28 @@ def test_a_rule_that_passes_its_limit_is_named(spark, tmp_path):
         found.count()
 
 
+def test_an_overflow_is_warned_of_at_once_and_costs_one_event(spark, tmp_path):
+    events = stream(300, keys=5)
+    x = events["x"].to_numpy().copy()
+    x[bad := events["type"].to_pylist().index("A", 100)] = 2**62
+    events = events.set_column(events.column_names.index("x"), "x", [x])
+    pyarrow.csv.write_csv(events, tmp_path / "log.csv")
+    rules = rules_of(squares=A.by("k").select(square=A["x"] * A["x"]), plain=A.by("k"))
+    with pytest.warns(eca.OverflowWarning, match=f"^rule 'squares' .* seq {bad + 1}: ") as caught:
+        found = eca.backfill(spark, rules, tmp_path, partitions=2)
+    with pytest.warns(eca.OverflowWarning) as detected:
+        assert_as_detected(found, rules, events)
+    assert caught.pop(eca.OverflowWarning).message.events == detected[0].message.events
+
+
+def test_a_rule_past_its_work_budget_is_named_with_the_key(spark, tmp_path):
+    pyarrow.csv.write_csv(stream(300, keys=2), tmp_path / "log.csv")
+    costly = rules_of(costly=Before(A, B).where(A["x"] > B["x"] + 1000).by("k"))
+    found = eca.backfill(spark, costly, tmp_path, max_work=20)
+    with pytest.raises(eca.LimitError, match=r"'costly'.*the key .*max_work`$"), plain_errors():
+        found.count()
+
+
 @pytest.mark.slow
 def test_no_events_give_no_matches_and_a_warning(spark):
     frame = spark.createDataFrame(stream(10)).where("type = 'C'")

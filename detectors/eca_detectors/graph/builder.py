@@ -149,7 +149,7 @@ class Builder:
         return self._sources[key]
 
     def _union(self, part: Part, union: plan.Union) -> Stream:
-        shop, pool = self.shop, self.shop.resources.pool
+        shop = self.shop
         operands = [self._build(operand, part.unordered) for operand in union.operands]
         groups = [shop.group(union, n) for n, several in plan_walk.names(union).items() if several]
         layout = shop.layout(union, [operand.layout for operand in operands], groups)
@@ -158,7 +158,9 @@ class Builder:
             own = operand.layout.bindings
             gathered = [group for group in groups if own.get(group.name, group) != group]
             alike.append(
-                shop.add(part, number, Gather(operand, layout, gathered, pool, cumulate=False))
+                shop.add(
+                    part, number, Gather(operand, layout, gathered, shop.resources, cumulate=False)
+                )
             )
         stream = shop.add(part, "merge", Merge(shop.aligned(part, "merge", alike)))
         if may_repeat(union):

@@ -58,9 +58,7 @@ def _cumulative(shop: Workshop, part: Part, join: Join, left: Stream, right: Str
     pairs = shop.add(part, "consume", _consuming(shop, join, pair_layout, left, right))
     groups = [shop.group(join, name) for name in names]
     layout = shop.layout(join, [pair_layout], groups)
-    return shop.add(
-        part, "gather", Gather(pairs, layout, groups, shop.resources.pool, cumulate=True)
-    )
+    return shop.add(part, "gather", Gather(pairs, layout, groups, shop.resources, cumulate=True))
 
 
 def _consuming(shop: Workshop, join: Join, layout: Layout, left: Stream, right: Stream) -> Consume:

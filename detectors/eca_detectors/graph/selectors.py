@@ -37,7 +37,6 @@ def with_aggregates(
     stream: Stream,
     expressions: Iterable[Expression],
 ) -> Stream:
-    pool = shop.resources.pool
     # A fold brings its count along, so counts come last.
     aggregates = sorted(aggregates_read(expressions), key=lambda a: a.function is Function.COUNT)
     for aggregate in aggregates:
@@ -51,7 +50,7 @@ def with_aggregates(
             measure = DistinctWindowAggregate if aggregate.distinct else WindowAggregate
             operator = measure(stream, leaf, aggregate, window_reach(window, node), shop.resources)
         else:
-            operator = TupleAggregate(stream, aggregate, pool)
+            operator = TupleAggregate(stream, aggregate, shop.resources)
         stream = shop.add(part, (role, aggregate), operator)
     return stream
 

@@ -3,13 +3,14 @@
 Numba would compile a kernel anew for each length of a tuple, and its lists need reference counts.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
+from numpy.typing import NDArray
 
 from eca_detectors.native.memory import WORD_BYTES, pointer
 
@@ -18,11 +19,15 @@ Record = TypeVar("Record", bound=tuple[Any, ...])
 _WORD = ir.IntType(64)
 
 
-def record_words(record: tuple[Any, ...]) -> Iterator[int]:
-    """Of integers, contiguous int64 arrays and more such tuples. Keep it alive while in use."""
+def as_records(records: Iterable[tuple[Any, ...]]) -> NDArray[np.int64]:
+    """Of integers, contiguous int64 arrays and more such tuples. Keep the arrays alive."""
+    return np.array([list(_words(record)) for record in records], np.int64)
+
+
+def _words(record: tuple[Any, ...]) -> Iterator[int]:
     for value in record:
         if isinstance(value, tuple):
-            yield from record_words(value)
+            yield from _words(value)
         elif isinstance(value, np.ndarray):
             assert (value.flags.c_contiguous, value.dtype) == (True, np.int64)
             yield from (value.ctypes.data, *value.shape)
@@ -66,4 +71,4 @@ def _record_at(typing: Any, address: Any, like: Any) -> Any:
 
 
 record_at = cast(Callable[[int, Record], Record], intrinsic(_record_at))
-"""In a kernel: the tuple whose `record_words` lie at an address, given another of its type."""
+"""In a kernel: the tuple whose record lies at an address, given another of its type."""

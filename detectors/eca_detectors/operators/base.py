@@ -23,7 +23,8 @@ from eca_detectors.reach import FOREVER
 from eca_detectors.section import Section
 from eca_detectors.state.runs import Retention
 from eca_detectors.state.store import Store
-from eca_detectors.values.layout import Layout
+from eca_detectors.values.groups import member_count
+from eca_detectors.values.layout import Group, Layout
 from eca_detectors.values.pool import Pool
 from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, blank
 
@@ -107,6 +108,14 @@ class Operator:
         """Counts work against `push_work`. Two threads may lose a count, which a slice can bear."""
         self.work += candidates
         limits.check_push_work(self.work)
+
+    def spend_on_tuples(self, rows: Rows, layout: Layout, resources: Resources) -> None:
+        """Call it before reading the rows' tuples: many rows can hold the same large one."""
+        for group in layout.bindings.values():
+            if isinstance(group, Group):
+                events = member_count(rows[:, layout[group]], group, resources.pool)
+                resources.limits.check_tuples(events)
+                self.spend(events, resources.limits)
 
     def end_call(self) -> dict[int, str]:
         """Renews the budget for a call of the engine, and returns the events set aside in it."""

@@ -12,6 +12,7 @@ from eca_detectors.native.memory import as_float, load
 from eca_detectors.operators.base import Resources, Stream
 from eca_detectors.operators.distinct import same_run
 from eca_detectors.operators.folds import Fold, take_carry
+from eca_detectors.operators.naming import event_name, is_same_event
 from eca_detectors.operators.window import (
     VALUE,
     Query,
@@ -23,6 +24,7 @@ from eca_detectors.operators.window import (
 from eca_detectors.plan import Aggregate
 from eca_detectors.program import instructions as op
 from eca_detectors.program.scalars import add, copy_value
+from eca_detectors.reach import FOREVER
 from eca_detectors.state.directory import RunsView, locate, run_key
 from eca_detectors.state.lookups import BLOCK, HIGH, LOW, PLACE, new_block
 from eca_detectors.state.runs import Runs
@@ -31,6 +33,8 @@ from eca_detectors.values.rows import SEQ, TIME, Rows, address, precedes, search
 # The measured range, in the words after the value of a run's first row. It counts from that row,
 # and so holds until the next sweep.
 _GENERATION, _LOW, _HIGH, _COUNT, _CARRY, _TOTAL = range(6)
+
+_NONE = -1
 
 _CANCELLATION = 2.0**12
 """A float this many times larger than the sum of the rest has taken that sum's precision."""
@@ -58,30 +62,42 @@ class DistinctWindowAggregate(WindowAggregate):
     def _measure(self, query: Query) -> bool:
         # The two are swept at different times, and a range must not reach what either has freed.
         generation = self._values.generation + self._by_value.generation
-        views, allowed = (
-            (self._values.view, self._by_value.view),
-            self.limits.push_work_left(self.work),
-        )
-        overflowed, work = _measure(self.fold, *views, generation, query, allowed)
-        self.spend(work, self.limits)
+        limits, views = self.limits, (self._values.view, self._by_value.view)
+        budgets = min(limits.max_work, FOREVER), limits.push_work_left(self.work)
+        overflowed, work, costly = _measure(self.fold, *views, generation, query, budgets)
+        if costly != _NONE:
+            raise limits.too_much_work(event_name(query.out[costly], self.layout, self._pool))
+        self.spend(work, limits)
         return overflowed
 
 
 @kernel
 def _measure(
-    fold: Fold, values: RunsView, by_value: RunsView, generation: int, query: Query, most_work: int
-) -> tuple[bool, int]:
-    """Returns whether any sum has overflowed, and the rows moved. Too many of those stop it."""
-    block, hints, overflowed, work = new_block(), (0, 0), False, 0
-    for first in range(0, len(query.out), BLOCK):
+    fold: Fold,
+    values: RunsView,
+    by_value: RunsView,
+    generation: int,
+    query: Query,
+    budgets: tuple[int, int],
+) -> tuple[bool, int, int]:
+    """Returns whether a sum has overflowed, the rows moved, and the row that passed `max_work`.
+
+    What an event's first window takes depends on sweeps, so it counts only against `push_work`.
+    """
+    (max_work, push_work), out = budgets, query.out
+    block, hints, overflowed, work, event_work, previous = new_block(), (0, 0), False, 0, 0, _NONE
+    for first in range(0, len(out), BLOCK):
         count, hints = window_rows(values, query, first, block, hints)
         for entry in range(count):
             at, window = first + entry, (block[entry, LOW], block[entry, PLACE], block[entry, HIGH])
             carry, moves = _slide(fold, values.rows, by_value, generation, query, at, window)
             overflowed, work = overflowed | finish_sum(query, at, carry), work + moves
-            if work > most_work:
-                return overflowed, work
-    return overflowed, work
+            if window[1] < window[2]:
+                is_same = previous != _NONE and is_same_event(out, previous, at)
+                event_work, previous = (event_work + moves) * is_same, at
+            if event_work > max_work or work > push_work:
+                return overflowed, work, at if event_work > max_work else _NONE
+    return overflowed, work, _NONE
 
 
 @inlined

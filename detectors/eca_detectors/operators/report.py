@@ -6,7 +6,8 @@ import numpy as np
 
 from eca_detectors.found import Compressed, Detacher, Found
 from eca_detectors.operators.base import Heartbeat, Operator, Resources, Stream
-from eca_detectors.plan import Kind, Read, RulePlan
+from eca_detectors.plan import Kind, RulePlan
+from eca_detectors.program.magnitudes import is_computed
 from eca_detectors.program.overflow import TOO_MANY_BITS, blamed
 from eca_detectors.values.columns import too_wide
 from eca_detectors.values.layout import Slot
@@ -27,9 +28,9 @@ class Report(Operator):
         self._computed_ints = [
             (value, operand.layout.span(values[name]))
             for name, value in rule.values
-            if value.kind is Kind.INT and not isinstance(value, Read)
+            if value.kind is Kind.INT and is_computed(value)
         ]
-        self._limits = resources.limits
+        self._resources = resources
         self._found: list[Found | Compressed] = []
         self._count = 0
 
@@ -37,7 +38,8 @@ class Report(Operator):
         (rows,) = inputs
         if len(rows) and len(rows := self._with_narrow_ints(rows)):
             self._count += len(rows)
-            self._limits.check_matches(self._count)
+            self._resources.limits.check_matches(self._count)
+            self.spend_on_tuples(rows, self.layout, self._resources)
             found = self._detach(rows)
             is_flood = self._count > _MANY and len(rows) > _MANY_PER_EVENT * _positions(rows)
             self._found.append(Compressed(found) if is_flood else found)

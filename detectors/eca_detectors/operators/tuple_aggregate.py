@@ -3,7 +3,7 @@
 import numpy as np
 
 from eca_detectors.native.jit import kernel
-from eca_detectors.operators.base import Stream
+from eca_detectors.operators.base import Resources, Stream
 from eca_detectors.operators.filters import Stateless
 from eca_detectors.operators.folds import Fold, fold_in, fold_of, put_carry_back
 from eca_detectors.plan import SELF, Aggregate
@@ -12,25 +12,26 @@ from eca_detectors.program.reads import counted, slot_of
 from eca_detectors.values.groups import members_of, owners_of
 from eca_detectors.values.interning import PoolView
 from eca_detectors.values.layout import Bound, Field, Group
-from eca_detectors.values.pool import Pool
 from eca_detectors.values.rows import NULL, Rows, Words, address, projected
 
 
 class TupleAggregate(Stateless):
     """Adds the aggregate's slot, and that of its count."""
 
-    def __init__(self, operand: Stream, aggregate: Aggregate, pool: Pool) -> None:
+    def __init__(self, operand: Stream, aggregate: Aggregate, resources: Resources) -> None:
         self._count, self._total = slot_of(counted(aggregate)), slot_of(aggregate)
         super().__init__([operand], operand.layout.extended(self._count, self._total))
         group = operand.layout.bindings[str(aggregate.over)]
         assert isinstance(group, Group)
         value = Bound(SELF) if aggregate.input is None else Field(SELF, aggregate.input)
         self._group, self._value = group, group.members.span(value)
-        self._aggregate, self._fold, self._pool = aggregate, fold_of(aggregate), pool
+        self._aggregate, self._fold, self._pool = aggregate, fold_of(aggregate), resources.pool
+        self._resources = resources
         self._sources = self.layout.sources(operand.layout)
 
     def apply(self, *inputs: Rows) -> Rows:
         out = projected(inputs[0], self._sources)
+        self.spend_on_tuples(out, self.layout, self._resources)
         offsets, members = members_of(out[:, self.layout[self._group]], self._group, self._pool)
         owned = np.column_stack([owners_of(offsets), members[:, self._value]])
         owned = owned[owned[:, -1] != NULL]

@@ -1,12 +1,9 @@
-"""Exact arithmetic that overflows: whether it can, which event is to blame, and a log of those.
+"""Exact arithmetic that overflows: which event is to blame, and a log of those.
 
 A test that overflows is *undecided*. It does not pass, and unless another term rules the row out
 anyway, one event is set aside: of those that the failed operation reads, the one with the largest
 number. So one bad value is reported once, however many events it is compared with.
 """
-
-import math
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -14,13 +11,8 @@ from eca_detectors.native.jit import inlined, kernel
 from eca_detectors.native.memory import WORD_BYTES, lowest_bit
 from eca_detectors.plan import (
     DECIMAL_DIGITS,
-    Aggregate,
-    Call,
-    Constant,
     Expression,
-    Function,
     Kind,
-    Op,
 )
 from eca_detectors.program.instructions import BLAMED
 from eca_detectors.program.reads import slots_read
@@ -31,51 +23,14 @@ from eca_detectors.values.rows import DEADLINE, SEQ, TIME, Rows, Words, address,
 TOO_MANY_DIGITS = "a sum or product has more than 38 digits; scale it down, or use floats"
 TOO_MANY_BITS = "a selected integer needs more than 64 bits; declare its field Decimal"
 
-_LARGEST_INPUT = {Kind.INT: 2.0**63, Kind.DECIMAL: 10.0**DECIMAL_DIGITS}
-_LARGEST_RESULT = {Kind.INT: 1.7e38, Kind.DECIMAL: 5.7e38}  # just below what `wide` holds
-_MOST_SUMMED = 2.0**32
-
 # A table of suspects: a header, and then an entry for each exact number that is read.
 _COUNT, _START, _ENTRIES = range(3)
 _IS_BOUND, _VALUE, _SIZE, _SEQ, _ENTRY_WORDS = range(5)
 _DECIMAL_WORDS = words_of(Kind.DECIMAL)
+_EXACT = Kind.INT, Kind.DECIMAL
 
 LOGGED = 0
 """A log is an array: how many seqs were noted, and as many of them as it has room for."""
-
-
-def may_overflow(expressions: Iterable[Expression]) -> bool:
-    """False if no input can make them overflow, as for the product of two `int` fields."""
-    return any(magnitude(expression) == math.inf for expression in expressions)
-
-
-def magnitude(expression: Expression) -> float:
-    """An upper bound on an exact number's absolute value, or infinity if any part may overflow."""
-    kind = expression.kind
-    if isinstance(expression, Constant):
-        return abs(float(expression.value or 0)) if kind in _LARGEST_INPUT else 0.0
-    bound = _LARGEST_INPUT.get(kind, 0.0)
-    if isinstance(expression, Aggregate) and expression.function in (Function.SUM, Function.AVG):
-        bound *= _MOST_SUMMED
-    elif isinstance(expression, Call):
-        bounds = [magnitude(operand) for operand in expression.operands]
-        if math.inf in bounds:
-            return math.inf
-        if expression.op is Op.FROM_SECONDS and expression.operands[0].kind is Kind.INT:
-            return 0.0 if bounds[0] * 1e6 <= _LARGEST_RESULT[Kind.INT] else math.inf
-        bound = _of_operation(expression, bounds) if bound else 0.0
-    return bound if bound <= _LARGEST_RESULT.get(kind, 0.0) else math.inf
-
-
-def _of_operation(call: Call, bounds: list[float]) -> float:
-    if call.op is Op.MULTIPLY:
-        return math.prod(bounds)
-    if call.op is not Op.DIVIDE:
-        return sum(bounds)
-    divisor = call.operands[1]
-    if isinstance(divisor, Constant):
-        return bounds[0] / (bounds[1] or 1.0)
-    return bounds[0] * (1.0 if divisor.kind is Kind.INT else 10.0**DECIMAL_DIGITS)
 
 
 def suspects(expression: Expression, candidate: Layout, bound: Layout | None = None) -> list[int]:
@@ -83,7 +38,7 @@ def suspects(expression: Expression, candidate: Layout, bound: Layout | None = N
     entries: list[int] = []
     for slot in dict.fromkeys(slots_read([expression])):
         layout = candidate if slot in candidate or bound is None else bound
-        if isinstance(slot, Field) and slot.kind in _LARGEST_INPUT and Bound(slot.name) in layout:
+        if isinstance(slot, Field) and slot.kind in _EXACT and Bound(slot.name) in layout:
             seq = layout[Bound(slot.name)]
             entries += [int(layout is not candidate), layout[slot], words_of(slot.kind), seq]
     return [len(entries) // _ENTRY_WORDS, candidate.offsets.get(START, TIME), *entries]

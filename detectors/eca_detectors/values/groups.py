@@ -19,6 +19,10 @@ def members_of(handles: Words, group: Group, pool: Pool) -> tuple[Words, Rows]:
     return offsets // (width * WORD_BYTES), data.view(np.int64).reshape(-1, width)
 
 
+def member_count(handles: Words, group: Group, pool: Pool) -> int:
+    return pool.bytes_of(handles) // (group.members.width * WORD_BYTES)
+
+
 def owners_of(offsets: Words) -> Words:
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
 

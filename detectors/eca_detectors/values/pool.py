@@ -109,6 +109,11 @@ class Pool:
         copy_values(view, handles, offsets, data.ctypes.data)
         return offsets, data
 
+    def bytes_of(self, handles: Words) -> int:
+        """The size of what `extract` would give."""
+        offsets = np.empty(len(handles) + 1, np.int64)
+        return measure_values(self.view, np.ascontiguousarray(handles), offsets)
+
     def text(self, handles: Words) -> pa.Array:
         present = np.packbits(handles != NULL, bitorder="little")
         buffers = [pa.py_buffer(array) for array in (present, *self.extract(handles))]

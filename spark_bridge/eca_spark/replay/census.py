@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from eca_detectors.program.magnitudes import Magnitudes, exact_inputs
 from eca_detectors.reach import FOREVER
 from eca_spark.numbering import require_distinct_seqs
 from eca_spark.replay.groups import Group
@@ -31,12 +32,14 @@ class Census:
     set_aside: int = 0
     example: str = ""
     warnings: list[str] = field(default_factory=list)
+    magnitudes: Magnitudes = field(default_factory=Magnitudes)  # of what rules compute with
 
     def add(self, other: "Census") -> None:
         self.first, self.last = min(self.first, other.first), max(self.last, other.last)
         self.runs += other.runs
         self.repeats |= other.repeats
         self.samples += other.samples
+        self.magnitudes.include(other.magnitudes)
         self.set_aside += other.set_aside
         self.example = self.example or other.example
         self.warnings = [*dict.fromkeys(self.warnings + other.warnings)][:_MOST_WARNINGS]
@@ -44,9 +47,9 @@ class Census:
 
 def take_census(scan: Scan, groups: Sequence[Group], shards: Sequence[int]) -> Census:
     rate = min(1, _SAMPLE / max(scan.rows, 1))
-    whole = Census()
+    whole = Census(magnitudes=Magnitudes(events=scan.rows))
     for part in gather(scan.frame, partial(_count, scan.read, groups, shards, rate)):
-        whole.add(Census(**part))
+        whole.add(Census(**part | {"magnitudes": Magnitudes(**part["magnitudes"])}))
     if whole.repeats or any(a[1] >= b[0] for a, b in pairwise(sorted(whole.runs))):
         require_distinct_seqs(map_tables(scan.frame, scan.read, pa.schema({"seq": pa.int64()})))
     for message in whole.warnings:
@@ -64,6 +67,8 @@ def _count(
     read: Work, groups: Sequence[Group], shards: Sequence[int], rate: float, batches: Batches
 ) -> dict[str, Any]:
     census = Census()
+    rules = (rule for group in groups for rule in group.plan.rules)
+    inputs = {i for rule in rules if Magnitudes().may_set_aside(rule) for i in exact_inputs(rule)}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         for run in runs(read(batches)):
@@ -73,10 +78,11 @@ def _count(
             found = Census(int(times.min()), int(times.max()), [(int(seqs[0]), int(seqs[-1]))])
             found.repeats = bool((seqs[1:] == seqs[:-1]).any())
             found.samples = list(_samples(sample, groups, shards))
+            found.magnitudes.measure(run, inputs)
             census.add(found)
     for found in _warned(each.message for each in caught):
         census.add(found)
-    return vars(census)
+    return vars(census) | {"magnitudes": vars(census.magnitudes)}
 
 
 def _samples(

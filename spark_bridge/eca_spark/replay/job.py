@@ -2,28 +2,31 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession, functions
 
 from eca_detectors.engine import Engine, Limits
-from eca_detectors.errors import EcaError, LimitError
+from eca_detectors.errors import EcaError
 from eca_detectors.output import Output, arrow_schema
 from eca_detectors.plan import Plan
 from eca_detectors.reach import FOREVER
+from eca_detectors.set_aside import SetAside, warn_of
 from eca_spark.replay import parcels
 from eca_spark.replay.cells import Cell, divide
 from eca_spark.replay.census import take_census
 from eca_spark.replay.groups import Group, Period, Vantage, form_groups, selection_for
 from eca_spark.sources.base import Source, task_count
-from eca_spark.tasks import Batches, map_tables
+from eca_spark.tasks import Batches, gather, map_tables
 from eca_storage.history import EVERYTHING
 
 MAX_PARTITIONS = 100_000
 
 _CELL_ROWS = 4_000_000
 _PUSH_ROWS = 1 << 17
+_MOST_LISTED = 1000  # of the events that one rule sets aside in one task
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,17 @@ def run(spark: SparkSession, replay: Replay, source: Source, shape: Shape) -> Da
         packed = packed.unionByName(seeds, allowMissingColumns=True)
     dealt = packed.repartitionById(len(cells), "cell").sortWithinPartitions("time", "seq")
     work = _Detection(groups, cells, Period(census.first, census.last), replay.limits, shape)
+    suspects = {rule.name for rule in replay.plan.rules if census.magnitudes.may_set_aside(rule)}
+    if suspects:
+        _warn_of_overflows(dealt, work, suspects)
     return map_tables(dealt, work, shape.schema)
+
+
+def _warn_of_overflows(dealt: DataFrame, work: "_Detection", rules: set[str]) -> None:
+    """A lazy result has no way to warn its user, so these rules are run once beforehand."""
+    parts = gather(dealt, partial(work.set_aside, rules))
+    events = [SetAside(*event) for listed, _ in parts for event in listed]
+    warn_of(events, stacklevel=3, is_partial=any(has_more for _, has_more in parts))
 
 
 @dataclass(frozen=True)
@@ -92,18 +105,33 @@ class _Detection:
     shape: Shape
 
     def __call__(self, batches: Batches) -> Iterator[pa.Table]:
-        for number, own in groupby(parcels.unpack(batches), lambda parcel: parcel.cell):
-            cell = self.cells[number]
-            events = parcels.merge(own, self.groups[cell.group].schema)
+        for cell, events in self._cells(batches):
             for output in self._outputs(cell, events):
                 for failure in output.failures.values():
                     raise failure
-                for rule, seq, cause in output.set_aside:
-                    raise LimitError(f"rule {rule!r} has stopped at seq {seq}: {cause}")
                 for table in self.shape.tables(output) if len(output) else ():
                     times = table["time"].cast(pa.int64()).to_numpy()
                     wanted = (times >= cell.period.since) & (times <= cell.period.until)
                     yield table if wanted.all() else table.filter(wanted)
+
+    def set_aside(self, rules: set[str], batches: Batches) -> tuple[list[SetAside], bool]:
+        """The first events that each of these rules sets aside, and whether there are more."""
+        listed: dict[str, set[SetAside]] = {rule: set() for rule in rules}
+        has_more = False
+        for cell, events in self._cells(batches):
+            if rules.isdisjoint(rule.name for rule in self.groups[cell.group].plan.rules):
+                continue
+            for output in self._outputs(cell, events):
+                for event in output.set_aside:
+                    if len(own := listed[event.rule]) < _MOST_LISTED:
+                        own.add(event)
+                    has_more |= event not in own
+        return [event for own in listed.values() for event in own], has_more
+
+    def _cells(self, batches: Batches) -> Iterator[tuple[Cell, Iterator[pa.Table]]]:
+        for number, own in groupby(parcels.unpack(batches), lambda parcel: parcel.cell):
+            cell = self.cells[number]
+            yield cell, parcels.merge(own, self.groups[cell.group].schema)
 
     def _outputs(self, cell: Cell, tables: Iterable[pa.Table]) -> Iterator[Output]:
         group = self.groups[cell.group]

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eca_detectors.errors import LimitError
 from eca_detectors.native.jit import inlined, kernel
 from eca_detectors.native.memory import lowest_bit
 from eca_detectors.operators.base import Resources
@@ -116,19 +115,12 @@ class Occurrences:
         for leaf, (group, sources) in self._groups.items():
             offsets = np.zeros(count + 1, np.int64)
             _gather(rows, takes, ends, matches, leaf, sources, offsets, blank(0, len(sources)))
-            self._check_events(int(offsets[-1]))
+            self._events += int(offsets[-1])
+            self._resources.limits.check_tuples(self._events)
             members = blank(int(offsets[-1]), len(sources))
             _gather(rows, takes, ends, matches, leaf, sources, offsets, members)
             out[:, self._layout[group]] = intern_groups(offsets, members, self._resources.pool)
         return in_order(out)
-
-    def _check_events(self, count: int) -> None:
-        self._events += count
-        if self._events > (most := self._resources.limits.max_matches):
-            raise LimitError(
-                f"the tuples of its matches hold more than {most:,} events at once; give Repeat a "
-                "max, add consume=True, or raise `max_matches`"
-            )
 
 
 @kernel

@@ -28,7 +28,7 @@ from eca_detectors.plan import (
     Scan,
     ScanStep,
 )
-from eca_detectors.program.overflow import may_overflow
+from eca_detectors.program.magnitudes import Magnitudes
 from eca_detectors.program.program import Program
 from eca_detectors.program.reads import PREVIOUS, slots_read
 from eca_detectors.reach import FOREVER
@@ -100,7 +100,7 @@ class Compiled:
             _names_read(terms) - {leaf.name}
             for leaf, terms in zip(self._leaves, self._terms, strict=True)
         ]
-        self._may_overflow = may_overflow(scan.where)
+        self._may_overflow = Magnitudes().may_overflow(scan.where)
         self._bound = self._bound_layout()
         self.run_width = self._bound.width
         tested = {n: leaf for n, leaf in enumerate(self._leaves) if self._terms[n]}

@@ -1,9 +1,10 @@
 """Fills a probe's steps depth first. All its state is in arrays, so it can stop and go on.
 
-Dead ends are cut in two ways. First, one pass from left to right finds for each step the earliest
-candidate that any sequence could have there; if a step has none, the arrival is done. Then, on the
-way back, a candidate that has led to no result is remembered, and is not tried again for as long
-as the later steps would see nothing new.
+Dead ends are cut in two ways: `lookahead` rules out what lies too early for the later steps, and a
+candidate that has led to no result is not tried again while the later steps would see nothing new.
+
+Looking ahead does not count against `max_work`, so that the search never counts more than stepping
+in bulk. It is left out while it has cost an event clearly more than the counted work has.
 """
 
 from typing import NamedTuple
@@ -18,26 +19,24 @@ from eca_detectors.operators.candidates import (
     open_cursor,
     undecided_lane,
 )
+from eca_detectors.operators.naming import is_same_event
 from eca_detectors.operators.results import ARRIVED, FOUND, MOST_PAIRS, new_pairs, write_results
 from eca_detectors.operators.search.dead_ends import Scope, dead_rows, first_alive, mark_dead
 from eca_detectors.operators.search.levels import NOT_REMEMBERED, Level
+from eca_detectors.operators.search.lookahead import NONE, Lookahead, look_ahead
 from eca_detectors.operators.step import Role
 from eca_detectors.program.overflow import note_blamed, room_in
-from eca_detectors.state.directory import first_needed, locate, run_key
+from eca_detectors.state.directory import locate, run_key
 from eca_detectors.values.interning import PoolView
 from eca_detectors.values.rows import (
-    DEADLINE,
-    KEY,
-    NULL,
-    SEQ,
-    TIME,
     Rows,
     Words,
     address,
     copy_row,
-    precedes,
-    search,
+    search_front,
 )
+
+_FREE_LOOKAHEAD = 1 << 12
 
 # Why the kernel has returned
 DONE, NO_ROOM_OUT, NO_ROOM_LOG, NO_ROOM_TABLE, PAST_MAX_WORK, PAST_PUSH_WORK = range(6)
@@ -46,12 +45,13 @@ DONE, NO_ROOM_OUT, NO_ROOM_LOG, NO_ROOM_TABLE, PAST_MAX_WORK, PAST_PUSH_WORK = r
     TAKEN,  # the arrivals that have been begun
     OPEN_STEPS,
     EVENT_WORK,  # which counts against `max_work`
+    _LOOKAHEAD_WORK,  # for this event
     WORK,  # since the kernel was called
     RESULTS,
     _STAMPS,
     _ENTRIES,  # in the table of dead ends, for this arrival
     COUNTERS,
-) = range(8)
+) = range(9)
 
 # A frame: one step's progress with the partial result that it extends. It begins with a cursor.
 (
@@ -63,10 +63,9 @@ DONE, NO_ROOM_OUT, NO_ROOM_LOG, NO_ROOM_TABLE, PAST_MAX_WORK, PAST_PUSH_WORK = r
     _TRIED,  # the candidate that the later steps are extending, or 0
     _RESULTS_BEFORE,
     _IS_SPENT,  # 1 once it has no more to give
-    _EARLIEST_TIME,  # no candidate before this position can be in a result
-    _EARLIEST_SEQ,
+    _LOOKAHEAD,  # the row of earliest positions that holds for it, or NONE
     FRAME_WORDS,
-) = range(5, 16)
+) = range(5, 15)
 
 
 class Progress(NamedTuple):
@@ -81,6 +80,7 @@ class Progress(NamedTuple):
 def backtrack(
     levels: Words,
     like: Level,
+    lookahead: Lookahead,
     pool: PoolView,
     arrivals: Rows,
     progress: Progress,
@@ -97,12 +97,15 @@ def backtrack(
             if counters[TAKEN] == len(arrivals):
                 return DONE, written
             _begin(arrivals, progress)
-            counters[OPEN_STEPS] = is_new = _find_earliest(levels, like, pool, progress)
+            counters[OPEN_STEPS], is_new = 1, True
             continue
         level = record_at(address(levels, max(depth, 0), 0), like)
         if is_new:
-            _open(level, depth, progress)
             is_new = False
+            if not _may_succeed(level, depth, lookahead, pool, progress):
+                counters[OPEN_STEPS] = depth
+                continue
+            _open(level, depth, lookahead, progress)
         status = _obstacle(progress, max_work, push_work, len(out) - written)
         if status:
             return status, written
@@ -137,53 +140,26 @@ def _obstacle(progress: Progress, max_work: int, push_work: int, room: int) -> i
 def _begin(arrivals: Rows, progress: Progress) -> None:
     """One event can complete many arrivals, and they share its budget."""
     counters, at = progress.counters, progress.counters[TAKEN]
-    is_same_event = at > 0 and arrivals[at, SEQ] != DEADLINE
-    for word in (SEQ, KEY):
-        is_same_event = is_same_event and arrivals[at, word] == arrivals[at - 1, word]
-    counters[EVENT_WORK] *= is_same_event
+    if not (at and is_same_event(arrivals, at - 1, at)):
+        counters[EVENT_WORK], counters[_LOOKAHEAD_WORK] = 0, 0
     counters[TAKEN], counters[_ENTRIES] = at + 1, 0
     copy_row(progress.partials, 0, arrivals, at)
 
 
 @inlined
-def _find_earliest(levels: Words, like: Level, pool: PoolView, progress: Progress) -> bool:
-    """Gives each frame its earliest position, and returns whether a result is possible.
-
-    It reads a row at most once, so `max_work` need not count it.
-    """
-    rows, time, seq = progress.partials, NULL, NULL
-    for depth in range(len(levels) - 1, -1, -1):
-        level = record_at(address(levels, depth, 0), like)
-        if level.is_bounded:
-            found = _earliest(level, pool, rows, time, seq, progress.counters)
-            if not found:
-                return False
-            time, seq = level.runs.rows[found, TIME], level.runs.rows[found, SEQ]
-        progress.frames[depth, _EARLIEST_TIME], progress.frames[depth, _EARLIEST_SEQ] = time, seq
-    return True
-
-
-@inlined
-def _earliest(
-    level: Level, pool: PoolView, rows: Rows, time: int, seq: int, counters: Words
-) -> int:
-    """The first candidate that starts after a position. An undecided one counts."""
-    criteria, run = level.early_criteria, level.runs.rows
-    _, begin, end = locate(level.runs, run_key(rows, 0, criteria.indexed))
-    # Rows that a sweep may free are left out, or the work would depend on when that happens.
-    if level.keeps_first:
-        end = min(begin + 1, end)
-    else:
-        cutoffs = rows[0, TIME] - level.expires, rows[0, TIME] - level.superseded
-        begin = first_needed(run, begin, end, cutoffs)
-    low, high = candidate_range(criteria, rows, 0, run, begin, end, end)
-    low = search(run, low, high, time, seq + 1)
-    cursor, start = open_cursor(criteria, low, high), criteria.candidate_start
-    while True:
-        found, cursor = next_candidate(criteria, level.early_program, pool, rows, 0, run, cursor)
-        if not found or precedes(time, seq, run[found, start], run[found, start + 1]):
-            counters[WORK] += 1 + examined(criteria, low, high, found)
-            return found
+def _may_succeed(
+    level: Level, depth: int, lookahead: Lookahead, pool: PoolView, progress: Progress
+) -> bool:
+    counters, frames = progress.counters, progress.frames
+    frames[depth, _LOOKAHEAD] = frames[depth - 1, _LOOKAHEAD] if depth else NONE
+    is_affordable = counters[_LOOKAHEAD_WORK] <= counters[EVENT_WORK] + _FREE_LOOKAHEAD
+    if level.lookahead == NONE or not is_affordable:
+        return True
+    is_possible, work = look_ahead(lookahead, level.lookahead, depth, pool, progress.partials)
+    frames[depth, _LOOKAHEAD] = level.lookahead
+    counters[_LOOKAHEAD_WORK] += work
+    counters[WORK] += work
+    return is_possible
 
 
 @inlined
@@ -199,7 +175,7 @@ def _spend(counters: Words, work: int) -> None:
 
 
 @inlined
-def _open(level: Level, depth: int, progress: Progress) -> None:
+def _open(level: Level, depth: int, lookahead: Lookahead, progress: Progress) -> None:
     criteria, run, counters = level.criteria, level.runs.rows, progress.counters
     frame, key = progress.frames[depth], run_key(progress.partials, depth, level.criteria.indexed)
     _, begin, end = locate(level.runs, key)
@@ -208,8 +184,9 @@ def _open(level: Level, depth: int, progress: Progress) -> None:
     frame[_RUN], frame[_BEGIN], frame[_STAMP] = key, begin, counters[_STAMPS]
     # `First` and `Last` choose before the rest is known to fail, and so must see every candidate.
     if criteria.pick == EACH and low < high:
-        if precedes(run[low, TIME], run[low, SEQ], frame[_EARLIEST_TIME], frame[_EARLIEST_SEQ]):
-            low = search(run, low, high, frame[_EARLIEST_TIME], frame[_EARLIEST_SEQ])
+        if frame[_LOOKAHEAD] != NONE:
+            earliest = frame[_LOOKAHEAD], depth
+            low = search_front(run, low, high, lookahead.times[earliest], lookahead.seqs[earliest])
         if level.anchor != NOT_REMEMBERED and counters[_ENTRIES]:
             low = first_alive(progress.dead_ends, _scope(level, depth, progress.frames), low, high)
         _spend(counters, high - low)

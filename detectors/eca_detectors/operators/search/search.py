@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import numpy as np
 
 from eca_detectors.limits import Limits
-from eca_detectors.native.records import record_words
+from eca_detectors.native.records import as_records
 from eca_detectors.operators.base import Operator
 from eca_detectors.operators.naming import event_name
 from eca_detectors.operators.search import backtracking, dead_ends
@@ -18,7 +18,14 @@ from eca_detectors.operators.search.backtracking import (
     Progress,
     backtrack,
 )
-from eca_detectors.operators.search.levels import Level, anchors, early_steps
+from eca_detectors.operators.search.levels import Level, anchors
+from eca_detectors.operators.search.lookahead import (
+    Finder,
+    Lookahead,
+    Relaxed,
+    choices,
+    relaxed_steps,
+)
 from eca_detectors.operators.step import LARGEST_PIECE, Step
 from eca_detectors.plan import Pick
 from eca_detectors.program.overflow import drained, new_log
@@ -34,7 +41,8 @@ class Search:
 
     def __init__(self, steps: Sequence[Step], limits: Limits) -> None:
         self._steps, self._limits, self._pool = steps, limits, steps[0].program.pool
-        self._anchors, self._early = anchors(steps), early_steps(steps)
+        self._anchors, self._relaxed = anchors(steps), relaxed_steps(steps)
+        self._lookaheads, self._chosen = choices(self._relaxed, len(steps))
 
     def results(self, probe: Operator, arrivals: Rows, views: Sequence[RunsView]) -> Iterator[Rows]:
         """In pieces. The work and the events that are set aside go to `probe`."""
@@ -48,11 +56,11 @@ class Search:
         )
         with ExitStack() as programs:
             levels = [self._level(depth, view, programs) for depth, view in enumerate(views)]
-            records = np.array([list(record_words(level)) for level in levels], np.int64)
+            records, lookahead = as_records(levels), self._lookahead(views, programs)
             while True:
                 out = blank(room, steps[-1].result.width)
                 status, count = backtrack(
-                    records, levels[0], self._pool.view, arrivals, progress,
+                    records, levels[0], lookahead, self._pool.view, arrivals, progress,
                     min(limits.max_work, FOREVER), limits.push_work_left(probe.work), out,
                 )  # fmt: skip
                 if status == backtracking.PAST_MAX_WORK:
@@ -71,18 +79,23 @@ class Search:
                     room = max(room, min(8 * room, LARGEST_PIECE))
 
     def _level(self, depth: int, view: RunsView, programs: ExitStack) -> Level:
-        step, early = self._steps[depth], self._early[depth]
-        expired, superseded = step.runs.retention.cutoffs(0)
+        step = self._steps[depth]
+        program, role = programs.enter_context(step.program.loaded()), step.plan.role.value
         return Level(
-            step.criteria,
-            programs.enter_context(step.program.loaded()),
-            view,
-            step.plan.role.value,
-            self._anchors[depth],
-            is_bounded=int(early is not None),
-            early_criteria=(early or step).criteria,
-            early_program=programs.enter_context((early or step).program.loaded()),
-            expires=-expired,
-            superseded=-superseded,
-            keeps_first=int(step.runs.retention.keep is Pick.FIRST),
+            step.criteria, program, view, role, self._anchors[depth], self._lookaheads[depth]
         )
+
+    def _lookahead(self, views: Sequence[RunsView], programs: ExitStack) -> Lookahead:
+        # The kernel takes the type of a finder from one, even if it has none to use.
+        relaxed = self._relaxed or [Relaxed(self._steps[0], 0, 0)]
+        finders = [_finder(each, views[each.depth], programs) for each in relaxed]
+        times, seqs = np.empty_like(self._chosen), np.empty_like(self._chosen)
+        return Lookahead(as_records(finders), finders[0], self._chosen, times, seqs)
+
+
+def _finder(relaxed: Relaxed, view: RunsView, programs: ExitStack) -> Finder:
+    step, retention = relaxed.step, relaxed.step.runs.retention
+    program = programs.enter_context(step.program.loaded())
+    expired, superseded = retention.cutoffs(0)
+    ages = -expired, -superseded, int(retention.keep is Pick.FIRST)
+    return Finder(step.criteria, program, view, relaxed.known, *ages)

@@ -1,0 +1,146 @@
+"""Whether exact arithmetic can overflow: for any events, or for those whose numbers are known."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eca_detectors import plan_walk
+from eca_detectors.plan import (
+    DECIMAL_DIGITS,
+    Aggregate,
+    Call,
+    Constant,
+    Expression,
+    Function,
+    Input,
+    Kind,
+    Op,
+    Read,
+    RulePlan,
+)
+
+_LARGEST_INPUT = {Kind.INT: 2.0**63, Kind.DECIMAL: 10.0**DECIMAL_DIGITS}
+# Just below what `wide` holds, and what a column of selected ints does
+_LARGEST_RESULT = {Kind.INT: 1.7e38, Kind.DECIMAL: 5.7e38}
+_LARGEST_SELECTED = 9.2e18
+_FINEST = 10.0**-DECIMAL_DIGITS
+
+
+@dataclass
+class Magnitudes:
+    """What is known of the events' exact numbers, by column. Without a column, anything goes."""
+
+    largest: dict[str, float] = field(default_factory=dict)  # of the absolute values
+    places: dict[str, int] = field(default_factory=dict)  # no decimal has more
+    events: int = 2**32
+
+    def measure(self, events: pa.Table, inputs: Iterable[Input]) -> None:
+        """Widens the bounds to hold an event table's values."""
+        for name, kind in {(each.column, each.kind) for each in inputs}:
+            largest, places = 0.0, 0
+            if name in events.column_names and events[name].null_count < len(events):
+                cells = events[name].cast(pa.int64() if kind is Kind.INT else pa.large_string())
+                largest = pc.max(pc.abs(cells.cast(pa.float64(), safe=False))).as_py() or 0.0
+                if kind is Kind.DECIMAL:
+                    places = pc.max(pc.binary_length(cells)).as_py() or 0
+            self.include(Magnitudes({name: largest}, {name: places}))
+
+    def include(self, other: "Magnitudes") -> None:
+        for name, largest in other.largest.items():
+            self.largest[name] = max(self.largest.get(name, 0.0), largest)
+            self.places[name] = max(self.places.get(name, 0), other.places[name])
+
+    def may_overflow(self, expressions: Iterable[Expression]) -> bool:
+        return any(self._bound(expression) == math.inf for expression in expressions)
+
+    def may_set_aside(self, rule: RulePlan) -> bool:
+        ints = [v for v in plan_walk.selected(rule) if v.kind is Kind.INT and is_computed(v)]
+        is_too_wide = any(self._bound(value) > _LARGEST_SELECTED for value in ints)
+        return is_too_wide or self.may_overflow(_expressions(rule))
+
+    def _bound(self, expression: Expression) -> float:
+        """An upper bound on an exact number's absolute value; infinity if any part may overflow."""
+        kind = expression.kind
+        match expression:
+            case Constant():
+                bound = abs(float(expression.value or 0)) if kind in _LARGEST_INPUT else 0.0
+            case Read():
+                bound = self._of_input(expression.input)
+            case Aggregate(Function.COUNT):
+                bound = float(self.events)
+            case Aggregate(function, input=input_):
+                assert input_ is not None
+                bound = self._of_input(input_)
+                total = bound * self.events if function in (Function.SUM, Function.AVG) else bound
+                if total > _LARGEST_RESULT.get(input_.kind, 0.0):
+                    return math.inf
+                bound = total if function is Function.SUM else bound
+            case Call(operation, operands=operands):
+                bounds = [self._bound(operand) for operand in operands]
+                if math.inf in bounds:
+                    return math.inf
+                if operation is Op.FROM_SECONDS and operands[0].kind is Kind.INT:
+                    return 0.0 if bounds[0] * 1e6 <= _LARGEST_RESULT[Kind.INT] else math.inf
+                bound = self._of_operation(expression, bounds) if kind in _LARGEST_INPUT else 0.0
+        if kind not in _LARGEST_RESULT:
+            return 0.0
+        return bound if bound <= _LARGEST_RESULT[kind] else math.inf
+
+    def _of_input(self, input_: Input) -> float:
+        most = _LARGEST_INPUT.get(input_.kind, 0.0)
+        return min(self.largest.get(input_.column, most), most)
+
+    def _of_operation(self, call: Call, bounds: list[float]) -> float:
+        if call.op is Op.MULTIPLY:
+            return math.prod(bounds)
+        if call.op is not Op.DIVIDE:
+            return sum(bounds)
+        match divisor := call.operands[1]:
+            case Constant():
+                return bounds[0] / (bounds[1] or 1.0)
+            case Aggregate(Function.AVG, input=Input() as input_):
+                return bounds[0] * self.events / self._step_of(input_)
+        return bounds[0] / self._step(divisor)
+
+    def _step(self, expression: Expression) -> float:
+        """A power of ten that every value is a multiple of, and so none but zero lies below."""
+        match expression:
+            case _ if expression.kind is Kind.INT:
+                return 1.0
+            case Constant():
+                return max(10.0 ** -len(str(expression.value)), _FINEST)
+            case Read():
+                return self._step_of(expression.input)
+            case Aggregate(function, input=Input() as input_) if function is not Function.AVG:
+                return self._step_of(input_)
+            case Call(Op.MULTIPLY):
+                return max(math.prod(map(self._step, expression.operands)), _FINEST)
+            case Call(operation) if operation is not Op.DIVIDE:
+                return min(map(self._step, expression.operands))
+        return _FINEST
+
+    def _step_of(self, input_: Input) -> float:
+        return max(10.0 ** -self.places.get(input_.column, DECIMAL_DIGITS), _FINEST)
+
+
+def is_computed(value: Expression) -> bool:
+    return not isinstance(value, Read | Constant)
+
+
+def exact_inputs(rule: RulePlan) -> set[Input]:
+    """The ints and decimals that its expressions read."""
+    parts = plan_walk.parts(_expressions(rule))
+    inputs = (part.input for part in parts if isinstance(part, Read | Aggregate))
+    return {input_ for input_ in inputs if input_ is not None and input_.kind in _LARGEST_INPUT}
+
+
+def _expressions(rule: RulePlan) -> Iterator[Expression]:
+    yield from plan_walk.selected(rule)
+    for node in plan_walk.descendants(rule.root):
+        yield from plan_walk.expressions(node)
+    for leaf in plan_walk.leaves(rule):
+        for accept in leaf.accepts:
+            yield from accept.where
