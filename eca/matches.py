@@ -110,7 +110,7 @@ class EventSource(Protocol):
     def lookup(self, seqs: Iterable[int]) -> Mapping[int, Event]: ...
 
 
-class Pages:
+class MatchPages:
     """What one call of the engine found, made into Python objects a page at a time."""
 
     def __init__(self, output: "Output", events: EventSource) -> None:
@@ -150,7 +150,7 @@ class _PageEvents:
 class Matches(Sequence[Match]):
     """Matches held as columns: `len()` and `.to_arrow()` build no Python objects."""
 
-    def __init__(self, runs: Iterable[tuple[Pages, range]], plan: Plan) -> None:
+    def __init__(self, runs: Iterable[tuple[MatchPages, range]], plan: Plan) -> None:
         self._runs = [run for run in runs if run[1]]
         self._plan = plan
         self._starts = [0, *accumulate(len(rows) for _, rows in self._runs)]

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from eca.language.changes import Change
-from eca.language.code import brief, checked_name
+from eca.language.changes import ChangeLeaf
 from eca.language.durations import Duration, to_micros
 from eca.language.expressions import Expression
 from eca.language.patterns import Pattern, checked_pattern
+from eca.language.syntax import brief, checked_name
 from eca.language.tables import table_of
 from eca_detectors.errors import RuleError
 
@@ -38,7 +38,7 @@ class Rule:
 class Prohibition:
     """A change that the database refuses, with `message`."""
 
-    leaf: Change
+    leaf: ChangeLeaf
     message: str
 
 
@@ -128,9 +128,9 @@ class Rules:
         self._rules[name] = rule
         return rule
 
-    def forbid(self, change: Change, message: str) -> None:
+    def forbid(self, change: ChangeLeaf, message: str) -> None:
         """Makes the database refuse the change, with `message` as its error."""
-        if not isinstance(change, Change):
+        if not isinstance(change, ChangeLeaf):
             raise RuleError(
                 f"forbid takes one change to a table, such as Delete(table), not {brief(change)}"
             )

@@ -15,8 +15,8 @@ from eca.cli.spark_running import Cluster, note
 from eca.cli.tables import print_rows
 from eca.compiler import compile_plan
 from eca.live.catalog import catalog_for
+from eca.phrases import suggestion
 from eca.rules import Rule, Rules
-from eca.wording import suggestion
 from eca_detectors.engine import Limits
 from eca_detectors.errors import EcaError
 from eca_spark import event_files, results

@@ -8,13 +8,13 @@ from eca.compiler.coercion import comparable, describe
 from eca.compiler.kinds import NUMBERS, common_kind
 from eca.compiler.scope import Scope, input_of
 from eca.compiler.sources import Source
-from eca.language.aggregates import Aggregate
+from eca.language.aggregates import AggregateFunction
 from eca_detectors import plan
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import Call, Expression, Function, Kind, Op, Window
 
 
-def aggregate(written: Aggregate, scope: Scope) -> Expression:
+def aggregate(written: AggregateFunction, scope: Scope) -> Expression:
     if scope.window_leaf is None:
         raise RuleError(f"{scope.place} cannot hold an aggregate: move it to the pattern's having")
     over: str | Window
@@ -46,7 +46,7 @@ def with_default(value: Expression, default: Expression) -> Expression:
     return Call(Op.COALESCE, common_kind(value.kind, default.kind) or value.kind, (value, default))
 
 
-def _of_values(written: Aggregate, over: str | Window, input_: plan.Input) -> Expression:
+def _of_values(written: AggregateFunction, over: str | Window, input_: plan.Input) -> Expression:
     function = written.function
     if function is Function.COUNT:
         return plan.Aggregate(function, Kind.INT, over, input_, written.distinct)
@@ -67,7 +67,7 @@ def _of_values(written: Aggregate, over: str | Window, input_: plan.Input) -> Ex
     return divide(total, replace(total, function=Function.COUNT, kind=Kind.INT))
 
 
-def _window(written: Aggregate, leaf: plan.Leaf, scope: Scope) -> Window:
+def _window(written: AggregateFunction, leaf: plan.Leaf, scope: Scope) -> Window:
     if written.within is not None and written.per is not None:
         raise RuleError("within= and per= both give the range: keep one")
     upto = None if written.upto is None else scope.bound(written.upto.binding)
@@ -76,7 +76,7 @@ def _window(written: Aggregate, leaf: plan.Leaf, scope: Scope) -> Window:
     return Window(leaf, optional_micros(written.within), period(written.per, written.tz), upto)
 
 
-def _gathered_name(written: Aggregate, scope: Scope) -> str:
+def _gathered_name(written: AggregateFunction, scope: Scope) -> str:
     if written.upto is not None or written.tz is not None:
         raise RuleError("upto= and tz= belong to a window: add within= or per=")
     name = scope.aliases.get(written.leaf.binding, written.leaf.binding)

@@ -6,10 +6,10 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from eca.compiler.scope import nearest
 from eca.language import limits
-from eca.language.code import brief
 from eca.language.durations import to_micros
 from eca.language.leaves import Every
 from eca.language.scans import Events
+from eca.language.syntax import brief
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import Period, Ticks
 

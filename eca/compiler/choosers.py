@@ -2,7 +2,7 @@
 
 from eca.compiler.around import Around, Build, Built
 from eca.compiler.calendar import optional_micros, period
-from eca.language.operators import Chooser
+from eca.language.operators import Selector
 from eca.language.patterns import Pattern
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import Choose, Pick
@@ -10,13 +10,13 @@ from eca_detectors.plan import Choose, Pick
 
 def build_step(step: Pattern, around: Around, build: Build) -> tuple[Built, Pick, int | None]:
     """The left operand of `Before`, or an earlier step of `Seq`; with its pick and its gap."""
-    if not isinstance(step, Chooser) or step.per is not None or step.tz is not None:
+    if not isinstance(step, Selector) or step.per is not None or step.tz is not None:
         return build(step, around), Pick.EACH, None
     refuse_step_modifiers(step)
     return build(step.operand, around.inside(step)), step.pick, optional_micros(step.within)
 
 
-def refuse_step_modifiers(chooser: Chooser) -> None:
+def refuse_step_modifiers(chooser: Selector) -> None:
     if chooser.modifiers.where or chooser.modifiers.having:
         raise RuleError(
             f"{type(chooser).__name__} chooses among a step's candidates here, so it takes no "
@@ -24,7 +24,7 @@ def refuse_step_modifiers(chooser: Chooser) -> None:
         )
 
 
-def build_chooser(chooser: Chooser, around: Around, build: Build) -> Built:
+def build_chooser(chooser: Selector, around: Around, build: Build) -> Built:
     if chooser.within is not None:
         raise RuleError(
             f"within= on {type(chooser).__name__} is the gap to the next step, so it is only for "

@@ -10,8 +10,8 @@ from uuid import UUID
 
 from eca.compiler.kinds import NUMBERS, TIMES
 from eca.language import limits
-from eca.language.code import brief
 from eca.language.durations import signed_micros
+from eca.language.syntax import brief
 from eca.language.tables import Labels
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import DECIMAL_DIGITS, Constant, Kind

@@ -9,9 +9,9 @@ from eca.compiler.aggregates import aggregate, with_default
 from eca.compiler.coercion import as_test
 from eca.compiler.constants import constant
 from eca.compiler.scope import Scope
-from eca.language.aggregates import Aggregate
-from eca.language.code import brief
+from eca.language.aggregates import AggregateFunction
 from eca.language.expressions import Field, Operation, split
+from eca.language.syntax import brief
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import Call, Expression, Op, Read, Terms
 from eca_detectors.plan_walk import parts
@@ -47,9 +47,9 @@ def translate(written: object, scope: Scope) -> Expression:
     match written:
         case Field():
             return scope.read(written)
-        case Aggregate(default=None):
+        case AggregateFunction(default=None):
             return _quoting(written, aggregate, written, scope)
-        case Aggregate():
+        case AggregateFunction():
             value = _quoting(written, aggregate, written, scope)
             return _quoting(written, with_default, value, translate(written.default, scope))
         case Operation():

@@ -8,13 +8,13 @@ from eca.compiler.choosers import build_step
 from eca.compiler.expressions import mentions, terms
 from eca.compiler.leaves import push_down
 from eca.compiler.scope import Scope, side_by_side
-from eca.language.operators import Before, Join
+from eca.language.operators import Before, JoinPattern
 from eca_detectors import plan
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import Context, Pick
 
 
-def build_join(join: Join, around: Around, build: Build) -> Built:
+def build_join(join: JoinPattern, around: Around, build: Build) -> Built:
     """`And(x, y, z)` is `And(And(x, y), z)`, each term in the innermost that has its names."""
     ordered = isinstance(join, Before)
     context = join.own_context or around.context

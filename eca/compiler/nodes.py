@@ -13,18 +13,18 @@ from eca.compiler.leaves import bare_leaf, build_leaf
 from eca.compiler.scans import build_scan
 from eca.compiler.scope import Bindings, Scope, either
 from eca.compiler.sequences import build_sequence
-from eca.language.code import brief
 from eca.language.leaves import Leaf
-from eca.language.operators import At, Chooser, Join, Once, Or, Seq
+from eca.language.operators import At, JoinPattern, Once, Or, Selector, Seq
 from eca.language.patterns import Pattern
 from eca.language.scans import Scan
+from eca.language.syntax import brief
 from eca_detectors import plan
 from eca_detectors.errors import RuleError
 
 
 def build(pattern: Pattern, around: Around) -> Built:
     around = around.inside(pattern)
-    if pattern.modifiers.where and not isinstance(pattern, Leaf | Join | Seq | Scan):
+    if pattern.modifiers.where and not isinstance(pattern, Leaf | JoinPattern | Seq | Scan):
         raise RuleError(
             f"{type(pattern).__name__} takes no where: put it on an operand to test what comes in, "
             "or use having to test what goes out"
@@ -49,13 +49,13 @@ def _operator(pattern: Pattern, around: Around) -> Built:
             return build_leaf(pattern, around)
         case Or():
             return _union([build(operand, around) for operand in pattern.operands])
-        case Join():
+        case JoinPattern():
             return build_join(pattern, around, build)
         case Seq():
             return build_sequence(pattern, around, build)
         case Scan():
             return build_scan(pattern, around)
-        case Chooser():
+        case Selector():
             return build_chooser(pattern, around, build)
         case Once():
             return _once(pattern, around)

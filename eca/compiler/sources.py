@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from eca.language.changes import Change, Truncate
+from eca.language.changes import ChangeLeaf, Truncate
 from eca.language.leaves import EventType, Leaf
 from eca.language.tables import Labels, change_type
 from eca_detectors import plan
@@ -34,7 +34,7 @@ class Sources:
         self._types: dict[str, tuple[dict[str, Kind], plan.Change | None]] = {}
 
     def of(self, leaf: Leaf) -> Source:
-        if isinstance(leaf, Change):
+        if isinstance(leaf, ChangeLeaf):
             return self._of_change(leaf)
         if not isinstance(leaf, EventType):
             return Source("Every", (), {})
@@ -48,7 +48,7 @@ class Sources:
             for type_, (fields, change) in self._types.items()
         )
 
-    def _of_change(self, leaf: Change) -> Source:
+    def _of_change(self, leaf: ChangeLeaf) -> Source:
         schema, table, columns = self._table(leaf)
         title = f"the table {table!r}"
         if isinstance(leaf, Truncate):
@@ -58,7 +58,7 @@ class Sources:
             self._declare(type_, columns, plan.Change(schema, table, operation))
         return Source(title, types, columns, "update" in leaf.operations, leaf.table.labels)
 
-    def _table(self, leaf: Change) -> tuple[str, str, Mapping[str, Kind]]:
+    def _table(self, leaf: ChangeLeaf) -> tuple[str, str, Mapping[str, Kind]]:
         table = leaf.table
         if table.columns is not None or (isinstance(leaf, Truncate) and self._catalog is None):
             return table.schema or "public", table.name, table.columns or {}

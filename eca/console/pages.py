@@ -17,9 +17,9 @@ from eca.explain.graph import graph_of, to_svg
 from eca.live import operating
 from eca.live.firing_pages import find_page
 from eca.live.status import status
+from eca.phrases import sentence
 from eca.why import asking, fates
 from eca.why.keys import key_fields
-from eca.wording import sentence
 from eca_detectors import plan_format
 from eca_detectors.errors import EcaError
 from eca_detectors.records import MatchRecord

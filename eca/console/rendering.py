@@ -14,9 +14,9 @@ from eca.console.requests import is_from_script
 from eca.events import time_to_micros
 from eca.live.errors import headline
 from eca.live.status import Status
+from eca.phrases import counted, rounded_duration, sentence
 from eca.why import words
 from eca.why.keys import key_parts
-from eca.wording import counted, measured, sentence
 from eca_detectors.records import MatchRecord
 
 # A browser drops or obeys these, and the bidirectional ones would reorder the text around them.
@@ -83,7 +83,7 @@ _TEMPLATES.globals["link"] = _link
 _TEMPLATES.filters.update(
     count="{:,}".format,
     counted=counted,
-    duration=lambda micros: measured(round(micros)),
+    duration=lambda micros: rounded_duration(round(micros)),
     headline=headline,
     key_parts=key_parts,
     moment=_moment,

@@ -18,8 +18,8 @@ from eca.events import Event, Time, micros_to_time, time_to_micros
 from eca.language.durations import Duration, to_micros
 from eca.language.patterns import Pattern
 from eca.matches import Matches
+from eca.phrases import counted
 from eca.rules import Rules
-from eca.wording import counted
 from eca_detectors.engine import Engine, Limits
 from eca_detectors.errors import EcaError, EventError, LimitError
 from eca_detectors.intake.fields import shapes_of

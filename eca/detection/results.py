@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from eca.detection.store import EventStore
-from eca.matches import Matches, Pages
+from eca.matches import Matches, MatchPages
 from eca_detectors.engine import Limits
 from eca_detectors.errors import LimitError
 from eca_detectors.output import Output
@@ -12,7 +12,7 @@ DEFAULT_LIMITS = Limits()
 
 
 def matches_of(output: Output, events: EventStore) -> Matches:
-    return Matches([(Pages(output, events), range(len(output)))], events.plan)
+    return Matches([(MatchPages(output, events), range(len(output)))], events.plan)
 
 
 def stopped(failures: Mapping[str, LimitError], matches: Matches) -> LimitError:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import assert_never
 
 from eca.explain.formulas import field, formula, period
-from eca.wording import listed
+from eca.phrases import listed
 from eca_detectors import plan, plan_walk
 from eca_detectors.explain import Part
 from eca_detectors.plan import Context, Node, Pick, Terms

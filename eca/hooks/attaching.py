@@ -13,7 +13,7 @@ from sqlalchemy import orm
 from eca.hooks.coupled import Coupled, Watch
 from eca.hooks.observer import Observer
 from eca.hooks.statements import trimmed
-from eca.language.code import brief
+from eca.language.syntax import brief
 from eca.live.catalog import reflect_kinds
 from eca.rules import Rules
 from eca_detectors.errors import EcaError, RuleError

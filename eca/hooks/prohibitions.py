@@ -11,7 +11,7 @@ from eca.compiler.sources import Sources
 from eca.hooks import regex, single_change
 from eca.hooks.conditions import Translator
 from eca.hooks.row_values import Row
-from eca.language.code import brief
+from eca.language.syntax import brief
 from eca.live.catalog import find_table
 from eca.rules import Prohibition
 from eca_detectors import plan_walk

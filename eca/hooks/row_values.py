@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from psycopg import sql
 
-from eca.wording import suggestion
+from eca.phrases import suggestion
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import Constant, Input, Kind
 from eca_storage.prohibitions import Column

@@ -2,15 +2,15 @@
 
 from typing import ClassVar
 
-from eca.language.code import Verbatim, brief, call, given
 from eca.language.durations import Duration
 from eca.language.expressions import Expression, Field
 from eca.language.leaves import Leaf
+from eca.language.syntax import Verbatim, brief, call, given
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import Function
 
 
-class Aggregate(Expression):
+class AggregateFunction(Expression):
     function: ClassVar[Function]
     leaf: Leaf
     field: Field | None
@@ -63,31 +63,31 @@ class Aggregate(Expression):
         return call(type(self).__name__, full, of, **options)
 
 
-class Count(Aggregate):
+class Count(AggregateFunction):
     """How many events of a leaf there are, or how many values of a field are not null."""
 
     function = Function.COUNT
 
 
-class Sum(Aggregate):
+class Sum(AggregateFunction):
     """The sum of a field's values; null, or `default`, if there are none."""
 
     function = Function.SUM
 
 
-class Avg(Aggregate):
+class Avg(AggregateFunction):
     """The mean of a field's values; null, or `default`, if there are none."""
 
     function = Function.AVG
 
 
-class Min(Aggregate):
+class Min(AggregateFunction):
     """The least of a field's values; null, or `default`, if there are none."""
 
     function = Function.MIN
 
 
-class Max(Aggregate):
+class Max(AggregateFunction):
     """The greatest of a field's values; null, or `default`, if there are none."""
 
     function = Function.MAX

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from typing import ClassVar
 
-from eca.language.code import Verbatim, brief, call
 from eca.language.expressions import Expression, Field, Fields, Named
 from eca.language.leaves import Leaf
 from eca.language.patterns import checked_tests
+from eca.language.syntax import Verbatim, brief, call
 from eca.language.tables import Table, change_type, table_of
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import SELF
 
 
-class Change(Leaf):
+class ChangeLeaf(Leaf):
     operations: ClassVar[tuple[str, ...]]
     table: Table
 
@@ -29,25 +29,25 @@ class Change(Leaf):
         return f"{type(self).__name__}({self.table.code})"
 
 
-class Insert(Change):
+class Insert(ChangeLeaf):
     """Each row inserted into a table: a SQLAlchemy mapped class or `Table`, or a name."""
 
     operations = ("insert",)
 
 
-class Delete(Change):
+class Delete(ChangeLeaf):
     """Each row deleted from a table. Its fields are the old row's."""
 
     operations = ("delete",)
 
 
-class Truncate(Change):
+class Truncate(ChangeLeaf):
     """Each `TRUNCATE` of a table. It has no fields."""
 
     operations = ("truncate",)
 
 
-class Update(Change):
+class Update(ChangeLeaf):
     """Each updated row; with `columns`, only those where one of them really changed."""
 
     operations = ("update",)
@@ -66,7 +66,7 @@ class Update(Change):
         return call("Update", full, Verbatim(self.table.code), *self.columns)
 
 
-class Row(Named):
+class ConditionRow(Named):
     """The row that the condition of `Enters` or `Leaves` tests, before and after the change."""
 
     @property
@@ -83,12 +83,16 @@ class Row(Named):
         return "row"
 
 
-class Transition(Change):
+class Transition(ChangeLeaf):
     test: Expression | None
     equal: tuple[tuple[str, object], ...]
 
     def __init__(
-        self, table: object, cond: Callable[[Row], Expression] | None = None, /, **equal: object
+        self,
+        table: object,
+        cond: Callable[[ConditionRow], Expression] | None = None,
+        /,
+        **equal: object,
     ) -> None:
         super().__init__(table)
         name = type(self).__name__
@@ -97,13 +101,17 @@ class Transition(Change):
                 f"{name} needs a condition: keywords, as in {name}(t, status='open'), or a "
                 f"function, as in {name}(t, lambda row: row['total'] > 100)"
             )
-        test = None if cond is None else checked_tests(f"{name}'s function", (cond(Row()),))[0]
+        test = (
+            None
+            if cond is None
+            else checked_tests(f"{name}'s function", (cond(ConditionRow()),))[0]
+        )
         self._set(test=test, equal=tuple(equal.items()))
 
     @property
     def condition(self) -> list[Expression]:
         """The terms that a row must pass."""
-        terms = [Row()[column] == value for column, value in self.equal]
+        terms = [ConditionRow()[column] == value for column, value in self.equal]
         return terms if self.test is None else [self.test, *terms]
 
     def _source_code(self, full: bool) -> str:

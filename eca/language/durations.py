@@ -8,7 +8,7 @@ from fractions import Fraction
 from numbers import Integral, Real
 
 from eca.language import limits
-from eca.language.code import brief
+from eca.language.syntax import brief
 from eca_detectors.errors import RuleError
 from eca_detectors.units import DAY, MICROSECOND, SECOND
 

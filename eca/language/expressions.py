@@ -8,14 +8,14 @@ from itertools import islice
 from typing import NoReturn, Self
 
 from eca.language import limits
-from eca.language.code import Code, brief, call, code_of
+from eca.language.syntax import SyntaxNode, brief, call, code_of
 from eca_detectors.errors import RuleError
 
 _INFIX = frozenset(["+", "-", "*", "/", "==", "!=", "<", "<=", ">", ">=", "&", "|"])
 _PREFIX = {"negate": "-", "~": "~"}
 
 
-class Expression(Code):
+class Expression(SyntaxNode):
     depth = 1
     size = 1
 
@@ -101,7 +101,7 @@ class Expression(Code):
 
     def is_in(self, members: Iterable[object]) -> Expression:
         """Whether the value equals one of `members`."""
-        if isinstance(members, str | bytes | Code) or not isinstance(members, Iterable):
+        if isinstance(members, str | bytes | SyntaxNode) or not isinstance(members, Iterable):
             raise RuleError(f"is_in takes a list of values, not {brief(members)}: write [...]")
         listed = list(islice(members, limits.LIST_MEMBERS + 1))
         if len(listed) > limits.LIST_MEMBERS:
@@ -170,7 +170,7 @@ class Operation(Expression):
         return call(method, full, *([others] if self.operator == "is_in" else others))
 
 
-class Named(Code):
+class Named(SyntaxNode):
     """What an expression reads an event from: it is known by the name that it binds."""
 
     @property
@@ -202,7 +202,7 @@ class Field(Expression):
             raise RuleError(f"JSON is subscripted by text or a whole number, not {brief(step)}")
         if len(self.path) >= limits.EXPRESSION_DEPTH:
             raise RuleError(f"a path into JSON has at most {limits.EXPRESSION_DEPTH} steps")
-        return self._but(path=(*self.path, step))
+        return self._replace(path=(*self.path, step))
 
     def code(self, full: bool) -> str:
         return self.leaf.reference(full) + self.suffix
@@ -214,7 +214,7 @@ class Field(Expression):
         return ".previous" * self.previous + ".old" * self.old + access + path
 
 
-class Fields(Code):
+class Fields(SyntaxNode):
     """`leaf.old` or `leaf.previous`, waiting for a subscript."""
 
     _leaf: Named
@@ -235,7 +235,7 @@ class Fields(Code):
 
     @property
     def old(self) -> Self:
-        return self._but(_old=True)
+        return self._replace(_old=True)
 
     def code(self, full: bool) -> str:
         return self._leaf.reference(full) + ".previous" * self._previous + ".old" * self._old

@@ -7,10 +7,10 @@ from types import NoneType, UnionType
 from typing import NoReturn, Self, Union, get_args, get_origin
 from uuid import UUID
 
-from eca.language.code import brief, call, checked_name, given
 from eca.language.durations import Duration
 from eca.language.expressions import Expression, Field, Fields, Named
 from eca.language.patterns import Pattern
+from eca.language.syntax import brief, call, checked_name, given
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import EventSchema, Kind
 
@@ -40,7 +40,7 @@ class Leaf(Pattern, Named):
 
     def named(self, name: str) -> Self:
         """The same leaf, bound under another name."""
-        return self._but(names=(*self.names, checked_name(name, "a leaf's name")))
+        return self._replace(names=(*self.names, checked_name(name, "a leaf's name")))
 
     def where(self, /, *terms: Expression, **equal: object) -> Self:
         """Tests of the event alone. A keyword says that a field equals a value."""

@@ -2,10 +2,10 @@
 
 from typing import ClassVar
 
-from eca.language.code import call, given
 from eca.language.durations import Duration
 from eca.language.leaves import Leaf, checked_leaf
 from eca.language.patterns import Part, Pattern, checked_context, checked_pattern
+from eca.language.syntax import call, given
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import Context, Pick
 
@@ -25,7 +25,7 @@ class Or(Pattern):
         return call("Or", full, *self.operands)
 
 
-class Join(Pattern):
+class JoinPattern(Pattern):
     operands: tuple[Pattern, ...]
     within: Duration | None
     own_context: Context | None
@@ -48,11 +48,11 @@ class Join(Pattern):
         return call(type(self).__name__, full, *self.operands, **options)
 
 
-class And(Join):
+class And(JoinPattern):
     """All the operands, in any order. The context says which occurrences pair."""
 
 
-class Before(Join):
+class Before(JoinPattern):
     """`x`, and at a later time `y`. The context says which occurrences pair."""
 
     def __init__(
@@ -63,7 +63,7 @@ class Before(Join):
         super().__init__(x, y, within=within, context=context)
 
 
-class Chooser(Pattern):
+class Selector(Pattern):
     pick: ClassVar[Pick]
     operand: Pattern
     within: Duration | None
@@ -86,19 +86,19 @@ class Chooser(Pattern):
         return call(type(self).__name__, full, self.operand, **options)
 
 
-class First(Chooser):
+class First(Selector):
     """The oldest of a step's candidates; or the first per key, in each period or ever."""
 
     pick = Pick.FIRST
 
 
-class Last(Chooser):
+class Last(Selector):
     """The newest of a step's candidates; or the last per key, in each period or ever."""
 
     pick = Pick.LAST
 
 
-class Each(Chooser):
+class Each(Selector):
     """All of a step's candidates; as the last step of a `Scan`, every event that fits it."""
 
     pick = Pick.EACH

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from eca.language import limits
-from eca.language.code import Code, brief, call, checked_name
 from eca.language.expressions import Expression, Field
+from eca.language.syntax import SyntaxNode, brief, call, checked_name
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import Context
 
@@ -30,7 +30,7 @@ class Modifiers:
     context: Context | None = None
 
 
-class Part(Code):
+class Part(SyntaxNode):
     """A pattern, or a step that only `Seq` or `Scan` takes."""
 
     depth = 1
@@ -117,7 +117,7 @@ class Pattern(Part):
         raise NotImplementedError
 
     def _modified(self, **changes: Any) -> Self:
-        return self._but(modifiers=replace(self.modifiers, **changes))
+        return self._replace(modifiers=replace(self.modifiers, **changes))
 
 
 def checked_context(context: Context) -> Context:

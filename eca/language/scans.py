@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 
 from eca.language import limits
-from eca.language.code import Code, Verbatim, brief, call, given
 from eca.language.durations import Duration
 from eca.language.leaves import Leaf, checked_leaf
 from eca.language.operators import Each, Not
 from eca.language.patterns import Part, Pattern
+from eca.language.syntax import SyntaxNode, Verbatim, brief, call, given
 from eca_detectors.errors import RuleError
 
 
-class Events(Code):
+class Events(SyntaxNode):
     """A length counted in events of a `Scan`'s stream, not in time."""
 
     count: int
@@ -113,6 +113,6 @@ def _checked_count(what: str, count: int) -> int:
 def _checked_consume(consume: object) -> bool | tuple[Leaf | str, ...]:
     if isinstance(consume, bool):
         return consume
-    if isinstance(consume, Code | str) or not isinstance(consume, Iterable):
+    if isinstance(consume, SyntaxNode | str) or not isinstance(consume, Iterable):
         consume = [consume]
     return tuple(c if isinstance(c, str) else checked_leaf("consume=", c) for c in consume)

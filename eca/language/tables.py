@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
-from eca.language.code import brief
+from eca.language.syntax import brief
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import Kind
 

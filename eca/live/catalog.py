@@ -6,7 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from eca.compiler.sources import Catalog
-from eca.wording import suggestion
+from eca.phrases import suggestion
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import Kind
 from eca_storage import database, tables

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from eca.events import Time, micros_to_time, time_to_micros
-from eca.language.code import brief, checked_name
 from eca.language.leaves import EventType
+from eca.language.syntax import brief, checked_name
 from eca_detectors.errors import EventError
 from eca_detectors.intake import encode_json
 

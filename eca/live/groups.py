@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from eca.live.backlog import Matches, Result
 from eca.live.definitions import merge
-from eca.wording import lateness
+from eca.phrases import lateness
 from eca_detectors.engine import Engine, Limits
 from eca_detectors.errors import PushLimitError
 from eca_detectors.intake import Rejected, alike_in_rejections, from_json

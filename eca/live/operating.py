@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from uuid import UUID
 
-from eca.wording import counted, suggestion
+from eca.phrases import counted, suggestion
 from eca_detectors.errors import EcaError
 from eca_storage import database, firings, head, inquiries, stored_rules, workers
 from eca_storage.database import Connection

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from eca.live.errors import headline
-from eca.wording import counted, measured
+from eca.phrases import counted, rounded_duration
 from eca_detectors.units import SECOND
 from eca_storage import reports, workers
 from eca_storage.database import Connection
@@ -63,7 +63,7 @@ def of_rule(rule: "RuleStatus", live: list[LiveWorker]) -> list[Trouble]:
 
 
 def duration(seconds: float) -> str:
-    return measured(round(seconds) * SECOND)
+    return rounded_duration(round(seconds) * SECOND)
 
 
 def _of_rule(rule: "RuleStatus", live: list[LiveWorker]) -> Iterator[tuple[str, str]]:

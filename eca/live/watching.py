@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from eca.live.catalog import find_table
 from eca.live.needs import Needs, Plans
+from eca.phrases import suggestion
 from eca.rules import Exclusion
-from eca.wording import suggestion
 from eca_detectors.errors import RuleError
 from eca_storage import capture, tables
 from eca_storage.capture import Trigger

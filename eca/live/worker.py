@@ -21,8 +21,8 @@ from eca.live.membership import Membership
 from eca.live.metrics import ActionMetrics
 from eca.live.settings import Settings
 from eca.live.troubles import duration
+from eca.phrases import counted
 from eca.rules import Rules
-from eca.wording import counted
 from eca_detectors.errors import EcaError
 from eca_storage import database, urls
 from eca_storage.errors import DatabaseError

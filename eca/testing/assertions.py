@@ -6,11 +6,11 @@ from datetime import datetime
 from typing import Any
 
 from eca.events import Time, micros_to_time, time_to_micros
-from eca.language.code import brief
 from eca.language.durations import Duration, to_micros
+from eca.language.syntax import brief
 from eca.matches import Match
+from eca.phrases import counted, suggestion
 from eca.rules import Function, Rules
-from eca.wording import counted, suggestion
 from eca_detectors import plan_walk
 from eca_detectors.errors import EcaError
 from eca_detectors.plan import Plan

@@ -8,8 +8,8 @@ from typing import Any
 import sqlalchemy
 
 from eca.language.tables import Table, change_type
+from eca.phrases import suggestion
 from eca.testing import defaults
-from eca.wording import suggestion
 from eca_detectors.errors import EventError
 from eca_detectors.intake import decode_json, encode_json
 from eca_detectors.plan import EventSchema, Kind

@@ -6,12 +6,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from eca.events import Time, time_to_micros
-from eca.language.code import brief, checked_name
 from eca.language.leaves import EventType
+from eca.language.syntax import brief, checked_name
 from eca.live.definitions import merge
 from eca.live.needs import needs_of
 from eca.live.records import event_of
 from eca.matches import Match
+from eca.phrases import counted, suggestion
 from eca.rules import Rules
 from eca.testing.assertions import Observed, Which
 from eca.testing.definitions import plans_and_slacks
@@ -20,7 +21,6 @@ from eca.testing.firings import Firings, Outcome
 from eca.testing.rows import Row, Rows
 from eca.testing.tables import Described, Tables
 from eca.testing.timeline import timeline
-from eca.wording import counted, suggestion
 from eca_detectors.errors import EcaError, EventError
 from eca_detectors.intake import encode_json
 from eca_detectors.limits import Limits

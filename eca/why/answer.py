@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from eca.phrases import counted
 from eca.why.fates import Fate
 from eca.why.inquiry import Finding
 from eca.why.sightings import Sighting
-from eca.wording import counted
 
 _EMPTY = '""'
 

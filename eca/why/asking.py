@@ -9,13 +9,13 @@ import pyarrow as pa
 from eca.live.needs import Plans
 from eca.live.operating import find_rule
 from eca.live.status import status
+from eca.phrases import counted, sentence
 from eca.why import fates, words
 from eca.why.answer import Answer
 from eca.why.gathering import gather
 from eca.why.keys import KeyReader, key_fields, parse_key
 from eca.why.reasoning import Reasoning, reason
 from eca.why.sightings import Standing, sight
-from eca.wording import counted, sentence
 from eca_detectors import plan_format, plan_walk
 from eca_detectors.graph.traits import takes_stragglers
 from eca_detectors.intake import from_json

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from eca.events import time_to_micros
+from eca.phrases import counted
 from eca.why import words
 from eca.why.replay import Occurrence
-from eca.wording import counted
 from eca_detectors.records import MatchRecord
 from eca_storage import inquiries
 from eca_storage.database import Connection

@@ -7,8 +7,8 @@ it, or `["eu", 42]`, as `eca firings` does. Text may hold commas too, so every r
 from collections.abc import Iterator, Sequence
 from itertools import combinations, islice, pairwise, product
 
+from eca.phrases import listed
 from eca.why.keys import canonical_text, key_fields, read_cell
-from eca.wording import listed
 from eca_detectors import plan_format, plan_walk
 from eca_detectors.intake.json_text import parse_json, write_json
 from eca_detectors.intake.misfit import Misfit

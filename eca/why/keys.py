@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eca.explain.formulas import field
-from eca.wording import counted
+from eca.phrases import counted
 from eca_detectors import plan_walk
 from eca_detectors.errors import EcaError, EventError
 from eca_detectors.intake import Spelling, canonical_json, from_json

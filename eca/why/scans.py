@@ -10,10 +10,10 @@ from dataclasses import replace
 
 from eca.compiler.expressions import mentions
 from eca.compiler.predicates import connect, test
+from eca.phrases import counted, listed
 from eca.why import words
 from eca.why.inquiry import Finding, Inquiry, about, first_for_which
 from eca.why.replay import PROBE, RANK, Occurrence, Scene
-from eca.wording import counted, listed
 from eca_detectors.graph.demand import stream_leaves
 from eca_detectors.operators.scan.pattern import all_leaves
 from eca_detectors.plan import Accept, Constant, Expression, Kind, Leaf, Op, Read, Scan, Terms

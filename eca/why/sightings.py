@@ -6,12 +6,12 @@ from typing import Literal
 
 import pyarrow as pa
 
+from eca.phrases import lateness
 from eca.why import words
 from eca.why.inquiry import Inquiry
 from eca.why.keys import Key
 from eca.why.leaves import Fit, fits
 from eca.why.replay import Replay
-from eca.wording import lateness
 from eca_detectors.intake import from_json
 from eca_detectors.plan import Plan
 from eca_detectors.units import from_micros

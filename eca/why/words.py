@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from eca.events import micros_to_time
 from eca.explain.formulas import formula
-from eca.wording import listed
+from eca.phrases import listed
 from eca_detectors.intake.times import MAX_TIME
 from eca_detectors.plan import Constant, Expression, Kind
 from eca_detectors.records import Cell, tick_time

@@ -6,7 +6,7 @@ from itertools import count
 import eca
 from eca import ALL, CHRONICLE, CONTINUOUS, CUMULATIVE, RECENT, Each, Events, First, Last, Not
 from eca.language.leaves import Leaf
-from eca.language.operators import Chooser
+from eca.language.operators import Selector
 from tests.conformance import random_expressions as expressions
 from tests.conformance.random_events import CHANGES, START, TABLE, TYPES
 from tests.reference.interpreter import Around, names_of
@@ -56,7 +56,7 @@ class PatternMaker:
             weights = [2 if name in ("before", "and", "seq", "scan") else 1 for name in operators]
             operator = operator or self.rng.choices(operators, weights)[0]
             pattern = getattr(self, f"_{operator}")(depth - 1)
-        if self.rng.random() < 0.12 and not isinstance(pattern, Chooser):
+        if self.rng.random() < 0.12 and not isinstance(pattern, Selector):
             pattern = pattern.having(*self._having(pattern))
         return pattern
 

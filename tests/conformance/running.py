@@ -3,10 +3,10 @@
 from datetime import timedelta
 
 import eca
-from eca.language.aggregates import Aggregate
+from eca.language.aggregates import AggregateFunction
 from eca.language.expressions import Operation
 from eca.language.leaves import Leaf
-from eca.language.operators import Join
+from eca.language.operators import JoinPattern
 from tests.conformance.comparison import assert_same, identity
 from tests.conformance.random_events import cut_into_batches
 from tests.reference.interpreter import Around
@@ -73,10 +73,10 @@ def _check_timing(scenario, arrived, matches):
 
 def is_eager(pattern, around=Around()):  # noqa: B008
     """Whether no straggler can undo its matches, so that they need not wait out the slack."""
-    if not isinstance(pattern, Leaf | eca.Or | eca.Seq | eca.Each | Join):
+    if not isinstance(pattern, Leaf | eca.Or | eca.Seq | eca.Each | JoinPattern):
         return False
     around = around.inside(pattern)
-    if isinstance(pattern, Join) and (pattern.own_context or around.context) is not eca.ALL:
+    if isinstance(pattern, JoinPattern) and (pattern.own_context or around.context) is not eca.ALL:
         return False
     expressions = [*pattern.modifiers.having, *dict(pattern.modifiers.select).values()]
     return (
@@ -89,7 +89,7 @@ def is_eager(pattern, around=Around()):  # noqa: B008
 def _has_window(expression):
     if isinstance(expression, Operation):
         return any(map(_has_window, expression.operands))
-    return isinstance(expression, Aggregate) and expression.windowed
+    return isinstance(expression, AggregateFunction) and expression.windowed
 
 
 def minimized(scenario, check):

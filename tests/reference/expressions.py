@@ -4,7 +4,7 @@ from datetime import timedelta
 from decimal import localcontext
 
 from eca import Avg, Count, Max, Min, Sum
-from eca.language.aggregates import Aggregate
+from eca.language.aggregates import AggregateFunction
 from eca.language.expressions import Field, Operation
 from tests.reference.values import Literal, Overflow, apply, from_json, in_range, plain, to_json
 
@@ -18,7 +18,7 @@ def value_of(expression, bindings, previous=None, events_for=None):
         case Operation():
             operands = [value_of(o, bindings, previous, events_for) for o in expression.operands]
             return apply(expression.operator, operands)
-        case Aggregate():
+        case AggregateFunction():
             value = _aggregate(expression, events_for(expression))
             default = value_of(expression.default, bindings, previous, events_for)
             return default if value is None else value

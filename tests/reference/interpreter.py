@@ -6,7 +6,7 @@ from itertools import islice
 
 from eca import ALL, CUMULATIVE, At, Before, Each, Every, Last, Not, Once, Or, Repeat, Scan, Seq
 from eca.language.leaves import Leaf
-from eca.language.operators import Chooser, Join
+from eca.language.operators import JoinPattern, Selector
 from tests.reference import everyday, scans
 from tests.reference.expressions import mentioned, passes, terms_of, value_of
 from tests.reference.joins import join
@@ -139,7 +139,7 @@ class History:
                 return self._leaf(pattern, around)
             case Or():
                 return self._or(pattern, around)
-            case Join():
+            case JoinPattern():
                 return self._join(pattern, around)
             case Seq():
                 return self._seq(pattern, around)
@@ -147,7 +147,7 @@ class History:
                 return self._scan(pattern, around)
             case Each():
                 return self.occurrences(pattern.operand, around)
-            case Chooser():
+            case Selector():
                 return self._choose(pattern, around)
             case Once():
                 operand, until = self._with_leaf(pattern.operand, pattern.until, around)
@@ -185,7 +185,7 @@ class History:
 
     def _step(self, step, around):
         """The occurrences of a step that may choose among its candidates, and its chooser."""
-        if isinstance(step, Chooser) and step.per is None:
+        if isinstance(step, Selector) and step.per is None:
             return self.occurrences(step.operand, around.inside(step)), step
         return self.occurrences(step, around), None
 
@@ -265,7 +265,7 @@ def names_of(pattern, around):
     around = around.inside(pattern) if hasattr(pattern, "modifiers") else around
     parts = [names_of(part, around) for part in operands_of(pattern)]
     names = {name: any(part.get(name) for part in parts) for part in parts for name in part}
-    if isinstance(pattern, Join) and (pattern.own_context or around.context) is CUMULATIVE:
+    if isinstance(pattern, JoinPattern) and (pattern.own_context or around.context) is CUMULATIVE:
         names |= dict.fromkeys(parts[0] if isinstance(pattern, Before) else names, True)
     return names
 

@@ -10,7 +10,7 @@ from rich.text import Text
 from eca.cli.loading import load_rules
 from eca.cli.options import Db, Json, RulesSource
 from eca.cli.tables import print_rows, printable
-from eca.wording import counted
+from eca.phrases import counted
 
 if TYPE_CHECKING:
     from eca.explain.findings import Finding

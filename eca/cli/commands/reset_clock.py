@@ -19,7 +19,7 @@ def reset_clock(
 ) -> None:
     """After the database server's clock was wrong: take its present time to be right."""
     from eca.live.troubles import duration
-    from eca.wording import counted
+    from eca.phrases import counted
     from eca_storage import clock, database, schema
 
     with schema.installed(database.resolve_url(db)) as connection:

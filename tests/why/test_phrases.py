@@ -3,7 +3,7 @@
 import pytest
 
 from eca.language.durations import to_micros
-from eca.wording import lateness, measured
+from eca.phrases import lateness, rounded_duration
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ from eca.wording import lateness, measured
     ],
 )
 def test_a_measured_duration_has_two_units_at_most(exact, written):
-    assert measured(to_micros(exact)) == written
+    assert rounded_duration(to_micros(exact)) == written
 
 
 def test_an_event_that_was_barely_late_does_not_seem_to_have_come_in_time():

@@ -11,7 +11,7 @@ from eca_detectors.errors import RuleError
 from eca_detectors.plan import Context
 
 
-class Code:
+class SyntaxNode:
     """`repr` is the code that builds it. `str` is the same, with leaves by their names."""
 
     def code(self, full: bool) -> str:
@@ -32,7 +32,7 @@ class Code:
     def _set(self, **attributes: object) -> None:
         vars(self).update(attributes)
 
-    def _but(self, **attributes: object) -> Self:
+    def _replace(self, **attributes: object) -> Self:
         changed = copy.copy(self)
         changed._set(**attributes)
         return changed
@@ -47,7 +47,7 @@ class Verbatim(str):
 
 def code_of(value: object, full: bool) -> str:
     match value:
-        case Code():
+        case SyntaxNode():
             return value.code(full)
         case Context():
             return value.name

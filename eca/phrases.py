@@ -24,7 +24,7 @@ def sentence(text: str) -> str:
     return text if text.endswith((".", "!", "?", "…")) else f"{text}."
 
 
-def measured(micros: int) -> str:
+def rounded_duration(micros: int) -> str:
     """A measured duration, without the digits that nobody reads: "1h 5m", "2.3s" or "40ms"."""
     shown = _rounded_down(micros)
     if SECOND <= shown < 60 * SECOND:
@@ -35,9 +35,10 @@ def measured(micros: int) -> str:
 
 def lateness(delay: int, slack: int) -> str:
     """Why an event was late. Rounding must not make it seem to have come in time."""
+    allowed = from_micros(slack)
     if _rounded_down(delay) > slack:
-        return f"it came {measured(delay)} after its time, and the slack is {from_micros(slack)}"
-    return f"it missed the slack of {from_micros(slack)} by {measured(delay - slack)}"
+        return f"it came {rounded_duration(delay)} after its time, and the slack is {allowed}"
+    return f"it missed the slack of {allowed} by {rounded_duration(delay - slack)}"
 
 
 def suggestion(wanted: str, known: Collection[str]) -> str:
