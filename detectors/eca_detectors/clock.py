@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from eca_detectors.event_columns import EventColumns
 from eca_detectors.native.jit import kernel
-from eca_detectors.reach import FOREVER
 from eca_detectors.section import Interval
+from eca_detectors.units import FOREVER
 from eca_detectors.values.rows import NULL, Words, precedes
 
 _NO_ROWS = np.zeros(0, np.int64)

@@ -22,7 +22,6 @@ from eca_detectors.limits import Limits
 from eca_detectors.operators.report import Report
 from eca_detectors.output import Output
 from eca_detectors.plan import Plan
-from eca_detectors.reach import FOREVER
 from eca_detectors.rule_state import RuleState, StateIds
 from eca_detectors.section import Section
 from eca_detectors.sharding import Shard
@@ -38,6 +37,7 @@ from eca_detectors.strategies.planner import (
     strategy_named,
 )
 from eca_detectors.strategies.sequential import Sequential
+from eca_detectors.units import FOREVER
 from eca_detectors.values.rows import Words, distinct
 
 __all__ = ["Engine", "Limits", "in_position_order"]

@@ -3,16 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from eca_detectors import plan_walk
 from eca_detectors.graph import workshop
-from eca_detectors.graph.demand import unnamed, whole_type
+from eca_detectors.graph.demand import unnamed
 from eca_detectors.graph.graph import Graph
-from eca_detectors.graph.traits import takes_stragglers
 from eca_detectors.limits import Limits
 from eca_detectors.plan import Leaf, Node, Plan
-from eca_detectors.reach import FOREVER, with_values
 from eca_detectors.strategies.planner import Strategy, assign, strategy_named
-from eca_detectors.units import from_micros
+from eca_detectors.units import FOREVER, from_micros
 
 
 @dataclass(frozen=True)
@@ -43,7 +40,7 @@ def describe(plan: Plan, slack: int = 0, strategy: str = "auto") -> list[Part]:
     for (node, unordered), draft in _drafts(plan, slack, graph).items():
         part = workshop.Part(unnamed(node), unordered)
         if isinstance(node, Leaf) and part not in graph.of_part:  # it is a Scan's alone
-            part = workshop.Part(whole_type(node, node.accepts[0]), unordered)
+            part = workshop.Part(node.unfiltered(node.accepts[0].type), unordered)
         on_gpu = (number for number in draft.operators if strategies[number] is Strategy.GPU)
         number = next(on_gpu, _main_operator(graph, graph.of_part[part]))
         parts.append(
@@ -67,7 +64,7 @@ def _drafts(plan: Plan, slack: int, graph: Graph) -> dict[workshop.Part, _Draft]
     drafts: dict[workshop.Part, _Draft] = {}
 
     def visit(node: Node, unordered: bool, rule: str) -> _Draft:
-        children = (*plan_walk.operands(node), *plan_walk.watched(node))
+        children = (*node.children(), *node.watched())
         inputs = [visit(child, unordered, rule).index for child in children]
         own = list(operators.get(workshop.Part(unnamed(node), unordered), []))
         draft = drafts.setdefault(workshop.Part(node, unordered), _Draft(len(drafts), inputs, own))
@@ -75,8 +72,8 @@ def _drafts(plan: Plan, slack: int, graph: Graph) -> dict[workshop.Part, _Draft]
         return draft
 
     for rule in plan.rules:
-        unordered, selection = slack > 0 and takes_stragglers(rule), with_values(rule)
-        measured = [visit(leaf, unordered, rule.name) for leaf in plan_walk.watched(selection)]
+        unordered, selection = slack > 0 and rule.is_monotone, rule.output
+        measured = [visit(leaf, unordered, rule.name) for leaf in selection.watched()]
         root = visit(rule.root, unordered, rule.name)
         root.roots.append(rule.name)
         root.inputs += {leaf.index for leaf in measured if leaf.index < root.index} - {*root.inputs}

@@ -7,7 +7,7 @@ its error arrives in `Output.failures`.
 from dataclasses import dataclass
 
 from eca_detectors.errors import EcaError, LimitError, PushLimitError, WorkLimitError
-from eca_detectors.reach import FOREVER
+from eca_detectors.units import FOREVER
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from eca_detectors import plan_walk
 from eca_detectors.errors import LimitError
 from eca_detectors.found import Binding, Found
 from eca_detectors.match_id import match_id
@@ -113,7 +112,7 @@ class Output:
 
 
 def _records(found: Found) -> Iterator[MatchRecord]:
-    rule, kinds, names = found.rule, found.key_kinds, tuple(plan_walk.names(found.rule.root))
+    rule, kinds, names = found.rule, found.key_kinds, tuple(found.rule.root.names())
     keys = key_text(found.keys, kinds)
     parts = [part.to_pylist() for part in key_parts(keys, kinds)]
     bound = {name: list(_bound(found.bindings[name])) for name in names}

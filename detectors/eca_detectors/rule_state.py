@@ -7,15 +7,13 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
-from eca_detectors import plan_walk
 from eca_detectors.clock import Clock
 from eca_detectors.errors import SnapshotError
 from eca_detectors.graph.graph import Graph
-from eca_detectors.graph.traits import may_repeat
 from eca_detectors.graph.workshop import Label
-from eca_detectors.plan import Having, Node, RulePlan, Scan, Ticks
-from eca_detectors.plan_format import canonical_hash
-from eca_detectors.reach import with_values
+from eca_detectors.plan import RulePlan
+from eca_detectors.plan.format import canonical_hash
+from eca_detectors.plan.nodes import Having
 from eca_detectors.state.entries import to_entries, to_rows
 from eca_detectors.values.rows import in_order, joined
 
@@ -109,18 +107,18 @@ class StateIds:
 
 def needs_own_engine(rule: RulePlan, slack: int) -> bool:
     """Whether other rules that come and go in its engine could change its matches."""
-    root: Node = with_values(rule)
-    nodes = list(plan_walk.descendants(root))
     # Ticks begin at the engine's earliest event, which may be another rule's straggler.
-    if slack and any(isinstance(node, Ticks) for node in nodes):
+    if slack and rule.has_ticks:
         return True
     # Repeated tuples are recognised by all their fields, also those that `load` has filled in.
-    if any(may_repeat(node) and any(plan_walk.names(node).values()) for node in nodes):
+    if any(node.properties.may_repeat and any(node.names().values()) for node in rule.nodes):
         return True
     # A consuming Scan holds matches back if state lies above it, and would for all who share it.
-    while isinstance(root, Having) and not plan_walk.watched(root):
-        root = root.operand
-    return any(isinstance(node, Scan) and node.consume and node is not root for node in nodes)
+    top = rule.output
+    while isinstance(top, Having) and not top.properties.is_stateful:
+        top = top.operand
+    below = (node.properties for node in rule.nodes if node is not top)
+    return any(each.consumes and each.looks_ahead for each in below)
 
 
 @lru_cache(maxsize=8192)

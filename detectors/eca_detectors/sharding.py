@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from eca_detectors import plan_walk
 from eca_detectors.event_columns import EventColumns
 from eca_detectors.plan import Kind, Plan
 from eca_detectors.section import Router
@@ -34,7 +33,7 @@ def route(events: pa.Table, plan: Plan, count: int) -> tuple[Words, Words]:
     keyings = {
         (accept.type, leaf.key, leaf.key_kinds)
         for rule in plan.rules
-        for leaf in plan_walk.leaves(rule)
+        for leaf in rule.leaves
         for accept in leaf.accepts
     }
     router, pool = Router(sorted({type_ for type_, _, _ in keyings})), Pool()

@@ -1,9 +1,12 @@
-"""Inside eca, a duration is whole microseconds, and a time is those since the epoch."""
+"""Units of time. A duration is whole microseconds, and a time is microseconds since the epoch."""
 
 from datetime import UTC, datetime, timedelta
 
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
+
+FOREVER = 2**62
+"""A duration without end, and a time after all others."""
 
 # For converting to and from Python's types.
 MICROSECOND = timedelta(microseconds=1)
@@ -19,3 +22,12 @@ def from_micros(micros: int) -> str:
         count, rest = divmod(rest, length)
         text += f"{count}{unit}" if count else ""
     return text or "0s"
+
+
+def or_forever(duration: int | None) -> int:
+    return FOREVER if duration is None else duration
+
+
+def total(*durations: int) -> int:
+    """A sum that stops at FOREVER."""
+    return min(sum(durations), FOREVER)

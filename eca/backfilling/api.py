@@ -18,7 +18,7 @@ from eca.rules import Rules
 from eca_detectors.engine import Limits
 from eca_detectors.errors import EcaError
 from eca_detectors.plan import Plan
-from eca_detectors.reach import FOREVER
+from eca_detectors.units import FOREVER
 from eca_spark.event_files import FileOptions, survey
 from eca_spark.replay import job
 from eca_spark.replay.groups import Period

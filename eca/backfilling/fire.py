@@ -12,8 +12,8 @@ from eca.backfilling import firing_rows
 from eca.backfilling.stored import Past, moment
 from eca_detectors.errors import EcaError
 from eca_detectors.intake.times import MAX_TIME
-from eca_detectors.plan_format import pattern_hash
-from eca_detectors.reach import FOREVER
+from eca_detectors.plan.format import pattern_hash
+from eca_detectors.units import FOREVER
 from eca_spark.replay.job import Replay
 from eca_spark.sources.history import MOST_CONNECTIONS
 from eca_spark.tasks import Batches, gather, map_tables

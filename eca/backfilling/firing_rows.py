@@ -8,7 +8,7 @@ import pyarrow as pa
 from eca.live.records import new_firing
 from eca_detectors.output import Output
 from eca_detectors.plan import Plan
-from eca_detectors.plan_format import pattern_hash
+from eca_detectors.plan.format import pattern_hash
 from eca_spark.replay.job import Shape
 from eca_spark.tasks import Batches
 from eca_storage.firings import NewFiring

@@ -12,9 +12,8 @@ from pyspark.sql import DataFrame, SparkSession
 from eca.events import micros_to_time
 from eca.live.definitions import live_slack
 from eca.rules import Rule
-from eca_detectors import plan_walk
 from eca_detectors.plan import Plan, RulePlan
-from eca_detectors.reach import FOREVER, reach
+from eca_detectors.units import FOREVER
 from eca_spark.replay import job
 from eca_spark.replay.groups import Vantage
 from eca_spark.sources.history import HistorySource
@@ -74,8 +73,8 @@ class Past:
         if first >= self.head.pruned_seq or self.head.pruned_clock is None:
             return -FOREVER
         # No event arrives before its time, so none of the pruned ones lies after that clock.
-        bounds = reach(rule)
-        return self.head.pruned_clock + bounds.before + 1 if bounds else FOREVER
+        bounds = rule.reach
+        return self.head.pruned_clock + bounds.before + 1 if bounds.is_bounded else FOREVER
 
     def existing_upto(self, name: str) -> int:
         """The last seq of the rows that `install --existing` fed to the rule, or else 0."""
@@ -87,7 +86,7 @@ class Past:
         alike: dict[int, list[RulePlan]] = {}
         for rule in plan.rules:
             alike.setdefault(self.existing_upto(rule.name) if as_live else 0, []).append(rule)
-        return {upto: plan_walk.subplan(plan, rules) for upto, rules in alike.items()} or {0: plan}
+        return {upto: plan.subplan(rules) for upto, rules in alike.items()} or {0: plan}
 
     def _vantage(self, name: str, as_live: bool, as_far_as_worker: bool) -> Vantage:
         end, slack = Place(self.head.seq, self.head.clock), self.slacks[name]

@@ -5,13 +5,12 @@ from dataclasses import replace
 from eca.compiler.arithmetic import divide
 from eca.compiler.calendar import optional_micros, period
 from eca.compiler.coercion import comparable, describe
-from eca.compiler.kinds import NUMBERS, common_kind
 from eca.compiler.scope import Scope, input_of
 from eca.compiler.sources import Source
 from eca.language.aggregates import AggregateFunction
 from eca_detectors import plan
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import Call, Expression, Function, Kind, Op, Window
+from eca_detectors.plan import NUMBERS, Call, Expression, Function, Kind, Op, Window, common_kind
 
 
 def aggregate(written: AggregateFunction, scope: Scope) -> Expression:

@@ -1,9 +1,8 @@
 """Arithmetic on numbers, times and durations, and the kind of each result."""
 
 from eca.compiler.coercion import alike, as_duration, as_time, describe, read_as
-from eca.compiler.kinds import NUMBERS, TIMES, common_kind
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import Call, Constant, Expression, Kind, Op
+from eca_detectors.plan import NUMBERS, TIMES, Call, Constant, Expression, Kind, Op, common_kind
 
 _TEMPORAL = (*TIMES, Kind.DURATION)
 

@@ -11,7 +11,8 @@ from eca.language.leaves import Every
 from eca.language.scans import Events
 from eca.language.syntax import brief
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import Period, Ticks
+from eca_detectors.plan import Period
+from eca_detectors.plan.nodes import Ticks
 
 _UNITS = ("day", "week", "month")
 _CRON_NAMES = {

@@ -5,7 +5,8 @@ from eca.compiler.calendar import optional_micros, period
 from eca.language.operators import Selector
 from eca.language.patterns import Pattern
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import Choose, Pick
+from eca_detectors.plan import Pick
+from eca_detectors.plan.nodes import Choose
 
 
 def build_step(step: Pattern, around: Around, build: Build) -> tuple[Built, Pick, int | None]:

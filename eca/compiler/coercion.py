@@ -3,9 +3,29 @@
 from dataclasses import replace
 
 from eca.compiler.constants import beside, exactly
-from eca.compiler.kinds import JSON_READS, NUMBERS, TEXTS, TIMES, common_kind
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import Call, Constant, Expression, Kind, Op, Read
+from eca_detectors.plan import (
+    NUMBERS,
+    TEXTS,
+    TIMES,
+    Call,
+    Constant,
+    Expression,
+    Kind,
+    Op,
+    Read,
+    common_kind,
+)
+
+JSON_READS = {
+    Kind.BOOL: Kind.BOOL,
+    Kind.INT: Kind.DECIMAL,
+    Kind.DECIMAL: Kind.DECIMAL,
+    Kind.FLOAT: Kind.FLOAT,
+    Kind.TEXT: Kind.TEXT,
+    Kind.UUID: Kind.TEXT,
+}
+"""How JSON is read beside a value of another kind."""
 
 
 def read_as(value: Expression, kind: Kind) -> Expression:

@@ -8,13 +8,12 @@ from enum import Enum
 from typing import Any
 from uuid import UUID
 
-from eca.compiler.kinds import NUMBERS, TIMES
 from eca.language import limits
 from eca.language.durations import signed_micros
 from eca.language.syntax import brief
 from eca.language.tables import Labels
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import DECIMAL_DIGITS, Constant, Kind
+from eca_detectors.plan import DECIMAL_DIGITS, NUMBERS, TIMES, Constant, Kind
 from eca_detectors.units import EPOCH, MICROSECOND
 
 TRUE = Constant(Kind.BOOL, 1)

@@ -1,7 +1,6 @@
 """Resolves an expression's names and types it."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 
 from eca.compiler import arithmetic, predicates
@@ -13,8 +12,7 @@ from eca.language.aggregates import AggregateFunction
 from eca.language.expressions import Field, Operation, split
 from eca.language.syntax import brief
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import Call, Expression, Op, Read, Terms
-from eca_detectors.plan_walk import parts
+from eca_detectors.plan import Expression, Op, Terms
 
 _OPERATIONS: dict[str, Callable[..., Expression]] = {
     "+": arithmetic.add,
@@ -63,18 +61,6 @@ def terms(tests: Iterable[object], scope: Scope) -> Terms:
     """The tests, split at each top-level `&`."""
     written = (term for test in tests for term in split(test, "&"))
     return tuple(_quoting(term, as_test, translate(term, scope)) for term in written)
-
-
-def mentions(term: Expression) -> set[str]:
-    return {part.name for part in parts([term]) if isinstance(part, Read)}
-
-
-def with_reads(expression: Expression, change: Callable[[Read], Read]) -> Expression:
-    if isinstance(expression, Call):
-        return replace(
-            expression, operands=tuple(with_reads(o, change) for o in expression.operands)
-        )
-    return change(expression) if isinstance(expression, Read) else expression
 
 
 def _quoting(written: object, make: Callable[..., Expression], *operands: object) -> Expression:

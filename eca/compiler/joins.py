@@ -5,13 +5,12 @@ from dataclasses import replace
 from eca.compiler.around import Around, Build, Built
 from eca.compiler.calendar import optional_micros
 from eca.compiler.choosers import build_step
-from eca.compiler.expressions import mentions, terms
+from eca.compiler.expressions import terms
 from eca.compiler.leaves import push_down
 from eca.compiler.scope import Scope, side_by_side
 from eca.language.operators import Before, JoinPattern
-from eca_detectors import plan
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import Context, Pick
+from eca_detectors.plan import Context, Pick, mentions, nodes
 
 
 def build_join(join: JoinPattern, around: Around, build: Build) -> Built:
@@ -36,7 +35,7 @@ def build_join(join: JoinPattern, around: Around, build: Build) -> Built:
         bound |= set(other.bindings)
         ready = tuple(term for term in where if mentions(term) <= bound)
         where = tuple(term for term in where if not mentions(term) <= bound)
-        node = plan.Join(node, right, ordered, context, within, ready, pick, gap)
+        node = nodes.Join(node, right, ordered, context, within, ready, pick, gap)
 
     if context is Context.CUMULATIVE:
         for name in first.bindings if ordered else bound:

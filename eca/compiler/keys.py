@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from eca.compiler.kinds import JSON_READS, common_kind
+from eca.compiler.coercion import JSON_READS
 from eca.compiler.scope import input_of
 from eca.compiler.sources import Source
 from eca.language.expressions import Field
 from eca.language.leaves import Every, Leaf
 from eca.language.patterns import Key
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import Input, Kind
+from eca_detectors.plan import Input, Kind, common_kind
 
 
 class Keys:

@@ -6,7 +6,7 @@ from typing import TypeVar
 from eca.compiler.around import Around, Built
 from eca.compiler.calendar import ticks
 from eca.compiler.constants import TRUE
-from eca.compiler.expressions import mentions, terms, with_reads
+from eca.compiler.expressions import terms
 from eca.compiler.predicates import connect, test
 from eca.compiler.scope import Binding, Scope
 from eca.compiler.sources import Source
@@ -15,8 +15,17 @@ from eca.language.expressions import Expression
 from eca.language.leaves import Every, Leaf
 from eca_detectors import plan
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import SELF, Accept, Op, Read, Terms
-from eca_detectors.plan_walk import parts
+from eca_detectors.plan import (
+    SELF,
+    Accept,
+    Op,
+    Read,
+    Terms,
+    map_reads,
+    mentions,
+    nodes,
+    subexpressions,
+)
 
 _Node = TypeVar("_Node", bound=plan.Node)
 
@@ -31,7 +40,7 @@ def build_leaf(leaf: Leaf, around: Around) -> Built:
         f"the where of {leaf.binding!r}", bindings, dict.fromkeys(leaf.names, leaf.binding)
     )
     tests = terms(_tests(leaf), scope)
-    return Built(plan.Having(ticks(leaf), tests) if tests else ticks(leaf), bindings)
+    return Built(nodes.Having(ticks(leaf), tests) if tests else ticks(leaf), bindings)
 
 
 def bare_leaf(place: str, leaf: Leaf, around: Around) -> tuple[plan.Leaf, Source]:
@@ -50,13 +59,13 @@ def push_down(node: _Node, where: Terms) -> tuple[_Node, Terms]:
     if not isinstance(node, plan.Leaf) or not where:
         return node, where
     own = [term for term in where if mentions(term) == {node.name} and not _looks_back(term)]
-    tests = tuple(with_reads(term, lambda read: replace(read, name=SELF)) for term in own)
+    tests = tuple(map_reads(term, lambda read: replace(read, name=SELF)) for term in own)
     accepts = tuple(Accept(accept.type, accept.where + tests) for accept in node.accepts)
     return replace(node, accepts=accepts), tuple(term for term in where if term not in own)
 
 
 def _looks_back(term: plan.Expression) -> bool:
-    return any(isinstance(part, Read) and part.previous for part in parts([term]))
+    return any(isinstance(part, Read) and part.previous for part in subexpressions([term]))
 
 
 def _tests(leaf: Leaf) -> list[Expression]:
@@ -85,7 +94,7 @@ def _built_in_tests(leaf: Leaf, scope: Scope) -> list[Terms]:
     if not isinstance(leaf, Transition):
         return [()]
     passes = terms(leaf.condition, scope)
-    passed = tuple(with_reads(term, _before_update) for term in passes)
+    passed = tuple(map_reads(term, _before_update) for term in passes)
     if isinstance(leaf, Enters):
         return [passes, (*passes, _fails(passed))]
     return [(*passed, _fails(passes)), passes]

@@ -8,7 +8,6 @@ from eca.compiler.choosers import build_chooser
 from eca.compiler.coercion import as_time, describe
 from eca.compiler.expressions import terms, translate
 from eca.compiler.joins import build_join
-from eca.compiler.kinds import TIMES
 from eca.compiler.leaves import bare_leaf, build_leaf
 from eca.compiler.scans import build_scan
 from eca.compiler.scope import Bindings, Scope, either
@@ -18,8 +17,8 @@ from eca.language.operators import At, JoinPattern, Once, Or, Selector, Seq
 from eca.language.patterns import Pattern
 from eca.language.scans import Scan
 from eca.language.syntax import brief
-from eca_detectors import plan
 from eca_detectors.errors import RuleError
+from eca_detectors.plan import TIMES, nodes
 
 
 def build(pattern: Pattern, around: Around) -> Built:
@@ -33,7 +32,7 @@ def build(pattern: Pattern, around: Around) -> Built:
     if not pattern.modifiers.having:
         return built
     scope = result_scope("having", pattern, built.bindings, around)
-    return Built(plan.Having(built.node, terms(pattern.modifiers.having, scope)), built.bindings)
+    return Built(nodes.Having(built.node, terms(pattern.modifiers.having, scope)), built.bindings)
 
 
 def result_scope(place: str, pattern: Pattern, bindings: Bindings, around: Around) -> Scope:
@@ -65,7 +64,7 @@ def _operator(pattern: Pattern, around: Around) -> Built:
 
 
 def _union(operands: list[Built]) -> Built:
-    node = plan.Union(tuple(operand.node for operand in operands))
+    node = nodes.Union(tuple(operand.node for operand in operands))
     return Built(node, either(*(operand.bindings for operand in operands)))
 
 
@@ -77,7 +76,7 @@ def _once(once: Once, around: Around) -> Built:
         )
     operand = build(once.operand, around)
     until = None if once.until is None else bare_leaf("until=", once.until, around)[0]
-    return Built(plan.Once(operand.node, optional_micros(once.cooldown), until), operand.bindings)
+    return Built(nodes.Once(operand.node, optional_micros(once.cooldown), until), operand.bindings)
 
 
 def _timer(at: At, around: Around) -> Built:
@@ -93,7 +92,7 @@ def _timer(at: At, around: Around) -> Built:
             f"At takes a time, not a duration: write x.time + {brief(at.when)}"
         ) from None
     unless = None if at.unless is None else bare_leaf("unless=", at.unless, around)[0]
-    return Built(plan.Timer(operand.node, when, unless), operand.bindings)
+    return Built(nodes.Timer(operand.node, when, unless), operand.bindings)
 
 
 def _is_duration(value: object) -> bool:

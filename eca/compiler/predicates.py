@@ -5,10 +5,9 @@ from decimal import Decimal
 
 from eca.compiler.coercion import as_test, as_text, comparable, read_as
 from eca.compiler.constants import exactly, json_constant
-from eca.compiler.kinds import NUMBERS, TEXTS
 from eca.language import limits
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import Call, Constant, Expression, Kind, Op, Read
+from eca_detectors.plan import NUMBERS, TEXTS, Call, Constant, Expression, Kind, Op, Read
 
 
 def test(op: Op, *operands: Expression) -> Expression:

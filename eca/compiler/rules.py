@@ -7,14 +7,12 @@ from eca.compiler.nodes import build, result_scope
 from eca.compiler.sources import Catalog, Sources
 from eca.language.patterns import Pattern, checked_pattern
 from eca.rules import Rules
-from eca_detectors.collector import collector_paused
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import Plan, RulePlan
 
 BARE_PATTERN = "pattern"
 
 
-@collector_paused()
 def compile_plan(pattern_or_rules: Pattern | Rules, catalog: Catalog | None = None) -> Plan:
     """A bare pattern is one rule, named "pattern". `catalog` describes tables given by name."""
     if isinstance(pattern_or_rules, Rules):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from eca.compiler.around import Around, Built
 from eca.compiler.calendar import optional_micros
 from eca.compiler.choosers import refuse_step_modifiers
-from eca.compiler.expressions import mentions, terms
+from eca.compiler.expressions import terms
 from eca.compiler.leaves import bare_leaf, push_down
 from eca.compiler.scope import Binding, Bindings, Scope, side_by_side, with_negated
 from eca.compiler.sources import Source
@@ -14,7 +14,8 @@ from eca.language.operators import Each, Not
 from eca.language.scans import AllOf, Events, Repeat, Scan
 from eca_detectors import plan
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import ScanStep, Terms
+from eca_detectors.plan import Terms, mentions, nodes
+from eca_detectors.plan.nodes import ScanStep
 
 
 def build_scan(scan: Scan, around: Around) -> Built:
@@ -43,7 +44,7 @@ def build_scan(scan: Scan, around: Around) -> Built:
     _check_negated_terms(steps, where, set(bindings))
     steps, where = _pushed_down(steps, where)
 
-    node = plan.Scan(
+    node = nodes.Scan(
         tuple(steps), *_windows(scan), where, _consumed(scan, bindings), scan.contiguous
     )
     repeated = {leaf.name for step in steps if step.repeated for leaf in step.leaves}

@@ -5,13 +5,14 @@ from dataclasses import replace
 from eca.compiler.around import Around, Build, Built
 from eca.compiler.calendar import optional_micros
 from eca.compiler.choosers import build_step
-from eca.compiler.expressions import mentions, terms
+from eca.compiler.expressions import terms
 from eca.compiler.leaves import bare_leaf, push_down
 from eca.compiler.scope import side_by_side, with_negated
 from eca.language.operators import First, Last, Not, Seq
 from eca.language.patterns import Pattern
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import Absence, Expression, Pick, Sequence, Step, Terms
+from eca_detectors.plan import Expression, Pick, Terms, mentions
+from eca_detectors.plan.nodes import Absence, Sequence, Step
 
 
 def build_sequence(seq: Seq, around: Around, build: Build) -> Built:

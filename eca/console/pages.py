@@ -20,8 +20,8 @@ from eca.live.status import status
 from eca.phrases import sentence
 from eca.why import asking, fates
 from eca.why.keys import key_fields
-from eca_detectors import plan_format
 from eca_detectors.errors import EcaError
+from eca_detectors.plan import format as plan_format
 from eca_detectors.records import MatchRecord
 from eca_storage import inquiries, stored_rules
 from eca_storage.errors import StorageError

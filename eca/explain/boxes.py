@@ -4,15 +4,14 @@ from collections.abc import Mapping
 
 from eca.explain.labels import details, title
 from eca.explain.svg import Box
-from eca_detectors import plan_walk
-from eca_detectors.plan import Leaf, Node, Ticks
+from eca_detectors.plan import Node
 
 
 def node_box(index: int, node: Node, inputs: Mapping[Node, int]) -> Box:
-    bound = plan_walk.operands(node)
+    bound = node.children()
     return Box(
         index,
-        "leaf" if isinstance(node, Leaf | Ticks) else "operator",
+        "operator" if bound else "leaf",
         title(node),
         details(node),
         inputs=list(inputs.values()),

@@ -7,10 +7,8 @@ from eca.explain.boxes import node_box
 from eca.explain.formulas import formula
 from eca.explain.labels import execution
 from eca.explain.svg import Box, draw
-from eca_detectors import plan_walk
 from eca_detectors.explain import Part, describe
 from eca_detectors.plan import Plan, RulePlan
-from eca_detectors.reach import reach
 from eca_detectors.units import from_micros
 
 
@@ -29,15 +27,15 @@ class Outlet:
 
     @property
     def spark(self) -> str:
-        if plan_walk.key_kinds(self.rule):
+        if self.rule.key_kinds:
             return "by key"
-        return "in order" if reach(self.rule) is None else "in time slices"
+        return "in time slices" if self.rule.reach.is_bounded else "in order"
 
     @property
     def spark_reason(self) -> str:
-        if plan_walk.key_kinds(self.rule):
+        if self.rule.key_kinds:
             return "each key's events go to one task"
-        if found := reach(self.rule):
+        if (found := self.rule.reach).is_bounded:
             return f"it has no key; slices overlap by {from_micros(found.before + found.after)}"
         return "one task reads everything: it has no key, and any past event can affect a match"
 
@@ -58,12 +56,13 @@ def graph_of(plan: Plan, slacks: Mapping[str, int] | None = None, strategy: str 
     parts: list[Part] = []
     outlets: dict[str, Outlet] = {}
     for slack, rules in groups.items():
-        described = describe(plan_walk.subplan(plan, rules), slack, strategy)
+        described = describe(plan.subplan(rules), slack, strategy)
         group = [_renumbered(part, described, len(parts)) for part in described]
         index_of = {(name, part.node): part.index for part in group for name in part.rules}
         for rule in rules:
-            windows = plan_walk.windows(plan_walk.selected(rule))
-            leaves = tuple(dict.fromkeys(index_of[rule.name, window.leaf] for window in windows))
+            leaves = tuple(
+                dict.fromkeys(index_of[rule.name, leaf] for leaf in rule.output.watched())
+            )
             outlets[rule.name] = Outlet(rule, slack, index_of[rule.name, rule.root], leaves)
         parts += group
     return Graph(parts, [outlets[rule.name] for rule in plan.rules])
@@ -71,7 +70,7 @@ def graph_of(plan: Plan, slacks: Mapping[str, int] | None = None, strategy: str 
 
 def _renumbered(part: Part, described: list[Part], first: int) -> Part:
     """Also drops the inputs that only a `select` reads: those are shown at the rule's outlet."""
-    own = {*plan_walk.operands(part.node), *plan_walk.watched(part.node)}
+    own = {*part.node.children(), *part.node.watched()}
     inputs = tuple(first + at for at in dict.fromkeys(part.inputs) if described[at].node in own)
     return replace(part, index=first + part.index, inputs=inputs)
 

@@ -5,9 +5,8 @@ from typing import assert_never
 
 from eca.explain.formulas import field, formula, period
 from eca.phrases import listed
-from eca_detectors import plan, plan_walk
 from eca_detectors.explain import Part
-from eca_detectors.plan import Context, Node, Pick, Terms
+from eca_detectors.plan import Context, Leaf, Node, Pick, Terms, nodes
 from eca_detectors.units import from_micros
 
 # Each has the name by which `--strategy` and the docs know it.
@@ -27,15 +26,11 @@ _STATES = {
 
 
 def title(node: Node) -> str:
-    match node:
-        case plan.Leaf() | plan.Ticks():
-            return node.name
-        case plan.Join():
-            return "Before" if node.ordered else "And"
-        case plan.Choose():
-            return node.pick.title()
-    names = {plan.Union: "Or", plan.Sequence: "Seq", plan.Timer: "At", plan.Having: "having"}
-    return names.get(type(node), type(node).__name__)
+    return _label(node)[0]
+
+
+def details(node: Node) -> list[str]:
+    return [line for line in _label(node)[1] if line]
 
 
 def execution(part: Part) -> list[str]:
@@ -44,55 +39,47 @@ def execution(part: Part) -> list[str]:
     return [f"runs {_STRATEGIES[part.strategy]}", f"keeps {listed(kept)}"]
 
 
-def details(node: Node) -> list[str]:
-    return [line for line in _details(node) if line]
-
-
-def _details(node: Node) -> list[str]:
-    match node:
-        case plan.Leaf():
+def _label(node: Node) -> tuple[str, list[str]]:
+    match node := nodes.concrete(node):
+        case Leaf():
             key = ", ".join(field("", part) for part in node.key)
-            return [*_accepted(node), key and f"by {key}"]
-        case plan.Ticks():
-            return [
-                f"every {node.cron!r} in {node.zone}"
-                if node.cron
-                else _span("every", node.interval)
-            ]
-        case plan.Union():
-            return []
-        case plan.Join():
+            return node.name, [*_accepted(node), key and f"by {key}"]
+        case nodes.Ticks():
+            cron = f"every {node.cron!r} in {node.zone}"
+            return node.name, [cron if node.cron else _span("every", node.interval)]
+        case nodes.Union():
+            return "Or", []
+        case nodes.Join():
             context = "" if node.context is Context.ALL else node.context.name
             steps = f"{_step(node.left, node.pick, node.gap)}, {_names(node.right)}"
-            return [steps, context, _span("within", node.within), _where(node.where)]
-        case plan.Sequence():
-            terms = tuple(term for step in node.steps for term in step.where)
+            lines = [steps, context, _span("within", node.within), _where(node.where)]
+            return "Before" if node.ordered else "And", lines
+        case nodes.Sequence():
             steps = ", ".join(map(_sequence_step, node.steps))
-            return [steps, _span("within", node.within), _where(terms)]
-        case plan.Choose():
-            return [f"per {period(node.period)}" if node.period else "in the whole history"]
-        case plan.Scan():
-            return _scan(node)
-        case plan.Once():
-            return [
-                _span("cooldown", node.cooldown),
-                f"until {node.until.name}" if node.until else "",
-            ]
-        case plan.Timer():
-            return [formula(node.when), f"unless {node.unless.name}" if node.unless else ""]
-        case plan.Having():
-            return [formula(term) for term in node.terms]
+            return "Seq", [steps, _span("within", node.within), _where(node.expressions())]
+        case nodes.Choose():
+            per = f"per {period(node.period)}" if node.period else "in the whole history"
+            return node.pick.title(), [per]
+        case nodes.Scan():
+            return "Scan", _scan(node)
+        case nodes.Once():
+            until = f"until {node.until.name}" if node.until else ""
+            return "Once", [_span("cooldown", node.cooldown), until]
+        case nodes.Timer():
+            return "At", [formula(node.when), f"unless {node.unless.name}" if node.unless else ""]
+        case nodes.Having():
+            return "having", [formula(term) for term in node.terms]
         case _:
             assert_never(node)
 
 
-def _accepted(leaf: plan.Leaf) -> Iterator[str]:
+def _accepted(leaf: Leaf) -> Iterator[str]:
     for accept in leaf.accepts:
         type_ = "" if accept.type == leaf.name else accept.type
         yield f"{type_} {_where(accept.where)}".strip()
 
 
-def _scan(scan: plan.Scan) -> list[str]:
+def _scan(scan: nodes.Scan) -> list[str]:
     steps = [text for step in scan.steps for text in _scan_step(step)]
     window = f"within {scan.count:,} events" if scan.count else _span("within", scan.within)
     return [
@@ -104,7 +91,7 @@ def _scan(scan: plan.Scan) -> list[str]:
     ]
 
 
-def _scan_step(step: plan.ScanStep) -> list[str]:
+def _scan_step(step: nodes.ScanStep) -> list[str]:
     text = ", ".join(leaf.name for leaf in step.leaves)
     if step.repeated:
         most = "" if step.most == step.least else f" to {step.most}" if step.most else " or more"
@@ -114,8 +101,8 @@ def _scan_step(step: plan.ScanStep) -> list[str]:
     return [text, *(f"Not({leaf.name})" for leaf in step.forbidden)]
 
 
-def _sequence_step(step: plan.Step | plan.Absence) -> str:
-    if isinstance(step, plan.Step):
+def _sequence_step(step: nodes.Step | nodes.Absence) -> str:
+    if isinstance(step, nodes.Step):
         return _step(step.node, step.pick, step.gap)
     return f"Not({step.leaf.name}{_span(' within', step.within)})"
 
@@ -127,7 +114,7 @@ def _step(node: Node, pick: Pick, gap: int | None) -> str:
 
 
 def _names(node: Node) -> str:
-    names = list(plan_walk.names(node))
+    names = list(node.names())
     return names[0] if len(names) == 1 else f"({', '.join(names)})"
 
 

@@ -6,7 +6,6 @@ from eca.compiler import compile_plan
 from eca.explain.boxes import node_box
 from eca.explain.svg import Box, draw
 from eca.language.patterns import Pattern
-from eca_detectors import plan_walk
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import Node
 
@@ -26,6 +25,6 @@ def pattern_html(pattern: Pattern) -> str:
 
 def _add(node: Node, boxes: dict[Node, Box]) -> int:
     if node not in boxes:
-        inputs = {n: _add(n, boxes) for n in (*plan_walk.operands(node), *plan_walk.watched(node))}
+        inputs = {n: _add(n, boxes) for n in (*node.children(), *node.watched())}
         boxes[node] = node_box(len(boxes), node, inputs)
     return boxes[node].index

@@ -7,9 +7,8 @@ from eca.explain.bursts import bursts
 from eca.explain.labels import title
 from eca.language.operators import Not, Seq
 from eca.language.patterns import Part, Pattern
-from eca_detectors import plan, plan_walk
-from eca_detectors.plan import RulePlan
-from eca_detectors.reach import unbounded_parts
+from eca_detectors import plan
+from eca_detectors.plan import RulePlan, windows
 
 
 class Doubt(NamedTuple):
@@ -20,20 +19,21 @@ class Doubt(NamedTuple):
 
 def warnings(pattern: Pattern, rule: RulePlan) -> Iterator[Doubt]:
     parts = list(_descendants(pattern))
-    nodes = list(plan_walk.descendants(rule.root))
     on_purpose = any(isinstance(p, Pattern) and p.modifiers.by == () for p in parts)
-    if not on_purpose and _wants_a_key(rule, nodes):
+    if not on_purpose and _wants_a_key(rule):
         yield Doubt(
             "no-key",
             "it has no key, so any event combines with any other, whoever or whatever it is about",
             "add .by('field') with what they must share, or .by() to say that this is meant",
         )
-    yield from map(_unbounded, unbounded_parts(rule))
+    # A window on the root would bound what `select` reads too, so one warning is enough.
+    top = rule.root if rule.root.properties.is_unbounded else rule.output
+    yield from (_unbounded(node) for node in top.descendants() if node.properties.is_unbounded)
     yield from (Doubt("burst", *burst) for burst in bursts(pattern))
     for part in parts:
         if isinstance(part, Seq):
             yield from _early_deadlines(part)
-    if any(_is_endless_last(node) for node in nodes):
+    if rule.needs_end:
         yield Doubt(
             "endless-last",
             "Last over the whole history waits for an end that never comes live, "
@@ -48,19 +48,15 @@ def _descendants(part: Part) -> Iterator[Part]:
         yield from _descendants(inner)
 
 
-def _wants_a_key(rule: RulePlan, nodes: list[plan.Node]) -> bool:
-    """An `Or` alone combines nothing, and a rule with `Every` can have no key."""
-    if plan_walk.key_kinds(rule) or any(isinstance(node, plan.Ticks) for node in nodes):
-        return False
-    return bool(plan_walk.windows(plan_walk.selected(rule))) or any(
-        isinstance(node, plan.Join | plan.Sequence | plan.Scan) or plan_walk.watched(node)
-        for node in nodes
-    )
+def _wants_a_key(rule: RulePlan) -> bool:
+    """A rule with `Every` can have no key."""
+    combines = any(node.properties.combines for node in rule.nodes)
+    return combines and not (rule.key_kinds or rule.has_ticks)
 
 
 def _unbounded(node: plan.Node) -> Doubt:
-    names = ", ".join(plan_walk.names(node))
-    if isinstance(node, plan.Join | plan.Sequence) and node.within is None:
+    names = ", ".join(node.names())
+    if not windows(node.expressions()):
         return Doubt(
             "unbounded",
             f"the {title(node)} of {names} has no window, so what waits in it may be kept for ever",
@@ -85,7 +81,3 @@ def _early_deadlines(seq: Seq) -> Iterator[Doubt]:
                 "last, so a slow sequence leaves little or no time for it",
                 f"write Not({leaf}, within=...) to count from the last step",
             )
-
-
-def _is_endless_last(node: plan.Node) -> bool:
-    return isinstance(node, plan.Choose) and node.pick is plan.Pick.LAST and node.period is None

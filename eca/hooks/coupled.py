@@ -13,7 +13,6 @@ from eca.events import Event, micros_to_time
 from eca.hooks.single_change import compile_hooks
 from eca.matches import Match
 from eca.rules import Rule, Rules
-from eca_detectors import plan_walk
 from eca_detectors.engine import Engine
 from eca_detectors.errors import EventError, LimitError
 from eca_detectors.intake import decode_json, from_json
@@ -37,11 +36,9 @@ class Watch:
 
     def __init__(self, plan: Plan, schema: EventSchema, rules: Rules) -> None:
         self.schema = schema
-        self.rules = [
-            rules[each.name] for each in plan.rules if schema.type in plan_walk.event_types(each)
-        ]
+        self.rules = [rules[each.name] for each in plan.rules if schema.type in each.event_types]
         self._places = {rule.name: place for place, rule in enumerate(self.rules)}
-        self._plan = plan_walk.subplan(plan, [e for e in plan.rules if e.name in self._places])
+        self._plan = plan.subplan([e for e in plan.rules if e.name in self._places])
         self._lock = threading.Lock()
         self._engine: Engine | None = None
         self._seq = self._time = 0

@@ -14,9 +14,8 @@ from eca.hooks.row_values import Row
 from eca.language.syntax import brief
 from eca.live.catalog import find_table
 from eca.rules import Prohibition
-from eca_detectors import plan_walk
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import SELF, Call, Having, Kind, Leaf, Node, Op, Plan, Read, Terms
+from eca_detectors.plan import SELF, Call, Kind, Leaf, Node, Op, Plan, Read, Terms, subexpressions
 from eca_storage import prohibitions as triggers
 from eca_storage.database import Connection
 from eca_storage.prohibitions import Refusal
@@ -108,7 +107,7 @@ def _refusals(
             yield from (replace(refusal, table=each) for each in partitions)
         if operation == "update" and partitions:
             # A row that moves to another partition fires no AFTER UPDATE trigger.
-            reads = (part.input for part in plan_walk.parts(terms) if isinstance(part, Read))
+            reads = (part.input for part in subexpressions(terms) if isinstance(part, Read))
             if any(read.field and not read.old and columns[read.field].generated for read in reads):
                 raise RuleError(
                     "an update that moves a row to another partition must be judged before its "
@@ -119,9 +118,9 @@ def _refusals(
 
 def _tests(node: Node) -> dict[str, Terms]:
     """For each event type, all that its change must pass to be a match."""
-    if isinstance(node, Having):
-        return {type_: terms + node.terms for type_, terms in _tests(node.operand).items()}
-    assert isinstance(node, Leaf)
+    if not isinstance(node, Leaf):  # It is the leaf's `having`.
+        [leaf] = node.children()
+        return {type_: terms + node.expressions() for type_, terms in _tests(leaf).items()}
     nulls = (Call(Op.IS_NULL, Kind.BOOL, (Read(SELF, input_),)) for input_ in node.key)
     has_key = tuple(Call(Op.NOT, Kind.BOOL, (null,)) for null in nulls)
     return {accept.type: accept.where + has_key for accept in node.accepts}
@@ -129,7 +128,7 @@ def _tests(node: Node) -> dict[str, Terms]:
 
 def _require_code_points(connection: Connection, terms: Terms) -> None:
     encoding = connection.info.parameter_status("server_encoding")
-    for part in plan_walk.parts(terms) if encoding != "UTF8" else ():
+    for part in subexpressions(terms) if encoding != "UTF8" else ():
         orders = isinstance(part, Call) and part.op in (Op.LESS, Op.LESS_EQUAL, Op.MATCHES)
         if orders and isinstance(part, Call) and part.operands[0].kind is Kind.TEXT:
             raise RuleError(

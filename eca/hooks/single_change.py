@@ -7,9 +7,8 @@ from eca.compiler.rules import compile_rule
 from eca.compiler.sources import Sources
 from eca.live.calling import callers
 from eca.rules import Rule
-from eca_detectors import plan_walk
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import Having, Leaf, Plan, Ticks, Union
+from eca_detectors.plan import Plan, windows
 
 
 def compile_hooks(rules: Iterable[Rule], catalog: Catalog | None) -> Plan:
@@ -20,7 +19,7 @@ def compile_hooks(rules: Iterable[Rule], catalog: Catalog | None) -> Plan:
         if rule.coupling is not None:
             callers(rule)
             compiled.append(compile_rule(rule.name, rule.pattern, sources))
-            own = plan_walk.subplan(Plan((), sources.schemas()), compiled[-1:])
+            own = Plan((), sources.schemas()).subplan(compiled[-1:])
             if reason := obstacle(own) or _beyond_a_session(rule, own):
                 raise RuleError(
                     f"rule {rule.name!r} cannot run in the writer's transaction: {reason}. "
@@ -32,13 +31,12 @@ def compile_hooks(rules: Iterable[Rule], catalog: Catalog | None) -> Plan:
 def obstacle(plan: Plan) -> str | None:
     """Why the plan needs more than the one change at hand, if it does."""
     for rule in plan.rules:
-        for node in plan_walk.descendants(rule.root):
-            if isinstance(node, Ticks):
-                return "Every follows the clock, not a write"
-            if not isinstance(node, Leaf | Union | Having):
-                return "its pattern depends on other events, or on the passing of time"
-            if plan_walk.watched(node) or plan_walk.windows(plan_walk.selected(rule)):
-                return "its aggregate ranges over other events"
+        if rule.has_ticks:
+            return "Every follows the clock, not a write"
+        if any(windows(node.expressions()) for node in rule.nodes):
+            return "its aggregate ranges over other events"
+        if any(node.properties.is_stateful for node in rule.nodes):
+            return "its pattern depends on other events, or on the passing of time"
     for schema in plan.schemas:
         if schema.change is None:
             return f"{schema.type!r} is an emitted event, not a change to a row"

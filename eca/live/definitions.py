@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from eca.compiler.rules import compile_rule
 from eca.compiler.sources import Catalog, Sources
 from eca.rules import Rule
-from eca_detectors import plan_format, plan_walk
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import Choose, EventSchema, Pick, Plan, RulePlan
+from eca_detectors.plan import EventSchema, Plan, RulePlan
+from eca_detectors.plan import format as plan_format
 from eca_storage.stored_rules import Definition
 
 EMITTED_SLACK = 5_000_000
@@ -26,14 +26,14 @@ def define(
         except RuleError as error:
             errors[rule.name] = error
     whole = Plan((), sources.schemas())
-    return [_definition(rule, plan_walk.subplan(whole, [own])) for rule, own in compiled], errors
+    return [_definition(rule, whole.subplan([own])) for rule, own in compiled], errors
 
 
 def live_slack(rule: Rule, plan: Plan) -> int:
     """Row changes always arrive in order. Emitted events may bring a time of their own."""
     if rule.slack is not None:
         return rule.slack
-    own = plan_walk.subplan(plan, [each for each in plan.rules if each.name == rule.name])
+    own = plan.subplan([each for each in plan.rules if each.name == rule.name])
     return 0 if all(schema.change for schema in own.schemas) else EMITTED_SLACK
 
 
@@ -55,11 +55,10 @@ def _definition(rule: Rule, plan: Plan) -> Definition:
 
 
 def _fit_to_run(rule: RulePlan) -> RulePlan:
-    for node in plan_walk.descendants(rule.root):
-        if isinstance(node, Choose) and node.pick is Pick.LAST and node.period is None:
-            raise RuleError(
-                f"rule {rule.name!r}: Last without per= waits for the end of the history, which "
-                'never comes live: give it a period, as in Last(x, per="1h"), or use At to act '
-                "once a key has been quiet for a while"
-            )
+    if rule.needs_end:
+        raise RuleError(
+            f"rule {rule.name!r}: Last without per= waits for the end of the history, which "
+            'never comes live: give it a period, as in Last(x, per="1h"), or use At to act '
+            "once a key has been quiet for a while"
+        )
     return rule

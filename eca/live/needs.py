@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from eca.live.column_types import can_read
-from eca_detectors import plan_format, plan_walk
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import Plan
+from eca_detectors.plan import format as plan_format
 from eca_storage import tables
 from eca_storage.database import Connection
 from eca_storage.stored_rules import Definition
@@ -18,7 +18,7 @@ _loads = lru_cache(maxsize=4096)(plan_format.loads)  # Each deploy makes the lea
 
 
 def needs_of(plan: Plan) -> Needs:
-    inputs = plan_walk.inputs(plan)
+    inputs = plan.inputs()
     needs: Needs = {}
     for schema in plan.schemas:
         if change := schema.change:

@@ -9,7 +9,6 @@ from eca.live.groups import Group, Member, can_share
 from eca_detectors import snapshot as snapshot_format
 from eca_detectors.engine import Limits
 from eca_detectors.errors import EcaError, PushLimitError, SnapshotError
-from eca_detectors.reach import reach
 from eca_detectors.rule_state import RuleState
 from eca_storage import history, snapshots
 from eca_storage.database import Connection
@@ -113,7 +112,7 @@ def _restored(
 def _rebuild_from(connection: Connection, member: Member, head: Head) -> Place:
     """The latest place from which the rule's future matches can be found."""
     rule = member.rule
-    if bounds := reach(member.plan.rules[0]):
+    if (bounds := member.plan.rules[0].reach).is_bounded:
         unsettled = rule.place.clock - max(rule.slack, rule.place_slack) - bounds.after
         seq = history.last_arrived_before(connection, unsettled - bounds.before)
         if seq > max(rule.start.seq, head.pruned_seq):

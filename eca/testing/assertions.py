@@ -11,7 +11,6 @@ from eca.language.syntax import brief
 from eca.matches import Match
 from eca.phrases import counted, suggestion
 from eca.rules import Function, Rules
-from eca_detectors import plan_walk
 from eca_detectors.errors import EcaError
 from eca_detectors.plan import Plan
 from eca_detectors.units import from_micros
@@ -131,7 +130,7 @@ class Observed(ABC):
         parts = key if isinstance(key, tuple) else (key,)
         if rule is not None:
             [name] = self._names(rule)
-            if (length := len(plan_walk.key_kinds(self._plans[name].rules[0]))) != len(parts):
+            if (length := len(self._plans[name].rules[0].key_kinds)) != len(parts):
                 has = f"a key of {counted(length, 'field')}" if length else "no key"
                 raise EcaError(f"rule {name!r} has {has}, so no match has the key {key!r}")
         return parts

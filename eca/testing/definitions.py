@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from eca.compiler import Catalog
 from eca.live.definitions import define
 from eca.rules import Rule
-from eca_detectors import plan_format
 from eca_detectors.plan import Plan
+from eca_detectors.plan import format as plan_format
 
 
 def plans_and_slacks(

@@ -7,8 +7,8 @@ from eca.compiler.predicates import test
 from eca.why import words
 from eca.why.inquiry import Finding, Inquiry, about, first_for_which
 from eca.why.replay import RANK, Occurrence
-from eca_detectors.plan import SELF, Absence, Constant, Kind, Op, Read, Sequence, Step, Terms
-from eca_detectors.reach import trailing
+from eca_detectors.plan import SELF, Constant, Kind, Op, Read, Terms
+from eca_detectors.plan.nodes import Absence, Sequence, Step
 
 
 def without_absences(sequence: Sequence) -> Sequence:
@@ -34,7 +34,7 @@ def explain(inquiry: Inquiry, sequence: Sequence) -> Iterator[Finding]:
 
 def _deadlines(inquiry: Inquiry, sequence: Sequence) -> Iterator[Finding]:
     replay = inquiry.replay
-    if banned := " or ".join(absence.leaf.name for absence in trailing(sequence)):
+    if banned := " or ".join(absence.leaf.name for absence in sequence.trailing):
         formed = {each.bound: each for each in replay.past(without_absences(sequence))}
         for each in inquiry.of_interest(replay.of(sequence)):
             if each.time >= replay.now.clock and each.bound in formed:

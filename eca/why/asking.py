@@ -16,10 +16,8 @@ from eca.why.gathering import gather
 from eca.why.keys import KeyReader, key_fields, parse_key
 from eca.why.reasoning import Reasoning, reason
 from eca.why.sightings import Standing, sight
-from eca_detectors import plan_format, plan_walk
-from eca_detectors.graph.traits import takes_stragglers
 from eca_detectors.intake import from_json
-from eca_detectors.reach import reach
+from eca_detectors.plan import format as plan_format
 from eca_storage import head, history, inquiries, workers
 from eca_storage.database import Connection
 
@@ -58,7 +56,7 @@ class _Asking:
             self._plan = plan_format.loads(self._rule.plan)
             self._root = self._plan.rules[0]
             self._key = parse_key(self._root, parts)
-            types = plan_walk.event_types(self._root)
+            types = self._root.event_types
             outside = inquiries.outside_history(connection, types, self._head.seq)
             self._now = inquiries.now(connection)
         reader, last = KeyReader(self._plan, self._key), self._head.seq
@@ -101,7 +99,7 @@ class _Asking:
         events, rejected = from_json(rows, self._plan)
         rejections = inquiries.rejections(self._connection, rule.name, seqs)
         rejections |= {each.seq: each.cause for each in rejected}
-        horizon = self._clock - (0 if takes_stragglers(self._root) else rule.slack)
+        horizon = self._clock - (0 if self._root.is_monotone else rule.slack)
         standing = Standing(rule, self._head.seq, self._now, horizon, rejections)
         columns = zip(seqs, rows["time"].to_pylist(), rows["arrival"].to_pylist(), strict=True)
         read = {row[0] for row in columns if standing.status(*row)[0] == "read"}
@@ -176,7 +174,7 @@ class _Asking:
         return f"The history was searched only back to {when}: raise `search` to go further."
 
     def _doubt(self, since: int) -> str:
-        if (bounds := reach(self._root)) is None:
+        if not (bounds := self._root.reach).is_bounded:
             return (
                 "Earlier events can affect this rule at any distance, so the findings may be wrong."
             )

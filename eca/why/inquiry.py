@@ -8,8 +8,8 @@ from typing import Literal
 from eca.explain.labels import title
 from eca.why import words
 from eca.why.replay import Occurrence, Replay
-from eca_detectors import plan_walk
-from eca_detectors.plan import Aggregate, Expression, Having, Kind, Leaf, Node, Read, Terms, Ticks
+from eca_detectors.plan import Aggregate, Expression, Kind, Leaf, Node, Read, Terms, subexpressions
+from eca_detectors.plan.nodes import Having, Ticks
 from eca_detectors.records import Cell
 
 Outcome = Literal[
@@ -87,7 +87,7 @@ class Inquiry:
 
 
 def reads(term: Expression) -> list[Expression]:
-    return [part for part in plan_walk.parts([term]) if isinstance(part, Read | Aggregate)]
+    return [part for part in subexpressions([term]) if isinstance(part, Read | Aggregate)]
 
 
 def unused(occurrences: Iterable[Occurrence], results: Iterable[Occurrence]) -> list[Occurrence]:
@@ -130,4 +130,4 @@ def named(node: Node) -> str:
         return named(node.operand)
     if isinstance(node, Leaf | Ticks):
         return node.name
-    return f"{title(node)}({', '.join(plan_walk.names(node))})"
+    return f"{title(node)}({', '.join(node.names())})"

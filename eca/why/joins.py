@@ -8,14 +8,14 @@ from eca.why import waiting
 from eca.why.inquiry import Finding, Inquiry, about, named, unused
 from eca.why.misses import Loosened, nearest
 from eca.why.replay import Occurrence
-from eca_detectors.plan import Context, Join, Node, Pick, Step
-from eca_detectors.reach import consumes, join_pick, keeps_one
+from eca_detectors.plan import Context, Node, Pick
+from eca_detectors.plan.nodes import Join, Step
 from eca_detectors.units import from_micros
 
 
 def explain(inquiry: Inquiry, join: Join) -> Iterator[Finding]:
     results = inquiry.replay.past(join)
-    if consumes(join):
+    if join.properties.consumes:
         for result in inquiry.of_interest(results):
             text = f"made a pair, and {join.context.name} used up its events"
             yield about(result, "consumed", text, by=result.seq)
@@ -33,7 +33,7 @@ def _unpaired(inquiry: Inquiry, join: Join, arrival: Occurrence, other: Node) ->
     for miss in misses:
         if miss.faults:
             yield about(miss.together, "refused", " and ".join(miss.faults))
-        elif consumes(join):
+        elif join.properties.consumes:
             text = f"would be a pair, but {join.context.name} had used up or passed over a part"
             yield about(miss.together, "consumed", text)
     if not misses and join.ordered:
@@ -56,11 +56,11 @@ def _loosened(join: Join, keeps_terms: bool) -> Loosened:
 
 def _waiting(inquiry: Inquiry, join: Join, own: Node, other: Node) -> Iterator[Finding]:
     replay, awaited = inquiry.replay, named(other)
-    pick = join_pick(join) if keeps_one(join) else Pick.EACH
+    pick = join.effective_pick if join.keeps_one else Pick.EACH
     open_ = waiting.still_open(inquiry, [Step(own, pick=pick, gap=join.gap)], join.within)
     in_time = {each.bound for each in open_}
     occurrences, results = replay.past(own), replay.past(join)
-    free = unused(occurrences, results) if consumes(join) else occurrences
+    free = unused(occurrences, results) if join.properties.consumes else occurrences
     if join.context is Context.CHRONICLE:
         spent = frozenset().union(*(result.seqs for result in results))
         free = [each for each in free if spent.isdisjoint(each.seqs)]

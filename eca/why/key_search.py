@@ -9,10 +9,10 @@ from itertools import combinations, islice, pairwise, product
 
 from eca.phrases import listed
 from eca.why.keys import canonical_text, key_fields, read_cell
-from eca_detectors import plan_format, plan_walk
 from eca_detectors.intake.json_text import parse_json, write_json
 from eca_detectors.intake.misfit import Misfit
 from eca_detectors.plan import Kind, RulePlan
+from eca_detectors.plan import format as plan_format
 from eca_detectors.records import Cell
 from eca_storage.stored_rules import StoredRule
 
@@ -21,7 +21,7 @@ _MOST_READINGS = 500
 
 def key_texts(rule: StoredRule, typed: Sequence[str]) -> set[str]:
     """The canonical text of each key of the rule that `typed` can be read as."""
-    shapes = {plan_walk.key_kinds(_plan(rule))}
+    shapes = {_plan(rule).key_kinds}
     if rule.superseded:
         # An earlier pattern may have had another key, whose types are not stored.
         lengths = {len(typed), *map(len, _as_json(typed)), len(",".join(typed).split(","))}
@@ -35,7 +35,7 @@ def key_texts(rule: StoredRule, typed: Sequence[str]) -> set[str]:
 
 def describe_key(rule: StoredRule) -> str:
     plan = _plan(rule)
-    pairs = zip(key_fields(plan), plan_walk.key_kinds(plan), strict=True)
+    pairs = zip(key_fields(plan), plan.key_kinds, strict=True)
     fields = [f"{name} ({kind})" for name, kind in pairs]
     return f"is keyed by {listed(fields)}" if fields else "has no key"
 

@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 
 from eca.explain.formulas import field
 from eca.phrases import counted
-from eca_detectors import plan_walk
 from eca_detectors.errors import EcaError, EventError
 from eca_detectors.intake import Spelling, canonical_json, from_json
 from eca_detectors.intake.columns import CELL_TYPES
@@ -34,11 +33,11 @@ class Key:
 
 def key_fields(rule: RulePlan) -> list[str]:
     """What the first leaf calls each part of the key."""
-    return next(([field("", part) for part in leaf.key] for leaf in plan_walk.leaves(rule)), [])
+    return next(([field("", part) for part in leaf.key] for leaf in rule.leaves), [])
 
 
 def parse_key(rule: RulePlan, parts: Sequence[str]) -> Key:
-    kinds, fields = plan_walk.key_kinds(rule), key_fields(rule)
+    kinds, fields = rule.key_kinds, key_fields(rule)
     if len(parts) != len(kinds):
         wanted = f"is keyed by {', '.join(fields)}: give {counted(len(kinds), 'value')}"
         advice = f"{wanted}, not {len(parts)}" if kinds else "has no key: give none"
@@ -80,7 +79,7 @@ class KeyReader:
         self._key = key
         self._leaves = {
             Leaf(accept.type, (Accept(accept.type),), leaf.key, leaf.key_kinds)
-            for leaf in plan_walk.leaves(plan.rules[0])
+            for leaf in plan.rules[0].leaves
             for accept in leaf.accepts
         }
         rules = tuple(RulePlan(str(n), leaf) for n, leaf in enumerate(self._leaves))

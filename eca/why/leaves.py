@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 from eca.why.inquiry import Inquiry
-from eca_detectors import plan_walk
 from eca_detectors.plan import SELF, Accept, Leaf, RulePlan
 
 
@@ -22,7 +21,7 @@ class Fit:
 def fits(inquiry: Inquiry, rule: RulePlan) -> dict[int, list[Fit]]:
     """For each shown event, the leaves that read its type under this key."""
     found: dict[int, list[Fit]] = {}
-    for leaf in dict.fromkeys(plan_walk.leaves(rule)):
+    for leaf in dict.fromkeys(rule.leaves):
         for accept in leaf.accepts:
             for seq, fit in _fits(inquiry, leaf, accept).items():
                 if fit not in found.setdefault(seq, []):

@@ -10,9 +10,9 @@ from eca.why.inquiry import Inquiry
 from eca.why.keys import Key
 from eca.why.replay import Occurrence, Replay, TooMuch
 from eca.why.tracing import Trace, trace
-from eca_detectors import plan_walk
 from eca_detectors.engine import Engine, in_position_order
-from eca_detectors.plan import Plan, RulePlan, Ticks
+from eca_detectors.plan import Plan, RulePlan
+from eca_detectors.plan.nodes import Ticks
 
 _MOST_TICKS = 200
 
@@ -32,7 +32,7 @@ def reason(
 ) -> Reasoning:
     """`events` is an event table with nothing after `clock`. The rule has run since `begin`."""
     root, events = plan.rules[0].root, in_position_order(events)
-    schedules = [node for node in plan_walk.descendants(root) if isinstance(node, Ticks)]
+    schedules = [node for node in root.descendants() if isinstance(node, Ticks)]
     latest = max((_recent(ticks, begin, clock) for ticks in schedules), default=begin)
     since = latest if latest > begin else None
     if since is not None:

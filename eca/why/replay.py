@@ -14,7 +14,6 @@ import pyarrow as pa
 
 from eca.why import words
 from eca.why.keys import Key
-from eca_detectors import plan_walk
 from eca_detectors.engine import Engine, Limits, in_position_order
 from eca_detectors.errors import EcaError
 from eca_detectors.intake.columns import CELL_TYPES
@@ -29,8 +28,8 @@ from eca_detectors.plan import (
     Node,
     Plan,
     RulePlan,
-    Ticks,
 )
+from eca_detectors.plan.nodes import Ticks
 from eca_detectors.records import Cell, MatchRecord, tick_time
 
 # No name that a user can write begins with a NUL.
@@ -166,11 +165,11 @@ class Replay:
     ) -> tuple[Engine, Output]:
         self._spend(_COST_OF_A_RUN + len(scene.seqs) // 10)
         rule = RulePlan(self._name, node, tuple((str(n), value) for n, value in enumerate(values)))
-        plan = plan_walk.subplan(Plan((), self._schemas), [rule])
+        plan = Plan((), self._schemas).subplan([rule])
         limits = Limits(max_matches=MOST_OCCURRENCES)
         engine = Engine(plan, strategy="sequential", limits=limits)
         outputs = []
-        if any(isinstance(part, Ticks) for part in plan_walk.descendants(node)):
+        if any(isinstance(part, Ticks) for part in node.descendants()):
             outputs.append(engine.advance(min([self._begin, *self._times[:1]])))
         if scene.seqs:
             outputs.append(engine.push(self._events.take([self.rank[s] for s in scene.seqs])))

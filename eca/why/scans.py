@@ -8,15 +8,14 @@ taken. If not, the same question at earlier events finds the one that ended it.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from eca.compiler.expressions import mentions
 from eca.compiler.predicates import connect, test
 from eca.phrases import counted, listed
 from eca.why import words
 from eca.why.inquiry import Finding, Inquiry, about, first_for_which
 from eca.why.replay import PROBE, RANK, Occurrence, Scene
-from eca_detectors.graph.demand import stream_leaves
 from eca_detectors.operators.scan.pattern import all_leaves
-from eca_detectors.plan import Accept, Constant, Expression, Kind, Leaf, Op, Read, Scan, Terms
+from eca_detectors.plan import Accept, Constant, Expression, Kind, Leaf, Op, Read, Terms, mentions
+from eca_detectors.plan.nodes import Scan
 from eca_detectors.units import from_micros
 
 _MOST_WINDOWS = 50
@@ -25,7 +24,7 @@ _MOST_WINDOWS = 50
 def explain(inquiry: Inquiry, scan: Scan) -> Iterator[Finding]:
     replay = inquiry.replay
     yield from _matches(inquiry, scan)
-    seqs = {each.seq for leaf in stream_leaves(scan).values() for each in replay.of(leaf)}
+    seqs = {each.seq for leaf in scan.stream_leaves().values() for each in replay.of(leaf)}
     stream = [seq for seq in replay.now.seqs if seq in seqs]
     if scan.every:
         starts = list(range(0, len(stream), scan.every))

@@ -7,7 +7,8 @@ from eca.explain.formulas import formula, period
 from eca.why import words
 from eca.why.inquiry import Finding, Inquiry, about, first_for_which
 from eca.why.replay import Occurrence, Scene
-from eca_detectors.plan import Choose, Having, Once, Pick, Timer, Union
+from eca_detectors.plan import Pick
+from eca_detectors.plan.nodes import Choose, Having, Once, Timer, Union
 
 
 def explain_having(inquiry: Inquiry, having: Having) -> Iterator[Finding]:

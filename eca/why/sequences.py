@@ -4,14 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from eca.compiler.expressions import mentions
 from eca.why import absences, waiting
 from eca.why.inquiry import Finding, Inquiry, about, named, unused
 from eca.why.misses import Loosened, nearest
 from eca.why.replay import Occurrence
-from eca_detectors import plan_walk
-from eca_detectors.plan import Absence, Pick, Sequence, Step
-from eca_detectors.reach import span, terminator_index
+from eca_detectors.plan import Pick, mentions
+from eca_detectors.plan.nodes import Absence, Sequence, Step
 from eca_detectors.units import from_micros
 
 
@@ -22,7 +20,7 @@ def explain(inquiry: Inquiry, sequence: Sequence) -> Iterator[Finding]:
     lonely = unused(inquiry.replay.past(steps[-1].node), inquiry.replay.of(positive))
     for terminator in inquiry.of_interest(lonely):
         yield from _unpaired(inquiry, positive, terminator)
-    for at, step in enumerate(sequence.steps[: terminator_index(sequence)]):
+    for at, step in enumerate(sequence.steps[: sequence.terminator_index]):
         if isinstance(step, Step):
             yield from _waiting(inquiry, sequence, at, step)
 
@@ -75,8 +73,8 @@ def _waiting(inquiry: Inquiry, sequence: Sequence, at: int, step: Step) -> Itera
         (n, each) for n, each in enumerate(sequence.steps) if n > at and isinstance(each, Step)
     )
     awaited, own = named(later.node), replay.past(step.node)
-    head = _head(sequence, following, has_begun=span(later.node) > 0)
-    gap = None if span(later.node) else step.gap
+    head = _head(sequence, following, has_begun=later.node.properties.span > 0)
+    gap = None if later.node.properties.span else step.gap
     open_ = waiting.still_open(inquiry, head, sequence.within)
     for each in inquiry.of_interest(open_):
         last = next((o for o in reversed(own) if o.bound <= each.bound), None)
@@ -89,9 +87,9 @@ def _waiting(inquiry: Inquiry, sequence: Sequence, at: int, step: Step) -> Itera
         return
     # A first step may also be waiting as a part of more steps.
     used = [*replay.of(absences.without_absences(sequence)), *open_]
-    for count in range(following + 1, terminator_index(sequence) + 1):
+    for count in range(following + 1, sequence.terminator_index + 1):
         if isinstance(next_step := sequence.steps[count], Step):
-            longer = _head(sequence, count, has_begun=span(next_step.node) > 0)
+            longer = _head(sequence, count, has_begun=next_step.node.properties.span > 0)
             used += waiting.still_open(inquiry, longer, sequence.within)
     for each in inquiry.of_interest(unused(own, used)):
         until = waiting.deadline(inquiry, each, sequence.within, gap)
@@ -109,7 +107,7 @@ def _head(sequence: Sequence, count: int, *, has_begun: bool) -> list[Step | Abs
     known = {
         name
         for step in steps
-        for name in plan_walk.names(step.node if isinstance(step, Step) else step.leaf)
+        for name in (step.node if isinstance(step, Step) else step.leaf).names()
     }
     last = max(at for at, step in enumerate(steps) if isinstance(step, Step))
     head: list[Step | Absence] = []

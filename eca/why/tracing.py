@@ -8,7 +8,8 @@ from eca.explain.labels import title
 from eca.why import joins, scans, selectors, sequences
 from eca.why.inquiry import Finding, Inquiry
 from eca.why.replay import TooMuch
-from eca_detectors import plan, plan_walk
+from eca_detectors import plan
+from eca_detectors.plan import nodes
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Trace:
 def trace(inquiry: Inquiry, root: plan.Node) -> Trace:
     by_node: list[list[Finding]] = []
     unfinished = []
-    for node in dict.fromkeys(plan_walk.descendants(root)):
+    for node in dict.fromkeys(root.descendants()):
         by_node.append([])
         try:
             for finding in _explain(inquiry, node):
@@ -32,22 +33,22 @@ def trace(inquiry: Inquiry, root: plan.Node) -> Trace:
 
 
 def _explain(inquiry: Inquiry, node: plan.Node) -> Iterable[Finding]:
-    match node:
-        case plan.Leaf() | plan.Ticks() | plan.Union():
+    match node := nodes.concrete(node):
+        case plan.Leaf() | nodes.Ticks() | nodes.Union():
             return ()
-        case plan.Sequence():
+        case nodes.Sequence():
             return sequences.explain(inquiry, node)
-        case plan.Join():
+        case nodes.Join():
             return joins.explain(inquiry, node)
-        case plan.Scan():
+        case nodes.Scan():
             return scans.explain(inquiry, node)
-        case plan.Having():
+        case nodes.Having():
             return selectors.explain_having(inquiry, node)
-        case plan.Choose():
+        case nodes.Choose():
             return selectors.explain_choose(inquiry, node)
-        case plan.Once():
+        case nodes.Once():
             return selectors.explain_once(inquiry, node)
-        case plan.Timer():
+        case nodes.Timer():
             return selectors.explain_timer(inquiry, node)
         case _:
             assert_never(node)

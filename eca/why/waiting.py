@@ -6,7 +6,7 @@ from dataclasses import replace
 from eca.why import words
 from eca.why.inquiry import Finding, Inquiry, about
 from eca.why.replay import Occurrence
-from eca_detectors.plan import Absence, Sequence, Step
+from eca_detectors.plan.nodes import Absence, Sequence, Step
 
 
 def still_open(

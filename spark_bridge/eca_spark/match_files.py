@@ -16,7 +16,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from eca_detectors import plan_walk
 from eca_detectors.intake.columns import python_values
 from eca_detectors.intake.json_text import parse_json, write_json
 from eca_detectors.output import arrow_schema
@@ -39,7 +38,7 @@ _FROM_TEXT: dict[Kind, Callable[[str], Any]] = {
 
 def match_rows(tables: Tables, plan: Plan) -> Iterator[Row]:
     """Python values, with only its own rule's `values` in each row. Decimals stay text."""
-    keys = {rule.name: plan_walk.key_kinds(rule) for rule in plan.rules}
+    keys = {rule.name: rule.key_kinds for rule in plan.rules}
     selects = {rule.name: {name: e.kind for name, e in rule.values} for rule in plan.rules}
     for table in tables:
         for batch in table.to_batches(_BATCH_ROWS):

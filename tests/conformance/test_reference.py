@@ -7,7 +7,7 @@ import pytest
 
 from eca.compiler import compile_plan
 from eca_detectors import plan
-from eca_detectors.plan_walk import descendants
+from eca_detectors.plan import nodes
 from tests.conformance.cases import CASES, assert_answers
 from tests.conformance.generators import scenario
 from tests.reference import interpret
@@ -24,11 +24,11 @@ def test_random_rules_are_legal_and_every_kind_of_node_often_matches():
     matching = [each for each in scenarios if each.expected]
     kinds = Counter()
     for each in scenarios:
-        nodes = list(descendants(compile_plan(each.pattern).rules[0].root))
+        used = list(compile_plan(each.pattern).rules[0].root.descendants())
         if each.expected:
-            kinds.update({type(node) for node in nodes})
-            kinds.update({node.context for node in nodes if isinstance(node, plan.Join)})
+            kinds.update({type(node) for node in used})
+            kinds.update({node.context for node in used if isinstance(node, nodes.Join)})
 
     assert len(matching) > 0.8 * len(scenarios)
     assert sum(len(each.expected) for each in matching) > 5 * len(matching)
-    assert min(kinds[kind] for kind in (*plan.Node.__args__, *plan.Context)) >= 5
+    assert min(kinds[kind] for kind in (*plan.Node.__subclasses__(), *plan.Context)) >= 5

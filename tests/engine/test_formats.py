@@ -34,9 +34,9 @@ from eca import (
     detect,
 )
 from eca.compiler import compile_plan
-from eca_detectors import plan_format, plan_walk
 from eca_detectors.engine import Engine
 from eca_detectors.output import Output
+from eca_detectors.plan import format as plan_format
 from eca_detectors.records import MatchRecord
 from tests.engine.support import A, B, C, D, Driver, random_events
 
@@ -131,7 +131,7 @@ def test_a_snapshot_restores_into_any_one_of_its_rules(driver):
     everything = set(ids_after(driver, driver.engine))
     found = set()
     for rule in driver.plan.rules:
-        ids = ids_after(driver, Engine.restore(plan_walk.subplan(driver.plan, [rule]), state))
+        ids = ids_after(driver, Engine.restore(driver.plan.subplan([rule]), state))
         assert ids
         found.update(ids)
     assert found == everything

@@ -6,7 +6,7 @@ import pytest
 
 from eca import ALL, At, Before, Count, Every, Last, Not, RuleError, Rules, Seq, Sum
 from eca.compiler import compile_plan
-from eca_detectors import plan_walk, snapshot
+from eca_detectors import snapshot
 from eca_detectors.engine import Engine
 from eca_detectors.errors import SnapshotError
 from eca_detectors.intake import from_rows
@@ -29,7 +29,7 @@ def rules_of(**patterns):
 
 
 def part_of(plan, names):
-    return plan_walk.subplan(plan, [rule for rule in plan.rules if rule.name in names])
+    return plan.subplan([rule for rule in plan.rules if rule.name in names])
 
 
 def random_rules(rng, slack):
@@ -38,7 +38,7 @@ def random_rules(rng, slack):
     patterns = []
     for each in scenarios:
         patterns += [each.pattern] * 2
-        for name in plan_walk.names(compile_plan(each.pattern).rules[0].root):
+        for name in compile_plan(each.pattern).rules[0].root.names():
             patterns += reading_more(each.pattern, name, rng.choice(["x", "s", "d"]))
     return rules_of(**{f"r{n}": each for n, each in enumerate(patterns)}), scenarios[0].events
 

@@ -15,8 +15,8 @@ from sqlalchemy.dialects import postgresql
 from eca import And, Before, EventType, Insert, Not, Or, Rules, Seq, Update
 from eca.compiler import compile_plan
 from eca.language.column_kinds import kind_of
-from eca_detectors import plan_format
 from eca_detectors.plan import Change, Constant, Kind
+from eca_detectors.plan import format as plan_format
 
 A, B, C = (EventType(n, k=int, x=int, d=Decimal, s=str, ref=UUID, j=dict) for n in "ABC")
 

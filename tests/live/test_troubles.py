@@ -108,7 +108,7 @@ def test_a_firing_that_dies_is_logged_with_its_exception_and_fields(shop, caplog
     [record] = [each for each in caplog.records if each.levelno == logging.ERROR]
     assert (record.rule, record.firing, record.exc_info[0]) == ("new", firing.id, KeyError)
     assert record.exc_info[2] is not None
-    assert record.message.endswith("is dead: KeyError: 'sku'")
+    assert record.getMessage().endswith("is dead: KeyError: 'sku'")
 
 
 def at_length(match):

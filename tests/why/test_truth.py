@@ -9,7 +9,8 @@ from eca.compiler import compile_plan
 from eca.events import time_to_micros
 from eca.explain.labels import title
 from eca.why.words import seqs_of
-from eca_detectors import plan, plan_walk
+from eca_detectors import plan
+from eca_detectors.plan import nodes
 from tests.conformance.generators import OPERATORS, scenario
 from tests.reference import interpret
 from tests.why.support import reasoning
@@ -24,7 +25,7 @@ def check(seed, top):
     key = rng.choice([["k"], None])
     case = scenario(rng, top=top, key=key, keyed=bool(key), depth=rng.choice([1, 1, 2]), length=16)
     root = compile_plan(case.pattern).rules[0].root
-    if any(isinstance(node, plan.Ticks) for node in plan_walk.descendants(root)):
+    if any(isinstance(node, nodes.Ticks) for node in root.descendants()):
         return
     wanted = (1,) if key else ()
     now = rng.choice(case.events).time
@@ -38,7 +39,7 @@ def check(seed, top):
 
     for finding in found.trace.findings:
         assert not re.search(r"\0|None|fails? *$|by +#", finding.text), (case, finding)
-    if all(isinstance(node, plan.Leaf) for node in plan_walk.operands(root)):
+    if all(isinstance(node, plan.Leaf) for node in root.children()):
         ever = [pairs(match.bindings) for match in case.expected if match.key == wanted]
         own = [each for each in found.trace.findings if each.operator == title(root)]
         check_against_the_future(case, root, own, ever, so_far, len(past))
@@ -47,13 +48,13 @@ def check(seed, top):
 def check_against_the_future(case, root, findings, ever, so_far, last_seq):
     for finding in findings:
         bound = pairs(finding.bindings)
-        if isinstance(root, plan.Scan):
+        if isinstance(root, nodes.Scan):
             continue  # Another window may take the same events.
         if finding.outcome == "expired":
             assert not any(bound <= match for match in ever), (case, finding)
         elif finding.outcome in ("blocked", "refused"):
             assert bound not in ever, (case, finding)
-    if isinstance(root, plan.Scan) and root.consume:
+    if isinstance(root, nodes.Scan) and root.consume:
         return  # What a later window takes depends on what is yet to be consumed.
     waiting = [pairs(each.bindings) for each in findings if each.outcome == "waiting"]
     for match in ever:

@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 from eca_detectors.gpu.device import Array, Device
 from eca_detectors.gpu.source import SORT_FAN_IN, Columns, Segment, packed
 from eca_detectors.plan import Pick
-from eca_detectors.reach import FOREVER
 from eca_detectors.state.runs import Retention
+from eca_detectors.units import FOREVER
 from eca_detectors.values.layout import Layout
 from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, Words, count_before, joined
 

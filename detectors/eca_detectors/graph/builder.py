@@ -4,14 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import assert_never
 
-from eca_detectors import plan, plan_walk
 from eca_detectors.graph import selectors
 from eca_detectors.graph.demand import Demand, SourceKey, source_key, unnamed
 from eca_detectors.graph.joins import build_join
 from eca_detectors.graph.scans import build_scan
 from eca_detectors.graph.sequences import build_sequence
 from eca_detectors.graph.shares import ALL_KEYS, Built, Shares
-from eca_detectors.graph.traits import may_repeat, takes_stragglers
 from eca_detectors.graph.variants import StateId, Variants
 from eca_detectors.graph.workshop import Part, Workshop
 from eca_detectors.operators.base import Resources, Stream
@@ -23,9 +21,9 @@ from eca_detectors.operators.merge import Merge
 from eca_detectors.operators.report import Report
 from eca_detectors.operators.source import Source
 from eca_detectors.operators.ticks import TickSource
-from eca_detectors.plan import SELF, Accept, Expression, Leaf, Node, Plan, RulePlan, Ticks
+from eca_detectors.plan import SELF, Accept, Expression, Leaf, Node, Plan, RulePlan, nodes
+from eca_detectors.plan.nodes import Ticks
 from eca_detectors.program.reads import is_held, slot_of
-from eca_detectors.reach import with_values
 from eca_detectors.section import Router
 from eca_detectors.sharding import Shard
 from eca_detectors.values.layout import Computed, Field, Layout, Slot
@@ -56,7 +54,7 @@ class Builder:
         return {part: stream for (part, share), stream in self._built.items() if share == ALL_KEYS}
 
     def _report(self, rule: RulePlan) -> Report:
-        part = Part(with_values(rule), self._slack > 0 and takes_stragglers(rule))
+        part = Part(rule.output, self._slack > 0 and rule.is_monotone)
         if self._variants:
             self._variants.rule = rule.name
         selected = self._once("select", part, lambda: self._select(part, rule))
@@ -66,9 +64,9 @@ class Builder:
         return report
 
     def _select(self, part: Part, rule: RulePlan) -> Stream:
-        shop, expressions = self.shop, plan_walk.selected(rule)
+        shop, expressions = self.shop, rule.output.expressions()
         stream = self._build(rule.root, part.unordered)
-        if may_repeat(rule.root):
+        if rule.root.properties.may_repeat:
             stream = shop.add(part, "once each", Distinct(stream, by_position=False))
         stream = selectors.with_aggregates(shop, part, "select", rule.root, stream, expressions)
         slots = {_value_slot(at, value): value for at, value in enumerate(expressions)}
@@ -93,26 +91,26 @@ class Builder:
 
     def _new(self, part: Part) -> Stream:
         shop = self.shop
-        match node := part.node:
+        match node := nodes.concrete(part.node):
             case Leaf():
                 return self._leaf(part, node)
             case Ticks():
                 return shop.add(part, "ticks", TickSource(node, shop.resources.limits))
-            case plan.Union():
+            case nodes.Union():
                 return self._union(part, node)
-            case plan.Join():
+            case nodes.Join():
                 return build_join(shop, part, node)
-            case plan.Sequence():
+            case nodes.Sequence():
                 return build_sequence(shop, part, node)
-            case plan.Scan():
+            case nodes.Scan():
                 return build_scan(shop, part, node)
-            case plan.Choose():
+            case nodes.Choose():
                 return selectors.build_choose(shop, part, node)
-            case plan.Once():
+            case nodes.Once():
                 return selectors.build_once(shop, part, node)
-            case plan.Timer():
+            case nodes.Timer():
                 return selectors.build_timer(shop, part, node)
-            case plan.Having():
+            case nodes.Having():
                 return selectors.build_having(shop, part, node)
             case _:
                 assert_never(node)
@@ -148,10 +146,10 @@ class Builder:
             self._sources[key] = self.shop.add(Part(whole_type, part.unordered), "source", source)
         return self._sources[key]
 
-    def _union(self, part: Part, union: plan.Union) -> Stream:
+    def _union(self, part: Part, union: nodes.Union) -> Stream:
         shop = self.shop
         operands = [self._build(operand, part.unordered) for operand in union.operands]
-        groups = [shop.group(union, n) for n, several in plan_walk.names(union).items() if several]
+        groups = [shop.group(union, n) for n, several in union.names().items() if several]
         layout = shop.layout(union, [operand.layout for operand in operands], groups)
         alike = []
         for number, operand in enumerate(operands):
@@ -163,7 +161,7 @@ class Builder:
                 )
             )
         stream = shop.add(part, "merge", Merge(shop.aligned(part, "merge", alike)))
-        if may_repeat(union):
+        if union.properties.may_repeat:
             return shop.add(part, "distinct", Distinct(stream, by_position=True))
         return stream
 

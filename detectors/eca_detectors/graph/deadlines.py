@@ -10,7 +10,7 @@ from eca_detectors.operators.last import LastInPeriod
 from eca_detectors.operators.scan.operator import Scanner
 from eca_detectors.operators.ticks import TickSource
 from eca_detectors.operators.timer import Timer
-from eca_detectors.reach import FOREVER
+from eca_detectors.units import FOREVER
 
 _TIMED = (Gate, LastInPeriod, Scanner, TickSource, Timer)  # The others are due only to free state.
 

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from eca_detectors import plan_walk
 from eca_detectors.plan import (
     EVENT_TIME,
     SELF,
@@ -16,12 +15,10 @@ from eca_detectors.plan import (
     Leaf,
     Node,
     RulePlan,
-    Scan,
-    Ticks,
     Window,
 )
+from eca_detectors.plan.nodes import Scan, Ticks
 from eca_detectors.program.reads import PREVIOUS, aggregates_read, slots_read
-from eca_detectors.reach import with_values
 from eca_detectors.values.layout import Feature, Field
 
 SourceKey = tuple[str, tuple[Input, ...], tuple[Kind, ...]]
@@ -37,16 +34,6 @@ def unnamed(node: Node) -> Node:
 
 def source_key(leaf: Leaf, accept: Accept) -> SourceKey:
     return accept.type, leaf.key, leaf.key_kinds
-
-
-def whole_type(leaf: Leaf, accept: Accept) -> Leaf:
-    return replace(leaf, name=SELF, accepts=(Accept(accept.type),))
-
-
-def stream_leaves(scan: Scan) -> dict[str, Leaf]:
-    """A Scan reads every event of its leaves' types, and tests them itself."""
-    leaves = (leaf for step in scan.steps for leaf in (*step.leaves, *step.forbidden))
-    return {accept.type: whole_type(leaf, accept) for leaf in leaves for accept in leaf.accepts}
 
 
 def fields_read(expressions: Iterable[Expression]) -> Iterator[Field]:
@@ -72,7 +59,7 @@ class Demand:
         self._of_node: dict[Node, set[Field]] = {}
         self._of_source: defaultdict[SourceKey, set[Feature]] = defaultdict(set)
         for rule in rules:
-            self._add(with_values(rule), set())
+            self._add(rule.output, set())
 
     def fields(self, node: Node) -> set[Field]:
         return self._of_node[unnamed(node)]
@@ -84,7 +71,7 @@ class Demand:
         return in_stable_order(self._of_source[key])
 
     def _add(self, node: Node, wanted: set[Field]) -> None:
-        names = plan_walk.names(node)
+        names = node.names()
         fields = {field for field in wanted if field.name in names}
         if isinstance(node, Leaf | Ticks):
             fields = {Field(SELF, field.feature) for field in fields}
@@ -97,27 +84,26 @@ class Demand:
                 read = (*fields, *fields_read(accept.where))
                 self._of_source[source_key(node, accept)] |= {field.feature for field in read}
             return
-        below = fields | set(fields_read(plan_walk.expressions(node)))
+        below = fields | set(fields_read(node.expressions()))
         # A tuple is sorted by the times of its events.
         below |= {Field(name, EVENT_TIME) for name, several in names.items() if several}
         if isinstance(node, Scan):
             self._add_stream(node, below)
             return
-        for child in (*plan_walk.operands(node), *plan_walk.watched(node)):
+        for child in (*node.children(), *node.watched()):
             self._add(child, below)
         # A window reads its leaf's events itself, also where the pattern binds that name.
-        for each in aggregates_read(plan_walk.expressions(node)):
+        for each in aggregates_read(node.expressions()):
             if isinstance(each.over, Window) and each.input is not None:
                 self._add(each.over.leaf, {Field(each.over.leaf.name, each.input)})
 
     def _add_stream(self, scan: Scan, wanted: set[Field]) -> None:
-        bound = plan_walk.names(scan)
+        bound = scan.names()
         by_type: defaultdict[str, set[Field]] = defaultdict(set)
-        for leaf in (*plan_walk.operands(scan), *plan_walk.watched(scan)):
-            assert isinstance(leaf, Leaf)
+        for leaf in (*scan.children(), *scan.watched()):
             names = (leaf.name, PREVIOUS) if leaf.name in bound else (leaf.name,)
             own = [Field(SELF, field.feature) for field in wanted if field.name in names]
             for accept in leaf.accepts:
                 by_type[accept.type].update(own, fields_read(accept.where))
-        for type_, leaf in stream_leaves(scan).items():
+        for type_, leaf in scan.stream_leaves().items():
             self._add(leaf, by_type[type_])

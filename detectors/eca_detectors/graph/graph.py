@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterable, Sequence
 
-from eca_detectors.collector import collector_paused
 from eca_detectors.errors import LimitError
 from eca_detectors.graph.builder import Builder
 from eca_detectors.graph.state_limit import check_after_step, check_at_rest
@@ -12,10 +11,10 @@ from eca_detectors.graph.workshop import Label
 from eca_detectors.limits import Limits
 from eca_detectors.operators.base import Deferred, Heartbeat, Origin, Resources, all_holds
 from eca_detectors.plan import Plan
-from eca_detectors.reach import FOREVER
 from eca_detectors.section import Section
 from eca_detectors.set_aside import SetAside
 from eca_detectors.sharding import Shard
+from eca_detectors.units import FOREVER
 from eca_detectors.values.pool import Pool
 from eca_detectors.values.rows import Rows
 
@@ -23,7 +22,6 @@ from eca_detectors.values.rows import Rows
 class Graph:
     """Operators go by their numbers, and each comes after its inputs."""
 
-    @collector_paused()
     def __init__(
         self,
         plan: Plan,

@@ -1,7 +1,5 @@
 """Builds `Before` and `And`."""
 
-from eca_detectors import plan_walk
-from eca_detectors.graph.traits import are_exclusive
 from eca_detectors.graph.workshop import Part, Workshop, combined
 from eca_detectors.operators import candidates
 from eca_detectors.operators.base import Stream
@@ -11,18 +9,10 @@ from eca_detectors.operators.gather import Gather
 from eca_detectors.operators.merge import Merge
 from eca_detectors.operators.probe import Probe
 from eca_detectors.operators.step import Step, StepPlan
-from eca_detectors.plan import EVENT_TIME, Context, Join
-from eca_detectors.reach import (
-    FOREVER,
-    can_share_events,
-    consumes,
-    join_pick,
-    keeps_one,
-    limit,
-    newest_suffices,
-    span,
-)
+from eca_detectors.plan import EVENT_TIME, Context, Node, Pick
+from eca_detectors.plan.nodes import Join, are_exclusive
 from eca_detectors.state.runs import Retention
+from eca_detectors.units import FOREVER, or_forever
 from eca_detectors.values.layout import POSITION, Field, Layout
 
 
@@ -33,7 +23,7 @@ def build_join(shop: Workshop, part: Part, join: Join) -> Stream:
     if join.context is Context.CUMULATIVE:
         return _cumulative(shop, part, join, left, right)
     layout = shop.layout(join, [left.layout, right.layout])
-    if consumes(join):
+    if join.properties.consumes:
         return shop.add(part, "consume", _consuming(shop, join, layout, left, right))
 
     def probe(role: str, arrivals: Stream, waiting: Stream, edge: int) -> Stream:
@@ -52,7 +42,7 @@ def build_join(shop: Workshop, part: Part, join: Join) -> Stream:
 
 def _cumulative(shop: Workshop, part: Part, join: Join, left: Stream, right: Stream) -> Stream:
     """Pairs as CONTINUOUS does, and then makes one result of each arrival's pairs."""
-    names = plan_walk.names(join.left if join.ordered else join)
+    names = (join.left if join.ordered else join).names()
     wanted = shop.demand.fields(join) | {Field(name, EVENT_TIME) for name in names}
     pair_layout = combined([left.layout, right.layout], wanted, [ARRIVAL])
     pairs = shop.add(part, "consume", _consuming(shop, join, pair_layout, left, right))
@@ -67,8 +57,8 @@ def _consuming(shop: Workshop, join: Join, layout: Layout, left: Stream, right: 
         layout.key_kinds,
         shop.resources.pool,
         is_kept=_spends_events(join),
-        within=limit(join.within),
-        span=max(span(join.left), span(join.right)),
+        within=or_forever(join.within),
+        span=max(join.left.properties.span, join.right.properties.span),
     )
     finds_left = _step(shop, join, right, left, edge, layout)
     finds_right = _step(shop, join, left, right, edge, layout)
@@ -76,14 +66,22 @@ def _consuming(shop: Workshop, join: Join, layout: Layout, left: Stream, right: 
 
 
 def _retention(join: Join) -> Retention:
-    duration, pick = min(limit(join.within), limit(join.gap)), join_pick(join)
-    if not keeps_one(join):
+    duration, pick = join.max_wait, join.effective_pick
+    if not join.keeps_one:
         return Retention(duration)
     if duration == FOREVER:
         return Retention(0, pick)
     waiting = [join.left] if join.ordered else [join.left, join.right]
     is_superseded = all(newest_suffices(pick, each, join.within) for each in waiting)
     return Retention(duration, superseded=0 if is_superseded else FOREVER)
+
+
+def newest_suffices(pick: Pick, operand: Node, within: int | None) -> bool:
+    """Whether a newer occurrence replaces the older ones.
+
+    Under `within` it may not: an older one that started later can be left as the last candidate.
+    """
+    return pick is Pick.LAST and (within is None or operand.properties.span == 0)
 
 
 def _spends_events(join: Join) -> bool:
@@ -97,13 +95,13 @@ def _step(
     plan = StepPlan(
         waiting,
         _retention(join),
-        pick=join_pick(join),
+        pick=join.effective_pick,
         terms=join.where,
         upper=POSITION,
         edge=edge,
-        gap=limit(join.gap),
-        within=limit(join.within),
-        may_share_events=can_share_events(join),
+        gap=or_forever(join.gap),
+        within=or_forever(join.within),
+        may_share_events=join.may_share_events,
         may_be_spent=_spends_events(join),
     )
     return Step(plan, arrivals.layout, layout, shop.resources.pool)

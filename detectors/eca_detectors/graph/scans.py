@@ -1,6 +1,6 @@
 """Builds a `Scan`: its types' events, marked with the leaves that they fit, merged and scanned."""
 
-from eca_detectors.graph.demand import in_stable_order, stream_leaves
+from eca_detectors.graph.demand import in_stable_order
 from eca_detectors.graph.workshop import Part, Workshop
 from eca_detectors.operators.base import Stream
 from eca_detectors.operators.distinct import Distinct
@@ -9,7 +9,8 @@ from eca_detectors.operators.scan.index import mark_words
 from eca_detectors.operators.scan.marking import Marking
 from eca_detectors.operators.scan.operator import Scanner
 from eca_detectors.operators.scan.pattern import planes_of
-from eca_detectors.plan import SELF, Kind, Scan
+from eca_detectors.plan import SELF, Kind
+from eca_detectors.plan.nodes import Scan
 from eca_detectors.program.reads import slots_read
 from eca_detectors.values.layout import Computed, Field, Layout
 
@@ -26,7 +27,7 @@ def build_scan(shop: Workshop, part: Part, scan: Scan) -> Stream:
 
 
 def _stream(shop: Workshop, part: Part, scan: Scan) -> Stream:
-    planes, leaves = planes_of(scan), stream_leaves(scan)
+    planes, leaves = planes_of(scan), scan.stream_leaves()
     fields = (*shop.demand.fields(scan), *slots_read(scan.where))
     features = in_stable_order(slot.feature for slot in fields if isinstance(slot, Field))
     marks = [Computed(f"marks {n}", Kind.DURATION) for n in range(mark_words(len(planes) + 1))]

@@ -14,9 +14,10 @@ from eca_detectors.operators.throttle import Throttle
 from eca_detectors.operators.timer import WHEN, Timer
 from eca_detectors.operators.tuple_aggregate import TupleAggregate
 from eca_detectors.operators.window import WindowAggregate
-from eca_detectors.plan import Choose, Expression, Function, Having, Leaf, Once, Pick, Window
+from eca_detectors.plan import Expression, Function, Leaf, Pick, Window, nodes
+from eca_detectors.plan.nodes import Choose, Having, Once
 from eca_detectors.program.reads import aggregates_read, slot_of
-from eca_detectors.reach import FOREVER, fixed_delay, window_reach
+from eca_detectors.units import FOREVER
 from eca_detectors.values.periods import period_bounds
 from eca_detectors.values.rows import Words
 
@@ -48,7 +49,7 @@ def with_aggregates(
                 part, (role, aggregate), [stream, shop.build(window.leaf, False)]
             )
             measure = DistinctWindowAggregate if aggregate.distinct else WindowAggregate
-            operator = measure(stream, leaf, aggregate, window_reach(window, node), shop.resources)
+            operator = measure(stream, leaf, aggregate, window.looks_back(node), shop.resources)
         else:
             operator = TupleAggregate(stream, aggregate, shop.resources)
         stream = shop.add(part, (role, aggregate), operator)
@@ -74,12 +75,12 @@ def build_once(shop: Workshop, part: Part, once: Once) -> Stream:
     return shop.add(part, "once", Throttle(operand, until, cooldown_end))
 
 
-def build_timer(shop: Workshop, part: Part, timer: plan.Timer) -> Stream:
+def build_timer(shop: Workshop, part: Part, timer: nodes.Timer) -> Stream:
     operand = shop.build(timer.operand, part.unordered)
     timed = shop.add(part, "when", Compute(operand, {WHEN: timer.when}, shop.resources.pool))
     timed, unless = _with_reset(shop, part, timed, timer.unless)
     layout = shop.layout(timer, [operand.layout])
-    remembers = not fixed_delay(timer)
+    remembers = not timer.fixed_delay
     return shop.add(part, "timer", Timer(timed, unless, layout, remembers=remembers))
 
 

@@ -7,8 +7,8 @@ names that it mentions are bound.
 
 from dataclasses import replace
 
-from eca_detectors import plan, plan_walk
 from eca_detectors.graph.demand import fields_read
+from eca_detectors.graph.joins import newest_suffices
 from eca_detectors.graph.workshop import Part, Workshop, combined
 from eca_detectors.operators import candidates
 from eca_detectors.operators.base import Stream
@@ -16,46 +16,37 @@ from eca_detectors.operators.filters import Filter
 from eca_detectors.operators.gate import FORMED, Postpone
 from eca_detectors.operators.probe import Probe
 from eca_detectors.operators.step import Role, Step, StepPlan
-from eca_detectors.plan import Absence, Pick, Sequence
-from eca_detectors.reach import (
-    FOREVER,
-    Lag,
-    lags,
-    limit,
-    newest_suffices,
-    step_keeps_one,
-    terminator_index,
-    trailing,
-    trailing_wait,
-)
+from eca_detectors.plan import Pick, nodes
+from eca_detectors.plan.nodes import Absence, Lag, Sequence
 from eca_detectors.state.runs import Retention
+from eca_detectors.units import FOREVER, or_forever
 from eca_detectors.values.layout import POSITION, START, Field, Layout, Mark
 
 _BARRIER = Mark("barrier")
 
 
 def build_sequence(shop: Workshop, part: Part, sequence: Sequence) -> Stream:
-    terminator = sequence.steps[terminator_index(sequence)]
-    assert isinstance(terminator, plan.Step)
+    terminator = sequence.steps[sequence.terminator_index]
+    assert isinstance(terminator, nodes.Step)
     stream = shop.operand(part, "terminator", terminator.node, sequence.within)
     if terminator.where:
         tested = Filter(stream, terminator.where, stream.layout, shop.resources.pool)
         stream = shop.add(part, "terminator", tested)
     wanted = shop.demand.fields(sequence)
-    absences = trailing(sequence)
+    absences = sequence.trailing
     at_deadline = wanted | set(fields_read(term for absence in absences for term in absence.where))
     stream = _probe(shop, part, "back", stream, _Backwards(shop, part, sequence).plans, at_deadline)
     if not absences:
         return stream
     deadlines = [
-        (START, limit(sequence.within)) if absence.within is None else (FORMED, absence.within)
+        (START, or_forever(sequence.within)) if absence.within is None else (FORMED, absence.within)
         for absence in absences
     ]
     postponed = Postpone(stream, deadlines, combined([stream.layout], at_deadline, [FORMED]))
     plans = [
         StepPlan(
             shop.build(absence.leaf, part.unordered),
-            Retention(trailing_wait(sequence)),
+            Retention(sequence.trailing_wait),
             Role.FORBID,
             Pick.LAST,
             absence.where,
@@ -101,18 +92,18 @@ class _Backwards:
     def __init__(self, shop: Workshop, part: Part, sequence: Sequence) -> None:
         self.plans: list[StepPlan] = []
         self._shop, self._part, self._sequence = shop, part, sequence
-        self._lags, _ = lags(sequence)
+        self._lags, _ = sequence.lags()
         self._bound: set[str] = set()
         self._untested: list[tuple[Absence, StepPlan]] = []
         absences: list[tuple[Absence, StepPlan]] = []
-        for at in range(terminator_index(sequence), -1, -1):
+        for at in range(sequence.terminator_index, -1, -1):
             step = sequence.steps[at]
             if isinstance(step, Absence):
                 absences.append((step, self._plan(at, step)))
                 continue
             if at in self._lags:
                 self._bind(at, step, absences)
-            self._bound |= plan_walk.names(step.node).keys()
+            self._bound |= step.node.names().keys()
             self._test_absences()
             absences = []
         for absence, leading in absences:
@@ -121,7 +112,7 @@ class _Backwards:
                 replace(leading, gap=absence.within or 0, within=FOREVER) if own else leading
             )
 
-    def _bind(self, at: int, step: plan.Step, absences: list[tuple[Absence, StepPlan]]) -> None:
+    def _bind(self, at: int, step: nodes.Step, absences: list[tuple[Absence, StepPlan]]) -> None:
         binding = self._plan(at, step)
         # `First` chooses before the negation is tested, and so must not be steered by it.
         early = next((each for each in absences if self._is_testable(each[0])), None)
@@ -144,11 +135,11 @@ class _Backwards:
         names = {field.name for field in fields_read(absence.where)}
         return names <= {absence.leaf.name, *self._bound}
 
-    def _plan(self, at: int, step: plan.Step | Absence) -> StepPlan:
-        binds = isinstance(step, plan.Step)
+    def _plan(self, at: int, step: nodes.Step | Absence) -> StepPlan:
+        binds = isinstance(step, nodes.Step)
         node, pick, gap = (
             (step.node, step.pick, step.gap)
-            if isinstance(step, plan.Step)
+            if isinstance(step, nodes.Step)
             else (step.leaf, Pick.LAST, None)
         )
         return StepPlan(
@@ -157,17 +148,17 @@ class _Backwards:
             Role.BIND if binds else Role.FORBID,
             pick,
             step.where,
-            gap=limit(gap),
-            within=limit(self._sequence.within),
+            gap=or_forever(gap),
+            within=or_forever(self._sequence.within),
         )
 
 
-def _retention(step: plan.Step | Absence, pick: Pick, lag: Lag, within: int | None) -> Retention:
-    if not step_keeps_one(step, lag):
+def _retention(step: nodes.Step | Absence, pick: Pick, lag: Lag, within: int | None) -> Retention:
+    if not step.keeps_one(lag):
         return Retention(lag.begin)
     if lag.begin == FOREVER:
         return Retention(lag.end, pick)
-    node = step.node if isinstance(step, plan.Step) else step.leaf
+    node = step.node if isinstance(step, nodes.Step) else step.leaf
     return Retention(
         lag.begin, superseded=lag.end if newest_suffices(pick, node, within) else FOREVER
     )

@@ -4,13 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from eca_detectors import plan_walk
 from eca_detectors.graph.demand import Demand
 from eca_detectors.operators.base import Operator, Resources, Stream
 from eca_detectors.operators.filters import Narrow, Within
 from eca_detectors.operators.gate import Gate
 from eca_detectors.plan import EVENT_TIME, Node
-from eca_detectors.reach import span
 from eca_detectors.values.layout import START, Bound, Field, Group, Layout, Slot
 
 
@@ -54,7 +52,7 @@ class Workshop:
     def operand(self, part: Part, role: str, node: Node, within: int | None) -> Stream:
         """A node's occurrences, without those that alone last longer than `within`."""
         stream = self.build(node, part.unordered)
-        if within is None or span(node) <= within:
+        if within is None or node.properties.span <= within:
             return stream
         return self.add(part, (role, "within"), Within(stream, within))
 
@@ -79,7 +77,7 @@ class Workshop:
         inherited = (slot for layout in operands for slot in layout.bindings.values())
         tuples = {slot.name: slot for slot in (*inherited, *groups) if isinstance(slot, Group)}
         slots: list[Slot] = [START]
-        for name in plan_walk.names(node):
+        for name in node.names():
             if name in tuples:
                 slots.append(tuples[name])
             else:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from eca_detectors import plan_walk
 from eca_detectors.intake import values
 from eca_detectors.intake.json_text import natural, parse_json, write_json
 from eca_detectors.intake.misfit import Misfit
@@ -131,7 +130,7 @@ _shapes: dict[int, dict[str, Shape]] = {}
 def shapes_of(plan: Plan) -> dict[str, Shape]:
     """Kept by the plan's identity, as hashing a large plan takes longer than a small push."""
     if (shapes := _shapes.get(id(plan))) is None:
-        inputs = plan_walk.inputs(plan)
+        inputs = plan.inputs()
         shapes = {schema.type: Shape(schema, inputs[schema.type]) for schema in plan.schemas}
         _shapes[id(plan)] = shapes
         weakref.finalize(plan, _shapes.pop, id(plan), None)

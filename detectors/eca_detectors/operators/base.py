@@ -19,10 +19,10 @@ from numpy.typing import NDArray
 
 from eca_detectors.limits import Limits
 from eca_detectors.program.overflow import TOO_MANY_DIGITS
-from eca_detectors.reach import FOREVER
 from eca_detectors.section import Section
 from eca_detectors.state.runs import Retention
 from eca_detectors.state.store import Store
+from eca_detectors.units import FOREVER
 from eca_detectors.values.groups import member_count
 from eca_detectors.values.layout import Group, Layout
 from eca_detectors.values.pool import Pool

@@ -32,7 +32,6 @@ from eca_detectors.operators.take import is_queue, take_from_queues
 from eca_detectors.plan import Pick
 from eca_detectors.program.instructions import CODE, CODE_END
 from eca_detectors.program.overflow import drained, new_log, note_blamed, room_in
-from eca_detectors.reach import FOREVER
 from eca_detectors.state.directory import (
     FULL,
     GONE,
@@ -45,6 +44,7 @@ from eca_detectors.state.directory import (
     run_key,
 )
 from eca_detectors.state.store import Store
+from eca_detectors.units import FOREVER
 from eca_detectors.values.groups import binding_table
 from eca_detectors.values.interning import PoolView
 from eca_detectors.values.layout import Mark

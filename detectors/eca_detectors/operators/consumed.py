@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from eca_detectors.native.jit import inlined, kernel
 from eca_detectors.plan import Kind
-from eca_detectors.reach import FOREVER
 from eca_detectors.state.directory import RunsView, has_room, locate, push, run_key
 from eca_detectors.state.runs import Retention, Runs
+from eca_detectors.units import FOREVER
 from eca_detectors.values.groups import binding_table, event_count, event_seq
 from eca_detectors.values.interning import PoolView
 from eca_detectors.values.layout import Layout

@@ -24,10 +24,10 @@ from eca_detectors.operators.window import (
 from eca_detectors.plan import Aggregate
 from eca_detectors.program import instructions as op
 from eca_detectors.program.scalars import add, copy_value
-from eca_detectors.reach import FOREVER
 from eca_detectors.state.directory import RunsView, locate, run_key
 from eca_detectors.state.lookups import BLOCK, HIGH, LOW, PLACE, new_block
 from eca_detectors.state.runs import Runs
+from eca_detectors.units import FOREVER
 from eca_detectors.values.rows import SEQ, TIME, Rows, address, precedes, search
 
 # The measured range, in the words after the value of a run's first row. It counts from that row,

@@ -10,9 +10,9 @@ import numpy as np
 from eca_detectors.native.jit import kernel
 from eca_detectors.operators.base import Heartbeat, Operator, Stream
 from eca_detectors.plan import Period
-from eca_detectors.reach import FOREVER
 from eca_detectors.state.directory import FULL, RunsView, locate, push
 from eca_detectors.state.runs import Retention, Runs
+from eca_detectors.units import FOREVER
 from eca_detectors.values.periods import period_bounds
 from eca_detectors.values.rows import (
     DEADLINE,

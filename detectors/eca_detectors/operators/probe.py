@@ -24,9 +24,9 @@ from eca_detectors.operators.base import Deferred, Heartbeat, Operator, Resource
 from eca_detectors.operators.search.search import Search
 from eca_detectors.operators.step import Abandoned, Allowance, Role, Step
 from eca_detectors.plan import Pick
-from eca_detectors.reach import FOREVER
 from eca_detectors.state.directory import RunsView
 from eca_detectors.state.runs import Retention, Runs
+from eca_detectors.units import FOREVER
 from eca_detectors.values.rows import DEADLINE, KEY, Rows, blank, count_before, in_order, joined
 
 _MOST_UNCOUNTED_WORDS = 1 << 23

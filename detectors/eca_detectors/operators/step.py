@@ -27,7 +27,6 @@ from eca_detectors.operators.candidates import (
 from eca_detectors.operators.results import ARRIVED, FOUND, MOST_PAIRS, new_pairs, write_results
 from eca_detectors.plan import Pick, Terms
 from eca_detectors.program.program import Program
-from eca_detectors.reach import FOREVER
 from eca_detectors.state.directory import RunsView
 from eca_detectors.state.lookups import (
     AT,
@@ -42,6 +41,7 @@ from eca_detectors.state.lookups import (
     whole_runs,
 )
 from eca_detectors.state.runs import Retention, Runs
+from eca_detectors.units import FOREVER
 from eca_detectors.values.groups import binding_table
 from eca_detectors.values.interning import PoolView
 from eca_detectors.values.layout import START, Layout, Mark, Slot, from_second

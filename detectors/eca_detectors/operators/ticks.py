@@ -7,11 +7,11 @@ import numpy as np
 
 from eca_detectors.limits import Limits
 from eca_detectors.operators.base import Origin
-from eca_detectors.plan import SELF, Ticks
-from eca_detectors.reach import FOREVER
+from eca_detectors.plan import SELF
+from eca_detectors.plan.nodes import Ticks
 from eca_detectors.records import tick_seq
 from eca_detectors.section import Section
-from eca_detectors.units import EPOCH, MICROSECOND
+from eca_detectors.units import EPOCH, FOREVER, MICROSECOND
 from eca_detectors.values.layout import Layout
 from eca_detectors.values.rows import Rows, Words
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eca_detectors import plan_walk
 from eca_detectors.plan import (
     DECIMAL_DIGITS,
     Aggregate,
@@ -20,6 +19,7 @@ from eca_detectors.plan import (
     Op,
     Read,
     RulePlan,
+    subexpressions,
 )
 
 _LARGEST_INPUT = {Kind.INT: 2.0**63, Kind.DECIMAL: 10.0**DECIMAL_DIGITS}
@@ -57,7 +57,7 @@ class Magnitudes:
         return any(self._bound(expression) == math.inf for expression in expressions)
 
     def may_set_aside(self, rule: RulePlan) -> bool:
-        ints = [v for v in plan_walk.selected(rule) if v.kind is Kind.INT and is_computed(v)]
+        ints = [v for v in rule.output.expressions() if v.kind is Kind.INT and is_computed(v)]
         is_too_wide = any(self._bound(value) > _LARGEST_SELECTED for value in ints)
         return is_too_wide or self.may_overflow(_expressions(rule))
 
@@ -132,15 +132,14 @@ def is_computed(value: Expression) -> bool:
 
 def exact_inputs(rule: RulePlan) -> set[Input]:
     """The ints and decimals that its expressions read."""
-    parts = plan_walk.parts(_expressions(rule))
+    parts = subexpressions(_expressions(rule))
     inputs = (part.input for part in parts if isinstance(part, Read | Aggregate))
     return {input_ for input_ in inputs if input_ is not None and input_.kind in _LARGEST_INPUT}
 
 
 def _expressions(rule: RulePlan) -> Iterator[Expression]:
-    yield from plan_walk.selected(rule)
-    for node in plan_walk.descendants(rule.root):
-        yield from plan_walk.expressions(node)
-    for leaf in plan_walk.leaves(rule):
+    for node in rule.nodes:
+        yield from node.expressions()
+    for leaf in rule.leaves:
         for accept in leaf.accepts:
             yield from accept.where

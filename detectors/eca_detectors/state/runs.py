@@ -11,7 +11,6 @@ import numpy as np
 
 from eca_detectors.native.jit import kernel
 from eca_detectors.plan import Pick
-from eca_detectors.reach import FOREVER
 from eca_detectors.state.directory import (
     ENTRY_EXTENT,
     ENTRY_KEY,
@@ -35,6 +34,7 @@ from eca_detectors.state.directory import (
     run_key,
 )
 from eca_detectors.state.packing import needed_rows, packed
+from eca_detectors.units import FOREVER
 from eca_detectors.values.layout import Layout
 from eca_detectors.values.rows import (
     DEADLINE,

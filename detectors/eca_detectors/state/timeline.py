@@ -6,7 +6,7 @@ taking cost little whatever the size, and rows of one position keep the order in
 
 import functools
 
-from eca_detectors.reach import FOREVER
+from eca_detectors.units import FOREVER
 from eca_detectors.values.layout import Layout
 from eca_detectors.values.rows import (
     DEADLINE,

@@ -10,11 +10,10 @@ from typing import TypeGuard
 from eca_detectors.errors import EcaError
 from eca_detectors.gpu.support import has_twin
 from eca_detectors.graph.graph import Graph
-from eca_detectors.graph.traits import split_roots
+from eca_detectors.graph.shares import split_roots
 from eca_detectors.operators.base import Operator
 from eca_detectors.operators.scan.operator import Scanner
 from eca_detectors.plan import Node, Plan
-from eca_detectors.reach import consumes, with_values
 
 _MOST_SHARES = 8
 """Each share adds steps to every section, and Python runs those one at a time."""
@@ -39,7 +38,7 @@ def key_shares(plan: Plan, threads: int) -> int:
     """Into how many shares to split keys, where there are too few rules to occupy the threads."""
     roots: set[Node] = set()
     for rule in plan.rules:
-        roots.update(split_roots(with_values(rule)))
+        roots.update(split_roots(rule.output))
         if len(roots) >= threads:
             break
     return max(1, min(threads // len(roots), _MOST_SHARES)) if roots else 1
@@ -55,7 +54,7 @@ def assign(graph: Graph, wanted: Strategy) -> list[Strategy]:
     feeds_consumption = [False] * len(graph.operators)
     if wanted is Strategy.AUTO:
         for number in reversed(range(len(graph.operators))):
-            feeds_consumption[number] = consumes(graph.labels[number].part.node) or any(
+            feeds_consumption[number] = graph.labels[number].part.node.properties.consumes or any(
                 feeds_consumption[consumer] for consumer in graph.consumers[number]
             )
     return [

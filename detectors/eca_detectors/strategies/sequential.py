@@ -8,9 +8,9 @@ import heapq
 import time
 
 from eca_detectors.graph.graph import Graph
-from eca_detectors.reach import FOREVER
 from eca_detectors.section import Section
 from eca_detectors.strategies.pace import SMALLEST, Pace
+from eca_detectors.units import FOREVER
 from eca_detectors.values.rows import Rows
 
 

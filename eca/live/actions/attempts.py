@@ -12,7 +12,7 @@ from types import FrameType, TracebackType
 from eca.live.actions.event_loop import AsyncCall
 from eca.live.calling import Caller, callers
 from eca.rules import Rule
-from eca_detectors import plan_format
+from eca_detectors.plan import format as plan_format
 from eca_detectors.units import from_micros
 from eca_storage.lanes import Pending
 from eca_storage.stored_rules import Definition

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from eca_detectors.program.magnitudes import Magnitudes, exact_inputs
-from eca_detectors.reach import FOREVER
+from eca_detectors.units import FOREVER
 from eca_spark.numbering import require_distinct_seqs
 from eca_spark.replay.groups import Group
 from eca_spark.replay.parcels import runs

@@ -8,11 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eca_detectors import plan_walk
 from eca_detectors.intake.columns import CELL_TYPES
-from eca_detectors.plan import Choose, Pick, Plan, RulePlan, Scan, Ticks
-from eca_detectors.reach import FOREVER, Reach, reach
+from eca_detectors.plan import Plan, Reach, RulePlan
 from eca_detectors.sharding import route
+from eca_detectors.units import FOREVER
 from eca_detectors.values.columns import contiguous
 from eca_detectors.values.rows import Words
 from eca_storage.history import FIRST_IMPORTED_SEQ, Selection
@@ -62,19 +61,19 @@ class Group:
 
     @property
     def is_keyed(self) -> bool:
-        return bool(plan_walk.key_kinds(self.plan.rules[0]))
+        return bool(self.plan.rules[0].key_kinds)
 
     @property
     def is_bounded(self) -> bool:
-        return max(self.reach.before, self.reach.after) < FOREVER
+        return self.reach.is_bounded
 
     @property
     def ticks(self) -> bool:
-        return any(map(_ticks, self.plan.rules))
+        return any(rule.has_ticks for rule in self.plan.rules)
 
     @property
     def needs_end(self) -> bool:
-        return _needs_end(self.plan.rules[0])
+        return self.plan.rules[0].needs_end
 
     @cached_property
     def types(self) -> pa.Array:
@@ -83,7 +82,7 @@ class Group:
     @cached_property
     def schema(self) -> pa.Schema:
         """Of its events on their way. `type` is a place in `types`."""
-        inputs = {i.column: i.kind for read in plan_walk.inputs(self.plan).values() for i in read}
+        inputs = {i.column: i.kind for read in self.plan.inputs().values() for i in read}
         cells = {column: CELL_TYPES[inputs[column]] for column in sorted(inputs)}
         return pa.schema({"type": pa.int32(), "time": pa.int64(), "seq": pa.int64(), **cells})
 
@@ -117,11 +116,11 @@ class Group:
 def form_groups(plan: Plan, period: Period, vantages: Mapping[str, Vantage]) -> list[Group]:
     alike: dict[object, list[RulePlan]] = {}
     for rule in plan.rules:
-        keys = frozenset((leaf.key, leaf.key_kinds) for leaf in plan_walk.leaves(rule) if leaf.key)
-        traits = keys, reach(rule) is None, _needs_end(rule), _vantage(rule, vantages)
+        keys = frozenset((leaf.key, leaf.key_kinds) for leaf in rule.leaves if leaf.key)
+        traits = keys, rule.reach.is_bounded, rule.needs_end, _vantage(rule, vantages)
         alike.setdefault(traits, []).append(rule)
     return [
-        _group(plan_walk.subplan(plan, rules), period, _vantage(rules[0], vantages))
+        _group(plan.subplan(rules), period, _vantage(rules[0], vantages))
         for rules in alike.values()
     ]
 
@@ -135,9 +134,9 @@ def selection_for(groups: Sequence[Group]) -> Selection:
 
 
 def _group(plan: Plan, period: Period, vantage: Vantage | None) -> Group:
-    reaches = [reach(rule) or Reach(FOREVER, _lookahead(rule)) for rule in plan.rules]
+    reaches = [rule.reach for rule in plan.rules]
     widest = Reach(max(each.before for each in reaches), max(each.after for each in reaches))
-    if vantage and _needs_end(plan.rules[0]):
+    if vantage and plan.rules[0].needs_end:
         # The history is ended for its sake, which must not pass deadlines that are still open.
         period = Period(period.since, min(period.until, vantage.clock - vantage.slack))
     return Group(plan, period, widest, vantage)
@@ -146,27 +145,6 @@ def _group(plan: Plan, period: Period, vantage: Vantage | None) -> Group:
 def _vantage(rule: RulePlan, vantages: Mapping[str, Vantage]) -> Vantage | None:
     """Where it makes no difference when rules were installed, that does not keep them apart."""
     vantage = vantages.get(rule.name)
-    if vantage is None or vantage.as_live or _ticks(rule):
+    if vantage is None or vantage.as_live or rule.has_ticks:
         return vantage
     return replace(vantage, start_seq=0, start_clock=None)
-
-
-def _ticks(rule: RulePlan) -> bool:
-    return any(isinstance(node, Ticks) for node in plan_walk.descendants(rule.root))
-
-
-def _lasts(rule: RulePlan) -> list[Choose]:
-    nodes = plan_walk.descendants(rule.root)
-    return [node for node in nodes if isinstance(node, Choose) and node.pick is Pick.LAST]
-
-
-def _needs_end(rule: RulePlan) -> bool:
-    """Whether it has a `Last` of the whole history."""
-    return any(last.period is None for last in _lasts(rule))
-
-
-def _lookahead(rule: RulePlan) -> int:
-    """Only `Last` and a consuming `Scan` make a match depend on what comes after it."""
-    nodes = plan_walk.descendants(rule.root)
-    consumes = any(isinstance(node, Scan) and node.consume for node in nodes)
-    return FOREVER if consumes or _lasts(rule) else 0

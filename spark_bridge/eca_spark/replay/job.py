@@ -12,8 +12,8 @@ from eca_detectors.engine import Engine, Limits
 from eca_detectors.errors import EcaError
 from eca_detectors.output import Output, arrow_schema
 from eca_detectors.plan import Plan
-from eca_detectors.reach import FOREVER
 from eca_detectors.set_aside import SetAside, warn_of
+from eca_detectors.units import FOREVER
 from eca_spark.replay import parcels
 from eca_spark.replay.cells import Cell, divide
 from eca_spark.replay.census import take_census

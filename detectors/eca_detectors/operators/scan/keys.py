@@ -10,8 +10,8 @@ from eca_detectors.native.jit import inlined, kernel
 from eca_detectors.operators.scan.index import Index, enter_rows
 from eca_detectors.operators.scan.pattern import NONE
 from eca_detectors.operators.scan.run import AT, GIVEN, LINK, START
-from eca_detectors.reach import FOREVER
 from eca_detectors.state.directory import FULL, RunsView, locate, look_ahead, push
+from eca_detectors.units import FOREVER
 from eca_detectors.values.rows import HEADER_WORDS, KEY, NULL, SEQ, TIME, Rows, Words, precedes
 
 SKIP = HEADER_WORDS

@@ -19,7 +19,7 @@ from eca_detectors.operators.scan.pattern import (
     moves_by_name,
 )
 from eca_detectors.operators.scan.run import BLOCK, ENDS, ENTRY_LANES, ENTRY_WORDS, LEAF, TAKES
-from eca_detectors.plan import Scan
+from eca_detectors.plan.nodes import Scan
 from eca_detectors.values.groups import intern_groups
 from eca_detectors.values.layout import START, Group, Layout
 from eca_detectors.values.rows import (

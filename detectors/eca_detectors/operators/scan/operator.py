@@ -28,11 +28,12 @@ from eca_detectors.operators.scan.sequential import (
 )
 from eca_detectors.operators.scan.speculation.governor import Governor
 from eca_detectors.operators.scan.speculation.speculator import Speculator
-from eca_detectors.plan import Kind, Scan
+from eca_detectors.plan import Kind
+from eca_detectors.plan.nodes import Scan
 from eca_detectors.program.overflow import drained, new_log
-from eca_detectors.reach import FOREVER
 from eca_detectors.state.runs import Retention, Runs
 from eca_detectors.state.timeline import Timeline
+from eca_detectors.units import FOREVER
 from eca_detectors.values.layout import Computed, Layout
 from eca_detectors.values.rows import (
     HEADER_WORDS,

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eca_detectors import plan_walk
 from eca_detectors.operators.scan.index import CONSUMED
 from eca_detectors.operators.scan.programs import Programs
 from eca_detectors.plan import (
@@ -25,13 +24,13 @@ from eca_detectors.plan import (
     Leaf,
     Op,
     Read,
-    Scan,
-    ScanStep,
+    subexpressions,
 )
+from eca_detectors.plan.nodes import Scan, ScanStep
 from eca_detectors.program.magnitudes import Magnitudes
 from eca_detectors.program.program import Program
 from eca_detectors.program.reads import PREVIOUS, slots_read
-from eca_detectors.reach import FOREVER
+from eca_detectors.units import FOREVER
 from eca_detectors.values.layout import Bound, Computed, Field, Layout, slot_words
 from eca_detectors.values.pool import Pool
 from eca_detectors.values.rows import HEADER_WORDS, Words
@@ -190,7 +189,7 @@ def _names_read(terms: Iterable[Expression]) -> set[str]:
 def _terms_by_leaf(scan: Scan) -> Iterator[list[Expression]]:
     """A term is tested for each name that it mentions, once the others are bound."""
     mentioned = [
-        (term, {part.name for part in plan_walk.parts([term]) if isinstance(part, Read)})
+        (term, {part.name for part in subexpressions([term]) if isinstance(part, Read)})
         for term in scan.where
     ]
     bound: set[str] = set()

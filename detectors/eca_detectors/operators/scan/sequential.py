@@ -42,8 +42,8 @@ from eca_detectors.operators.scan.windows import (
     next_window,
     window_end,
 )
-from eca_detectors.reach import FOREVER
 from eca_detectors.state.directory import FULL, drop_front, locate
+from eca_detectors.units import FOREVER
 from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, Words
 
 # Why the kernel has returned

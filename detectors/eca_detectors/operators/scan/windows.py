@@ -3,7 +3,7 @@
 from eca_detectors.native.jit import inlined
 from eca_detectors.operators.scan.index import Index, nth_free
 from eca_detectors.operators.scan.pattern import FORBIDDEN, LEAST, NONE, OWN, PLANE, Pattern
-from eca_detectors.reach import FOREVER
+from eca_detectors.units import FOREVER
 from eca_detectors.values.rows import DEADLINE, TIME, search_from
 
 

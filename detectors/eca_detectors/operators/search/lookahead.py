@@ -23,8 +23,8 @@ from eca_detectors.operators.candidates import (
 from eca_detectors.operators.step import Role, Step
 from eca_detectors.plan import Pick, Terms
 from eca_detectors.program.reads import slots_read
-from eca_detectors.reach import FOREVER
 from eca_detectors.state.directory import RunsView, first_needed, locate, run_key
+from eca_detectors.units import FOREVER
 from eca_detectors.values.interning import PoolView
 from eca_detectors.values.layout import Layout
 from eca_detectors.values.rows import NULL, SEQ, TIME, Rows, Words, address, precedes, search

@@ -29,8 +29,8 @@ from eca_detectors.operators.search.lookahead import (
 from eca_detectors.operators.step import LARGEST_PIECE, Step
 from eca_detectors.plan import Pick
 from eca_detectors.program.overflow import drained, new_log
-from eca_detectors.reach import FOREVER
 from eca_detectors.state.directory import RunsView
+from eca_detectors.units import FOREVER
 from eca_detectors.values.rows import Rows, blank, trimmed
 
 _LOG_ROOM = 4096

@@ -9,16 +9,17 @@ import json
 from enum import Enum
 from typing import Any
 
-from eca_detectors import plan as plans
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import Plan, RulePlan
+from eca_detectors.plan import Plan, RulePlan, base, kinds, nodes, rules
 
 VERSION = 1
 
+# A class's name is its tag in stored plans and in hashes, so none may be renamed.
 _CLASSES: dict[str, Any] = {
     name: value
-    for name, value in vars(plans).items()
-    if isinstance(value, type) and value.__module__ == plans.__name__
+    for module in (base, kinds, nodes, rules)
+    for name, value in vars(module).items()
+    if isinstance(value, type) and (dataclasses.is_dataclass(value) or issubclass(value, Enum))
 }
 
 

@@ -1,0 +1,80 @@
+"""The plan: rules as plain, typed data, which is all that the engine needs.
+
+A plan says what to detect and nothing about how. Times, dates and durations are whole
+microseconds. Equal nodes compare equal, which is how rules come to share them. Plans are stored
+(see `format`), so a new field needs a default, and no name or meaning of a field may change.
+"""
+
+from eca_detectors.plan.base import (
+    EVENT_TIME,
+    SELF,
+    Accept,
+    Aggregate,
+    Call,
+    Constant,
+    Context,
+    Expression,
+    Function,
+    Input,
+    Leaf,
+    Node,
+    Op,
+    Period,
+    Pick,
+    Read,
+    Terms,
+    Window,
+    map_reads,
+    mentions,
+    reads,
+    subexpressions,
+    windows,
+)
+from eca_detectors.plan.kinds import (
+    DECIMAL_DIGITS,
+    INFINITE_TIME,
+    NUMBERS,
+    TEXTS,
+    TIMES,
+    Kind,
+    common_kind,
+)
+from eca_detectors.plan.rules import Change, EventSchema, Plan, Reach, RulePlan
+
+__all__ = [
+    "DECIMAL_DIGITS",
+    "EVENT_TIME",
+    "INFINITE_TIME",
+    "NUMBERS",
+    "SELF",
+    "TEXTS",
+    "TIMES",
+    "Accept",
+    "Aggregate",
+    "Call",
+    "Change",
+    "Constant",
+    "Context",
+    "EventSchema",
+    "Expression",
+    "Function",
+    "Input",
+    "Kind",
+    "Leaf",
+    "Node",
+    "Op",
+    "Period",
+    "Pick",
+    "Plan",
+    "Reach",
+    "Read",
+    "RulePlan",
+    "Terms",
+    "Window",
+    "common_kind",
+    "map_reads",
+    "mentions",
+    "reads",
+    "subexpressions",
+    "windows",
+]

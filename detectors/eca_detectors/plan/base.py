@@ -1,0 +1,330 @@
+"""A plan's expressions, and the interface of its nodes.
+
+They share a module because they contain each other: a node has expressions, and a window aggregate
+ranges over a leaf, which is a node.
+"""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import cached_property
+from typing import NamedTuple
+
+from eca_detectors.frozen import frozen
+from eca_detectors.plan.kinds import Kind
+from eca_detectors.units import DAY, FOREVER, total
+
+SELF = ""
+"""The name under which a leaf's own tests read its event."""
+
+# The most days in a calendar period, with one to spare for a change of the clocks.
+_CALENDAR_DAYS = {"day": 2, "week": 8, "month": 32}
+
+
+@frozen
+class Input:
+    """A value read from an event: a field, or the event's time if `field` is None.
+
+    A JSON field, or what lies at `path` in it, may be read as BOOL, FLOAT, DECIMAL or TEXT, and is
+    null where it holds something else. Read as JSON, it is canonical text.
+    """
+
+    field: str | None
+    kind: Kind
+    old: bool = False
+    path: tuple[str | int, ...] = ()
+
+    @cached_property
+    def column(self) -> str:
+        """Its column in an event table."""
+        return json.dumps([self.kind, self.old, self.field, *self.path])
+
+
+EVENT_TIME = Input(None, Kind.TIME)
+
+
+class Op(StrEnum):
+    """Null in gives null out, except as in SQL for AND, OR, IS_NULL, DISTINCT and COALESCE.
+
+    INT, FLOAT and DECIMAL mix freely, as do TIME and DATE, and TEXT and UUID. Arithmetic first
+    converts numbers to the kind of its result. ADD, SUBTRACT, NEGATE and ABS also take times and
+    durations.
+    """
+
+    ADD = "add"
+    SUBTRACT = "subtract"
+    MULTIPLY = "multiply"
+    DIVIDE = "divide"  # gives FLOAT or DECIMAL
+    NEGATE = "negate"
+    ABS = "abs"
+    TO_SECONDS = "to_seconds"  # DURATION to FLOAT
+    FROM_SECONDS = "from_seconds"  # a number to DURATION or TIME
+    EQUAL = "equal"
+    NOT_EQUAL = "not_equal"
+    LESS = "less"
+    LESS_EQUAL = "less_equal"
+    AND = "and"
+    OR = "or"
+    NOT = "not"
+    IS_NULL = "is_null"
+    DISTINCT = "distinct"
+    COALESCE = "coalesce"  # two operands
+    IN = "in"  # the value, then constants of its own kind, none of them null
+    # Functions. Each has its entry in `eca_detectors.functions`.
+    STARTS_WITH = "starts_with"
+    ENDS_WITH = "ends_with"
+    CONTAINS = "contains"
+    MATCHES = "matches"
+
+
+@dataclass(frozen=True)
+class Constant:
+    """An int for BOOL, INT, TIME, DATE and DURATION; else text (of a FLOAT, its `repr`)."""
+
+    kind: Kind
+    value: int | str | None
+
+
+@dataclass(frozen=True)
+class Read:
+    """An input of the event bound to `name`; in a Scan, with `previous`, of the last one taken."""
+
+    name: str
+    input: Input
+    previous: bool = False
+
+    @property
+    def kind(self) -> Kind:
+        return self.input.kind
+
+
+@frozen
+class Call:
+    op: Op
+    kind: Kind
+    operands: tuple[Expression, ...]
+
+
+class Function(StrEnum):
+    """The function of an `Aggregate`."""
+
+    COUNT = "count"
+    SUM = "sum"
+    AVG = "avg"
+    MIN = "min"
+    MAX = "max"
+
+
+@dataclass(frozen=True)
+class Period:
+    """Periods of `length` from the epoch, or a calendar's "day", "week" or "month" in `zone`."""
+
+    length: int | None = None
+    unit: str | None = None
+    zone: str = "UTC"
+
+    @property
+    def max_length(self) -> int:
+        return self.length or _CALENDAR_DAYS[self.unit or "day"] * DAY
+
+
+@frozen
+class Window:
+    """All occurrences of `leaf` back to `within`, or to the start of the current `period`."""
+
+    leaf: Leaf
+    within: int | None = None
+    period: Period | None = None
+    upto: str | None = None
+
+    def looks_back(self, operand: Node) -> int:
+        """How long before an occurrence of `operand` the window can begin."""
+        length = self.period.max_length if self.period else FOREVER
+        lag = 0 if self.upto is None else operand.lag_of(self.upto)
+        return total(length if self.within is None else self.within, lag)
+
+
+@frozen
+class Aggregate:
+    """Over the events bound to a name, or over a window. Without `input`, it counts events.
+
+    COUNT gives INT; AVG gives DECIMAL of decimals and else FLOAT; the others keep their kind.
+    """
+
+    function: Function
+    kind: Kind
+    over: str | Window
+    input: Input | None = None
+    distinct: bool = False
+
+
+Expression = Constant | Read | Call | Aggregate
+Terms = tuple[Expression, ...]
+
+
+def subexpressions(roots: Iterable[Expression]) -> Iterator[Expression]:
+    """The expressions, and all their operands at any depth."""
+    for expression in roots:
+        yield expression
+        if isinstance(expression, Call):
+            yield from subexpressions(expression.operands)
+
+
+def reads(roots: Iterable[Expression]) -> list[Read]:
+    return [part for part in subexpressions(roots) if isinstance(part, Read)]
+
+
+def windows(roots: Iterable[Expression]) -> list[Window]:
+    ranges = (part.over for part in subexpressions(roots) if isinstance(part, Aggregate))
+    return [over for over in ranges if isinstance(over, Window)]
+
+
+def mentions(term: Expression) -> set[str]:
+    """The names whose events the term reads."""
+    return {read.name for read in reads([term])}
+
+
+def map_reads(expression: Expression, change: Callable[[Read], Read]) -> Expression:
+    if isinstance(expression, Call):
+        operands = tuple(map_reads(operand, change) for operand in expression.operands)
+        return replace(expression, operands=operands)
+    return change(expression) if isinstance(expression, Read) else expression
+
+
+class Properties(NamedTuple):
+    """What the plan alone tells of a node. Recovery, pruning, threads and Spark rely on it.
+
+    No field has a default, so a new node must answer them all. A duration may be FOREVER.
+    """
+
+    # These cover the node with all that lies below it.
+    span: int  # The longest that an occurrence can last, from its start to its time.
+    looks_back: int  # How long before an occurrence an event can affect it.
+    may_repeat: bool  # Two occurrences can have the same key and bindings.
+    uses_events_once: bool  # An event is in at most one occurrence of a key.
+
+    # These are of the node's own work.
+    looks_ahead: int  # How long after an occurrence an event can affect it.
+    is_monotone: bool  # An event that comes out of order can add occurrences, but cancel none.
+    is_stateful: bool  # It remembers earlier events, or the time.
+    is_unbounded: bool  # It keeps occurrences that no window ever frees.
+    combines: bool  # It relates different events, and so usually wants a key.
+    consumes: bool  # An occurrence uses up events that others could have had.
+    has_deadlines: bool  # It can occur at a time when no event does.
+    needs_end: bool  # It occurs only once the history has ended.
+
+
+class Node(ABC):
+    """A step in the detection of a pattern. `plan.nodes` has the kinds of node."""
+
+    @abstractmethod
+    def children(self) -> tuple[Node, ...]:
+        """The operands whose names the node binds."""
+
+    @abstractmethod
+    def watched(self) -> tuple[Leaf, ...]:
+        """The leaves that the node reads without binding them."""
+
+    @abstractmethod
+    def expressions(self) -> Terms:
+        """The node's own expressions, other than a leaf's tests."""
+
+    @abstractmethod
+    def _properties(self) -> Properties: ...
+
+    @cached_property
+    def properties(self) -> Properties:
+        return self._properties()
+
+    def names(self) -> dict[str, bool]:
+        """The names that the node may bind, and for each whether it holds a tuple."""
+        bound: dict[str, bool] = {}
+        for child in self.children():
+            for name, is_tuple in child.names().items():
+                bound[name] = is_tuple or bound.get(name, False)
+        return bound
+
+    def bound_types(self) -> set[str | None]:
+        """The types of the events that the node binds. None stands for ticks."""
+        return {type_ for child in self.children() for type_ in child.bound_types()}
+
+    def lag_of(self, name: str) -> int:
+        """How long before an occurrence's time the event bound to `name` can lie."""
+        return self.properties.span
+
+    def descendants(self) -> Iterator[Node]:
+        """The node and all below it, watched leaves too."""
+        yield self
+        for child in (*self.children(), *self.watched()):
+            yield from child.descendants()
+
+
+@frozen
+class Accept:
+    """Events of one type that pass `where`, which reads them as `SELF`."""
+
+    type: str
+    where: Terms = ()
+
+
+@frozen
+class Leaf(Node):
+    """Binds `name` to each accepted event. `key_kinds` are those common to the rule's leaves."""
+
+    name: str
+    accepts: tuple[Accept, ...]
+    key: tuple[Input, ...] = ()
+    key_kinds: tuple[Kind, ...] = ()
+
+    def children(self) -> tuple[Node, ...]:
+        return ()
+
+    def watched(self) -> tuple[Leaf, ...]:
+        return ()
+
+    def expressions(self) -> Terms:
+        return ()
+
+    def names(self) -> dict[str, bool]:
+        return {self.name: False}
+
+    def bound_types(self) -> set[str | None]:
+        return {accept.type for accept in self.accepts}
+
+    def unfiltered(self, type_: str) -> Leaf:
+        """A leaf for all events of one of its types, with the same key."""
+        return replace(self, name=SELF, accepts=(Accept(type_),))
+
+    def _properties(self) -> Properties:
+        return Properties(
+            span=0,
+            looks_back=0,
+            may_repeat=False,
+            uses_events_once=True,
+            looks_ahead=0,
+            is_monotone=True,
+            is_stateful=False,
+            is_unbounded=False,
+            combines=False,
+            consumes=False,
+            has_deadlines=False,
+            needs_end=False,
+        )
+
+
+class Context(StrEnum):
+    ALL = "all"
+    RECENT = "recent"
+    CHRONICLE = "chronicle"
+    CONTINUOUS = "continuous"
+    CUMULATIVE = "cumulative"
+
+
+class Pick(StrEnum):
+    EACH = "each"
+    FIRST = "first"
+    LAST = "last"

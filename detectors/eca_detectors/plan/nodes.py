@@ -1,0 +1,542 @@
+"""The kinds of plan node. Each states its own operands, expressions and properties.
+
+Only building, labelling and `why` tell the kinds apart, each by a `match` over `concrete(node)`.
+"""
+
+from dataclasses import dataclass
+from itertools import combinations
+from typing import NamedTuple, cast
+
+from eca_detectors.frozen import frozen
+from eca_detectors.plan.base import (
+    EVENT_TIME,
+    Call,
+    Constant,
+    Context,
+    Expression,
+    Leaf,
+    Node,
+    Op,
+    Period,
+    Pick,
+    Properties,
+    Read,
+    Terms,
+    windows,
+)
+from eca_detectors.units import FOREVER, or_forever, total
+
+
+@frozen
+class Ticks(Node):
+    """`Every`: binds `name` to each time of a `cron` schedule, or each multiple of `interval`."""
+
+    name: str
+    cron: str | None = None
+    interval: int | None = None
+    zone: str = "UTC"
+
+    def children(self) -> tuple[Node, ...]:
+        return ()
+
+    def watched(self) -> tuple[Leaf, ...]:
+        return ()
+
+    def expressions(self) -> Terms:
+        return ()
+
+    def names(self) -> dict[str, bool]:
+        return {self.name: False}
+
+    def bound_types(self) -> set[str | None]:
+        return {None}
+
+    def _properties(self) -> Properties:
+        return Properties(
+            span=0,
+            looks_back=FOREVER,
+            may_repeat=False,
+            uses_events_once=True,
+            looks_ahead=0,
+            is_monotone=False,
+            is_stateful=True,
+            is_unbounded=False,
+            combines=False,
+            consumes=False,
+            has_deadlines=True,
+            needs_end=False,
+        )
+
+
+@frozen
+class Union(Node):
+    """`Or`. A name that holds a tuple in one operand holds one in all."""
+
+    operands: tuple[Node, ...]
+
+    def children(self) -> tuple[Node, ...]:
+        return self.operands
+
+    def watched(self) -> tuple[Leaf, ...]:
+        return ()
+
+    def expressions(self) -> Terms:
+        return ()
+
+    def _properties(self) -> Properties:
+        overlaps = any(
+            share_types(one, other) and one.names().keys() & other.names().keys()
+            for one, other in combinations(self.operands, 2)
+        )
+        return Properties(
+            span=max(operand.properties.span for operand in self.operands),
+            looks_back=_looks_back(self.operands),
+            may_repeat=overlaps or _may_repeat(self.operands),
+            uses_events_once=are_exclusive(*self.operands),
+            looks_ahead=0,
+            is_monotone=True,
+            is_stateful=False,
+            is_unbounded=False,
+            combines=False,
+            consumes=False,
+            has_deadlines=False,
+            needs_end=False,
+        )
+
+
+@frozen
+class Join(Node):
+    """`Before` if `ordered`, else `And`. `pick` and `gap` come from a chooser on the left."""
+
+    left: Node
+    right: Node
+    ordered: bool
+    context: Context = Context.ALL
+    within: int | None = None
+    where: Terms = ()
+    pick: Pick = Pick.EACH
+    gap: int | None = None
+
+    def children(self) -> tuple[Node, ...]:
+        return self.left, self.right
+
+    def watched(self) -> tuple[Leaf, ...]:
+        return ()
+
+    def expressions(self) -> Terms:
+        return self.where
+
+    def names(self) -> dict[str, bool]:
+        bound = super().names()
+        if self.context is Context.CUMULATIVE:
+            bound |= dict.fromkeys(self.left.names() if self.ordered else bound, True)
+        return bound
+
+    @property
+    def consumes(self) -> bool:
+        return self.context not in (Context.ALL, Context.RECENT)
+
+    @property
+    def effective_pick(self) -> Pick:
+        """Which of its candidates an arrival pairs with."""
+        by_context = {Context.RECENT: Pick.LAST, Context.CHRONICLE: Pick.FIRST}
+        return by_context.get(self.context, Pick.EACH) if self.pick is Pick.EACH else self.pick
+
+    @property
+    def max_wait(self) -> int:
+        """The longest that an occurrence waits for a partner."""
+        return min(or_forever(self.within), or_forever(self.gap))
+
+    @property
+    def may_share_events(self) -> bool:
+        """Whether an arrival can hold an event of one of its candidates."""
+        if self.ordered and self.right.properties.span == 0:
+            return False
+        return share_types(self.left, self.right)
+
+    @property
+    def keeps_one(self) -> bool:
+        """Whether only the oldest or the newest occurrence that waits on a key can be picked."""
+        return not (
+            self.consumes or self.where or self.effective_pick is Pick.EACH or self.may_share_events
+        )
+
+    def _properties(self) -> Properties:
+        children = self.children()
+        by_gap = total(or_forever(self.gap), self.left.properties.span)
+        # Different occurrences may add up to the same tuples.
+        sums_repeat = self.context is Context.CUMULATIVE and not self.ordered
+        return Properties(
+            span=min(or_forever(self.within), max(self.right.properties.span, by_gap)),
+            looks_back=FOREVER if self.consumes else total(_looks_back(children), self.max_wait),
+            may_repeat=sums_repeat or _may_repeat(children),
+            uses_events_once=self.context is Context.CHRONICLE,
+            looks_ahead=0,
+            is_monotone=self.context is Context.ALL and self.pick is Pick.EACH,
+            is_stateful=True,
+            is_unbounded=self.max_wait == FOREVER and not self.keeps_one,
+            combines=True,
+            consumes=self.consumes,
+            has_deadlines=False,
+            needs_end=False,
+        )
+
+
+class Lag(NamedTuple):
+    """How long before a sequence's terminator the range of a step's candidates ends and begins."""
+
+    end: int
+    begin: int
+
+
+@dataclass(frozen=True)
+class Step:
+    """A step of a `Sequence`, with the terms of which it is the leftmost step mentioned."""
+
+    node: Node
+    where: Terms = ()
+    pick: Pick = Pick.EACH
+    gap: int | None = None
+
+    def keeps_one(self, lag: Lag) -> bool:
+        """Whether only the oldest or the newest candidate of a key can be picked."""
+        if self.pick is Pick.LAST:
+            return not self.where and lag.end < FOREVER
+        # A gap can rule the oldest out.
+        return not self.where and self.pick is Pick.FIRST and self.gap is None
+
+
+@dataclass(frozen=True)
+class Absence:
+    """`Not` in a `Sequence`, with the terms that mention it."""
+
+    leaf: Leaf
+    where: Terms = ()
+    within: int | None = None
+
+    def keeps_one(self, lag: Lag) -> bool:
+        """Whether only the newest event of a key matters."""
+        return not self.where and lag.end < FOREVER
+
+
+@frozen
+class Sequence(Node):
+    """`Seq`. Its terminator is the last step that is not an absence."""
+
+    steps: tuple[Step | Absence, ...]
+    within: int | None = None
+
+    def children(self) -> tuple[Node, ...]:
+        return tuple(step.node for step in self.steps if isinstance(step, Step))
+
+    def watched(self) -> tuple[Leaf, ...]:
+        return tuple(step.leaf for step in self.steps if isinstance(step, Absence))
+
+    def expressions(self) -> Terms:
+        return tuple(term for step in self.steps for term in step.where)
+
+    @property
+    def terminator_index(self) -> int:
+        return max(at for at, step in enumerate(self.steps) if isinstance(step, Step))
+
+    @property
+    def trailing(self) -> list[Absence]:
+        """The absences after the terminator."""
+        return [step for step in self.steps[self.terminator_index :] if isinstance(step, Absence)]
+
+    @property
+    def trailing_wait(self) -> int:
+        """The longest from the terminator to the deadline."""
+        waits = (self.within if each.within is None else each.within for each in self.trailing)
+        return max(map(or_forever, waits), default=0)
+
+    def lags(self) -> tuple[dict[int, Lag], int]:
+        """The lag of each step before the terminator, and the span up to the terminator."""
+        within, terminator, lags = or_forever(self.within), self.terminator_index, {}
+        start, absences = 0, []
+        for at in range(terminator, -1, -1):
+            step = self.steps[at]
+            if isinstance(step, Absence):
+                absences.append(at)
+                lags[at] = Lag(start, within if step.within is None else total(start, step.within))
+                continue
+            begin = 0
+            if at != terminator:
+                begin = min(within, total(start, or_forever(step.gap)))
+                lags |= dict.fromkeys([at, *absences], Lag(start, begin))
+            start, absences = min(within, total(begin, step.node.properties.span)), []
+        return lags, start
+
+    def lag_of(self, name: str) -> int:
+        lags, _ = self.lags()
+        for at, step in enumerate(self.steps):
+            if isinstance(step, Step) and name in step.node.names():
+                begin = lags[at].begin if at in lags else 0
+                lag = total(begin, step.node.properties.span, self.trailing_wait)
+                return min(self.properties.span, lag)
+        return self.properties.span
+
+    def _properties(self) -> Properties:
+        children, (lags, formed) = self.children(), self.lags()
+        deadlines = [
+            or_forever(self.within) if each.within is None else total(formed, each.within)
+            for each in self.trailing
+        ]
+        earliest = max((lag.begin for lag in lags.values()), default=0)
+        return Properties(
+            span=max([formed, *deadlines]),
+            looks_back=total(_looks_back(children), earliest, self.trailing_wait),
+            may_repeat=_may_repeat(children),
+            uses_events_once=len(children) == 1 and children[0].properties.uses_events_once,
+            looks_ahead=0,
+            is_monotone=all(
+                isinstance(step, Step) and step.pick is Pick.EACH for step in self.steps
+            ),
+            is_stateful=True,
+            is_unbounded=any(
+                lag.begin == FOREVER and not self.steps[at].keeps_one(lag)
+                for at, lag in lags.items()
+            ),
+            combines=True,
+            consumes=False,
+            has_deadlines=bool(deadlines),
+            needs_end=False,
+        )
+
+
+@frozen
+class Choose(Node):
+    """`First` or `Last` per key and period, or per key in the whole history."""
+
+    operand: Node
+    pick: Pick
+    period: Period | None = None
+
+    def children(self) -> tuple[Node, ...]:
+        return (self.operand,)
+
+    def watched(self) -> tuple[Leaf, ...]:
+        return ()
+
+    def expressions(self) -> Terms:
+        return ()
+
+    def _properties(self) -> Properties:
+        operand = self.operand.properties
+        length = self.period.max_length if self.period else FOREVER
+        return Properties(
+            span=operand.span,
+            looks_back=total(operand.looks_back, length),
+            may_repeat=operand.may_repeat,
+            uses_events_once=operand.uses_events_once,
+            looks_ahead=length if self.pick is Pick.LAST else 0,
+            is_monotone=False,
+            is_stateful=True,
+            is_unbounded=False,
+            combines=False,
+            consumes=False,
+            has_deadlines=False,
+            needs_end=self.pick is Pick.LAST and self.period is None,
+        )
+
+
+@dataclass(frozen=True)
+class ScanStep:
+    """One leaf, or those of an `AllOf`; and the leaves of the `Not`s that follow it."""
+
+    leaves: tuple[Leaf, ...]
+    repeated: bool = False  # binds a tuple
+    least: int = 1
+    most: int | None = 1
+    each: bool = False
+    forbidden: tuple[Leaf, ...] = ()
+
+
+@frozen
+class Scan(Node):
+    """Its windows last for the time `within`, or for `count` events of the stream."""
+
+    steps: tuple[ScanStep, ...]
+    within: int | None = None
+    count: int | None = None
+    every: int | None = None
+    where: Terms = ()
+    consume: tuple[str, ...] = ()
+    contiguous: bool = False
+
+    def children(self) -> tuple[Leaf, ...]:
+        return tuple(leaf for step in self.steps for leaf in step.leaves)
+
+    def watched(self) -> tuple[Leaf, ...]:
+        return tuple(leaf for step in self.steps for leaf in step.forbidden)
+
+    def expressions(self) -> Terms:
+        return self.where
+
+    def names(self) -> dict[str, bool]:
+        return {leaf.name: step.repeated for step in self.steps for leaf in step.leaves}
+
+    def stream_leaves(self) -> dict[str, Leaf]:
+        """A leaf for each type. A Scan reads every event of its types, and tests them itself."""
+        leaves = (leaf for step in self.steps for leaf in (*step.leaves, *step.forbidden))
+        return {each.type: leaf.unfiltered(each.type) for leaf in leaves for each in leaf.accepts}
+
+    def _properties(self) -> Properties:
+        is_local = self.every is None and not self.consume
+        return Properties(
+            span=or_forever(self.within),
+            looks_back=or_forever(self.within) if is_local else FOREVER,
+            may_repeat=False,
+            uses_events_once=False,
+            looks_ahead=FOREVER if self.consume else 0,
+            is_monotone=False,
+            is_stateful=True,
+            is_unbounded=False,
+            combines=True,
+            consumes=bool(self.consume),
+            has_deadlines=False,
+            needs_end=False,
+        )
+
+
+@frozen
+class Once(Node):
+    """One occurrence for a key, then none for `cooldown`, or until `until` occurs."""
+
+    operand: Node
+    cooldown: int | None = None
+    until: Leaf | None = None
+
+    def children(self) -> tuple[Node, ...]:
+        return (self.operand,)
+
+    def watched(self) -> tuple[Leaf, ...]:
+        return (self.until,) if self.until else ()
+
+    def expressions(self) -> Terms:
+        return ()
+
+    def _properties(self) -> Properties:
+        operand = self.operand.properties
+        return Properties(
+            span=operand.span,
+            looks_back=FOREVER,
+            may_repeat=operand.may_repeat,
+            uses_events_once=operand.uses_events_once,
+            looks_ahead=0,
+            is_monotone=False,
+            is_stateful=True,
+            is_unbounded=False,
+            combines=self.until is not None,
+            consumes=False,
+            has_deadlines=False,
+            needs_end=False,
+        )
+
+
+@frozen
+class Timer(Node):
+    """`At`. `when` is a TIME or DATE, and holds no aggregate."""
+
+    operand: Node
+    when: Expression
+    unless: Leaf | None = None
+
+    def children(self) -> tuple[Node, ...]:
+        return (self.operand,)
+
+    def watched(self) -> tuple[Leaf, ...]:
+        return (self.unless,) if self.unless else ()
+
+    def expressions(self) -> Terms:
+        return (self.when,)
+
+    @property
+    def fixed_delay(self) -> int | None:
+        """The delay, if the timer is set to its event's own time plus a constant."""
+        match self.operand, self.when:
+            case Leaf(), Call(Op.ADD, operands=(Read(input=read), Constant(value=int(delay)))):
+                return max(delay, 0) if read == EVENT_TIME else None
+        return None
+
+    def _properties(self) -> Properties:
+        operand = self.operand.properties
+        return Properties(
+            span=or_forever(self.fixed_delay),
+            looks_back=FOREVER,
+            may_repeat=operand.may_repeat,
+            uses_events_once=operand.uses_events_once,
+            looks_ahead=0,
+            is_monotone=False,
+            is_stateful=True,
+            is_unbounded=False,
+            combines=self.unless is not None,
+            consumes=False,
+            has_deadlines=True,
+            needs_end=False,
+        )
+
+
+@frozen
+class Having(Node):
+    """The occurrences that pass `terms`, which may hold aggregates."""
+
+    operand: Node
+    terms: Terms
+
+    def children(self) -> tuple[Node, ...]:
+        return (self.operand,)
+
+    def watched(self) -> tuple[Leaf, ...]:
+        return tuple(window.leaf for window in windows(self.terms))
+
+    def expressions(self) -> Terms:
+        return self.terms
+
+    def lag_of(self, name: str) -> int:
+        return self.operand.lag_of(name)
+
+    def _properties(self) -> Properties:
+        operand = self.operand.properties
+        ranges = [window.looks_back(self.operand) for window in windows(self.terms)]
+        return Properties(
+            span=operand.span,
+            looks_back=max([operand.looks_back, *ranges]),
+            may_repeat=operand.may_repeat,
+            uses_events_once=operand.uses_events_once,
+            looks_ahead=0,
+            is_monotone=not ranges,
+            is_stateful=bool(ranges),
+            is_unbounded=FOREVER in ranges,
+            combines=bool(ranges),
+            consumes=False,
+            has_deadlines=False,
+            needs_end=False,
+        )
+
+
+AnyNode = Leaf | Ticks | Union | Join | Sequence | Choose | Scan | Once | Timer | Having
+
+
+def concrete(node: Node) -> AnyNode:
+    """The same node, typed so that mypy checks a `match` over it for a missing kind."""
+    return cast(AnyNode, node)
+
+
+def share_types(one: Node, other: Node) -> bool:
+    return not one.bound_types().isdisjoint(other.bound_types())
+
+
+def are_exclusive(*nodes: Node) -> bool:
+    """Whether an event is in at most one occurrence of all these nodes together."""
+    return all(node.properties.uses_events_once for node in nodes) and not any(
+        share_types(one, other) for one, other in combinations(nodes, 2)
+    )
+
+
+def _looks_back(nodes: tuple[Node, ...]) -> int:
+    return max(node.properties.looks_back for node in nodes)
+
+
+def _may_repeat(nodes: tuple[Node, ...]) -> bool:
+    return any(node.properties.may_repeat for node in nodes)
