@@ -21,7 +21,7 @@ from eca_detectors.errors import (
 )
 
 if TYPE_CHECKING:
-    from eca.backfilling import backfill
+    from eca.backfills import backfill
     from eca.detection import Detector, detect
     from eca.events import Event
     from eca.hooks.attaching import attach
@@ -37,7 +37,7 @@ _LAZY: dict[str, str] = {
     "Match": "eca.matches",
     "Matches": "eca.matches",
     "Worker": "eca.live.worker",
-    "backfill": "eca.backfilling",
+    "backfill": "eca.backfills",
     "attach": "eca.hooks.attaching",
     "detect": "eca.detection",
     "emit": "eca.live.emitting",

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from eca.backfilling import diff
+from eca.backfills import diff
 from eca.cli.match_output import print_counts, print_matches
 from eca.cli.spark_running import Cluster
 from eca.cli.tables import print_rows
@@ -39,7 +39,7 @@ class Report:
 
     def matches(self, found: DataFrame, plan: Plan) -> None:
         self.cluster.step("Detecting")
-        with results.kept(found):
+        with results.persisted(found):
             counts = results.count_by(found, "rule")
             if self._file:
                 self.cluster.step("Writing")
@@ -53,7 +53,7 @@ class Report:
 
     def changes(self, compared: DataFrame, plan: Plan) -> None:
         self.cluster.step("Comparing")
-        with results.kept(compared):
+        with results.persisted(compared):
             counts = results.count_by(compared, "rule", "change")
             total = sum(count for (_, change), count in counts.items() if change != diff.SAME)
             changed = compared.where(compared.change != diff.SAME)

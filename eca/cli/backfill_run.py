@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from eca.backfilling import diff, fire
-from eca.backfilling.api import period_of
-from eca.backfilling.stored import Past
+from eca.backfills import diff, fire
+from eca.backfills.api import time_range
+from eca.backfills.history import StoredHistory
 from eca.cli.backfill_output import Report
 from eca.cli.file_detection import plain_warnings
 from eca.cli.file_options import parse_time_flag
@@ -48,16 +48,16 @@ def run(request: Request, cluster: Cluster, report: Report) -> None:
     _check_flags(request, report)
     zone = request.options.timezone
     since = parse_time_flag("--since", request.since, zone)
-    period = period_of(since, parse_time_flag("--until", request.until, zone))
+    period = time_range(since, parse_time_flag("--until", request.until, zone))
     rules = _chosen(load_rules(request.rules), request)
     plan = compile_plan(_as_rules(rules), catalog_for(request.db))
     limits = Limits(**request.limits)
-    replay = job.Replay(plan, period, partitions=request.partitions, limits=limits)
+    replay = job.ReplayJob(plan, period, partitions=request.partitions, limits=limits)
     with plain_warnings():
         if request.inputs:
             _over_files(request, replay, cluster, report)
         else:
-            past = Past.read(resolve_url(request.db), rules, plan)
+            past = StoredHistory.read(resolve_url(request.db), rules, plan)
             act = _fire if request.fire else _diff if request.diff else _over_history
             act(past, replay, request.as_live, cluster, report)
     _note_conditions(rules, request)
@@ -99,36 +99,40 @@ def _as_rules(chosen: Sequence[Rule]) -> Rules:
     return rules
 
 
-def _over_files(request: Request, replay: job.Replay, cluster: Cluster, report: Report) -> None:
+def _over_files(request: Request, replay: job.ReplayJob, cluster: Cluster, report: Report) -> None:
     parts = event_files.survey(request.inputs, request.options, replay.plan)
     output = Path(report.output or "")
     if output.is_file() and any(output.samefile(part.piece.source.path) for part in parts):
         raise FileError(f"{output}: is one of the input files, which the output would replace")
     with cluster.session("Checking events") as spark:
         source = FileSource(spark, replay.plan, parts)
-        report.matches(job.run(spark, replay, source, job.match_shape(replay.plan)), replay.plan)
+        report.matches(job.run(spark, replay, source, job.match_format(replay.plan)), replay.plan)
 
 
 def _over_history(
-    past: Past, replay: job.Replay, as_live: bool, cluster: Cluster, report: Report
+    past: StoredHistory, replay: job.ReplayJob, as_live: bool, cluster: Cluster, report: Report
 ) -> None:
     with cluster.session("Checking events") as spark:
-        found = past.replay(spark, replay, job.match_shape(replay.plan), as_live=as_live)
+        found = past.replay(spark, replay, job.match_format(replay.plan), as_live=as_live)
         report.matches(found, replay.plan)
 
 
-def _diff(past: Past, replay: job.Replay, _: bool, cluster: Cluster, report: Report) -> None:
+def _diff(
+    past: StoredHistory, replay: job.ReplayJob, _: bool, cluster: Cluster, report: Report
+) -> None:
     if new := [rule.name for rule in replay.plan.rules if rule.name not in past.installed]:
         note(f"note: not installed, and so replayed over all the history: {', '.join(new)}")
     with cluster.session("Checking events") as spark:
         report.changes(diff.compare(spark, past, replay), replay.plan)
 
 
-def _fire(past: Past, replay: job.Replay, as_live: bool, cluster: Cluster, report: Report) -> None:
+def _fire(
+    past: StoredHistory, replay: job.ReplayJob, as_live: bool, cluster: Cluster, report: Report
+) -> None:
     fire.check(past, replay, as_live=as_live)
     with (
         cluster.session("Checking events") as spark,
-        results.kept(fire.candidates(spark, past, replay, as_live=as_live)) as marked,
+        results.persisted(fire.candidates(spark, past, replay, as_live=as_live)) as marked,
     ):
         cluster.step("Detecting")
         counts = results.count_by(marked, "rule", "new")

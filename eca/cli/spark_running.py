@@ -10,7 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 
 from eca.cli.tables import printable
 from eca_detectors.errors import EcaError
-from eca_spark.progress import watching
+from eca_spark.progress import report_progress
 from eca_spark.session import spark_session
 
 
@@ -45,7 +45,10 @@ class Cluster:
     def session(self, first_step: str) -> Iterator[SparkSession]:
         self.step("Starting Spark")
         try:
-            with spark_session(self._master, self._settings) as spark, watching(spark, self._show):
+            with (
+                spark_session(self._master, self._settings) as spark,
+                report_progress(spark, self._show),
+            ):
                 self.step(first_step)
                 yield spark
         finally:

@@ -18,8 +18,9 @@ from eca.live import operating
 from eca.live.firing_pages import find_page
 from eca.live.status import status
 from eca.phrases import sentence
-from eca.why import asking, fates
+from eca.why import firing_status
 from eca.why.keys import key_fields
+from eca.why.query import QueryLimits, ask_why
 from eca_detectors.errors import EcaError
 from eca_detectors.plan import format as plan_format
 from eca_detectors.records import MatchRecord
@@ -101,7 +102,9 @@ def firing(request: Request) -> Response:
         if not (found := operating.list_firings(connection, id=id)):
             raise HTTPException(404, f"there is no firing {id}")
         record = MatchRecord.from_json(found[0].record)
-        fate = fates.of_firing(connection, operating.find_rule(connection, record.rule), found[0])
+        fate = firing_status.of_firing(
+            connection, operating.find_rule(connection, record.rule), found[0]
+        )
         timeline = timelines.of_firing(connection, found[0], record)
         live = status(connection)
     return render(
@@ -117,7 +120,7 @@ def firing(request: Request) -> Response:
 
 
 def why(request: Request) -> Response:
-    query, default = request.query_params, asking.Bounds()
+    query, default = request.query_params, QueryLimits()
     name, key = query.get("rule"), query.getlist("key")
     limit = number(request, "limit", default.limit, _MOST_ROWS)
     search = number(request, "search", default.search, 2**62)
@@ -132,7 +135,7 @@ def why(request: Request) -> Response:
             try:
                 until = parse_time_flag("until", query.get("until") or None)
                 with _one_replay_at_a_time:
-                    answer = asking.why(connection, name, key, asking.Bounds(limit, search, until))
+                    answer = ask_why(connection, name, key, QueryLimits(limit, search, until))
             except EcaError as error:
                 problem = str(error)
     return render(

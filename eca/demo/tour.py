@@ -8,7 +8,7 @@ from rich.padding import Padding
 from rich.syntax import Syntax
 from rich.text import Text
 
-from eca.backfilling import backfill
+from eca.backfills import backfill
 from eca.cli.tables import print_rows
 from eca.demo.scenes import SCENES, Scene
 from eca.demo.shop import TABLES, rules

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 
-from eca.live.leader import Leader
+from eca.live.detection.leader import Leader
 from eca.live.loops import Loop
 from eca_detectors.engine import Limits
 from eca_storage import database, workers

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from eca.compiler.predicates import test
 from eca.why import words
-from eca.why.inquiry import Finding, Inquiry, about, first_for_which
+from eca.why.findings import ExplainContext, OperatorFinding, about, first_where
 from eca.why.replay import RANK, Occurrence
 from eca_detectors.plan import SELF, Constant, Kind, Op, Read, Terms
 from eca_detectors.plan.nodes import Absence, Sequence, Step
@@ -15,28 +15,28 @@ def without_absences(sequence: Sequence) -> Sequence:
     return replace(sequence, steps=tuple(s for s in sequence.steps if isinstance(s, Step)))
 
 
-def explain(inquiry: Inquiry, sequence: Sequence) -> Iterator[Finding]:
+def explain(context: ExplainContext, sequence: Sequence) -> Iterator[OperatorFinding]:
     negations = [
-        _Negation(inquiry, sequence, at, step)
+        _Negation(context, sequence, at, step)
         for at, step in enumerate(sequence.steps)
         if isinstance(step, Absence)
     ]
     if not negations:
         return
-    yield from _deadlines(inquiry, sequence)
-    for formed in inquiry.missing(without_absences(sequence), sequence):
+    yield from _deadlines(context, sequence)
+    for formed in context.missing(without_absences(sequence), sequence):
         for negation in negations:
             yield from negation.blocking(formed)
-    for result in inquiry.of_interest(inquiry.replay.of(sequence)):
+    for result in context.of_interest(context.replay.of(sequence)):
         for negation in negations:
             yield from negation.sparing(result)
 
 
-def _deadlines(inquiry: Inquiry, sequence: Sequence) -> Iterator[Finding]:
-    replay = inquiry.replay
+def _deadlines(context: ExplainContext, sequence: Sequence) -> Iterator[OperatorFinding]:
+    replay = context.replay
     if banned := " or ".join(absence.leaf.name for absence in sequence.trailing):
         formed = {each.bound: each for each in replay.past(without_absences(sequence))}
-        for each in inquiry.of_interest(replay.of(sequence)):
+        for each in context.of_interest(replay.of(sequence)):
             if each.time >= replay.now.clock and each.bound in formed:
                 text = f"waits until {words.moment(each.time)} to see that no {banned} comes"
                 yield about(formed[each.bound], "waiting", text, until=each.time)
@@ -45,29 +45,31 @@ def _deadlines(inquiry: Inquiry, sequence: Sequence) -> Iterator[Finding]:
 class _Negation:
     """One `Not`, asked about with the others left out."""
 
-    def __init__(self, inquiry: Inquiry, sequence: Sequence, at: int, absence: Absence) -> None:
-        self._inquiry, self._replay = inquiry, inquiry.replay
+    def __init__(
+        self, context: ExplainContext, sequence: Sequence, at: int, absence: Absence
+    ) -> None:
+        self._context, self._replay = context, context.replay
         self._sequence, self._at, self._absence = sequence, at, absence
         self._name = absence.leaf.name
         self._events = [each.seq for each in self._replay.of(absence.leaf) if each.seq]
 
-    def blocking(self, formed: Occurrence) -> Iterator[Finding]:
+    def blocking(self, formed: Occurrence) -> Iterator[OperatorFinding]:
         if (by := self._first_to_block(formed, self._absence.where)) is not None:
             text = f"was blocked by {words.event(self._name, by)}, under Not({self._name})"
             time = max(formed.time, self._replay.time_of(by))
             yield about(formed, "blocked", text, time=time, by=by)
 
-    def sparing(self, result: Occurrence) -> Iterator[Finding]:
+    def sparing(self, result: Occurrence) -> Iterator[OperatorFinding]:
         """Of a negated event that one might have expected to block the result."""
         replay, terms = self._replay, self._absence.where
         is_leading = not any(isinstance(s, Step) for s in self._sequence.steps[: self._at])
-        start = self._inquiry.start_of(result)
-        shown = (s for s in self._events if s in self._inquiry.shown and s not in result.seqs)
+        start = self._context.start_of(result)
+        shown = (s for s in self._events if s in self._context.shown and s not in result.seqs)
         others = [seq for seq in shown if is_leading or replay.time_of(seq) >= start]
         if terms and (by := self._first_to_block(result, ())) is not None:
             failed = [term for term in terms if not self._blocks(result, (term,), Op.EQUAL, by)]
             seqs = {**result.bindings, self._name: by}
-            fault = "fails " + " and ".join(self._inquiry.quoted(term, seqs) for term in failed)
+            fault = "fails " + " and ".join(self._context.quoted(term, seqs) for term in failed)
         elif others and replay.has_come(result):
             by = min(others, key=lambda seq: abs(replay.time_of(seq) - result.time))
             fault = f"lies outside the range of Not({self._name})"
@@ -77,7 +79,7 @@ class _Negation:
         yield about(result, "spared", text, time=max(replay.time_of(by), start), by=by)
 
     def _first_to_block(self, formed: Occurrence, terms: Terms) -> int | None:
-        return first_for_which(
+        return first_where(
             self._events, lambda seq: self._blocks(formed, terms, Op.LESS_EQUAL, seq)
         )
 
@@ -92,4 +94,4 @@ class _Negation:
             for at, step in enumerate(self._sequence.steps)
             if at == self._at or isinstance(step, Step)
         )
-        return formed.bound not in self._inquiry.bounds(replace(self._sequence, steps=steps))
+        return formed.bound not in self._context.bounds(replace(self._sequence, steps=steps))

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from eca.phrases import counted
-from eca.why.fates import Fate
-from eca.why.inquiry import Finding
-from eca.why.sightings import Sighting
+from eca.why.event_status import EventStatus
+from eca.why.findings import OperatorFinding
+from eca.why.firing_status import FiringStatus
 
 _EMPTY = '""'
 
@@ -19,9 +19,9 @@ class Answer:
     rule: str
     key: Sequence[tuple[str, str]]  # each field, and its value as it was given
     as_of: int
-    events: list[Sighting]
-    findings: list[Finding]
-    firings: list[Fate]
+    events: list[EventStatus]
+    findings: list[OperatorFinding]
+    firings: list[FiringStatus]
     has_more_firings: bool
     notes: list[str]  # what limits the answer, or holds up the rule
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from eca.why import waiting
-from eca.why.inquiry import Finding, Inquiry, about, named, unused
+from eca.why.findings import ExplainContext, OperatorFinding, about, named, unused
 from eca.why.misses import Loosened, nearest
 from eca.why.replay import Occurrence
 from eca_detectors.plan import Context, Node, Pick
@@ -13,23 +13,25 @@ from eca_detectors.plan.nodes import Join, Step
 from eca_detectors.units import from_micros
 
 
-def explain(inquiry: Inquiry, join: Join) -> Iterator[Finding]:
-    results = inquiry.replay.past(join)
+def explain(context: ExplainContext, join: Join) -> Iterator[OperatorFinding]:
+    results = context.replay.past(join)
     if join.properties.consumes:
-        for result in inquiry.of_interest(results):
+        for result in context.of_interest(results):
             text = f"made a pair, and {join.context.name} used up its events"
             yield about(result, "consumed", text, by=result.seq)
     sides = [(join.left, join.right), (join.right, join.left)]
     for own, other in sides[1:] if join.ordered else sides:
-        lonely = unused(inquiry.replay.past(own), inquiry.replay.of(join))
-        for arrival in inquiry.of_interest(lonely):
-            yield from _unpaired(inquiry, join, arrival, other)
+        lonely = unused(context.replay.past(own), context.replay.of(join))
+        for arrival in context.of_interest(lonely):
+            yield from _unpaired(context, join, arrival, other)
     for own, other in sides[:1] if join.ordered else sides:
-        yield from _waiting(inquiry, join, own, other)
+        yield from _waiting(context, join, own, other)
 
 
-def _unpaired(inquiry: Inquiry, join: Join, arrival: Occurrence, other: Node) -> Iterator[Finding]:
-    misses = list(nearest(inquiry, arrival, partial(_loosened, join), join.where))
+def _unpaired(
+    context: ExplainContext, join: Join, arrival: Occurrence, other: Node
+) -> Iterator[OperatorFinding]:
+    misses = list(nearest(context, arrival, partial(_loosened, join), join.where))
     for miss in misses:
         if miss.faults:
             yield about(miss.together, "refused", " and ".join(miss.faults))
@@ -54,19 +56,21 @@ def _loosened(join: Join, keeps_terms: bool) -> Loosened:
     return Loosened(loose, windows)
 
 
-def _waiting(inquiry: Inquiry, join: Join, own: Node, other: Node) -> Iterator[Finding]:
-    replay, awaited = inquiry.replay, named(other)
+def _waiting(
+    context: ExplainContext, join: Join, own: Node, other: Node
+) -> Iterator[OperatorFinding]:
+    replay, awaited = context.replay, named(other)
     pick = join.effective_pick if join.keeps_one else Pick.EACH
-    open_ = waiting.still_open(inquiry, [Step(own, pick=pick, gap=join.gap)], join.within)
+    open_ = waiting.still_open(context, [Step(own, pick=pick, gap=join.gap)], join.within)
     in_time = {each.bound for each in open_}
     occurrences, results = replay.past(own), replay.past(join)
     free = unused(occurrences, results) if join.properties.consumes else occurrences
     if join.context is Context.CHRONICLE:
         spent = frozenset().union(*(result.seqs for result in results))
         free = [each for each in free if spent.isdisjoint(each.seqs)]
-    for each in inquiry.of_interest(each for each in free if each.bound in in_time):
-        yield waiting.waits(each, awaited, waiting.deadline(inquiry, each, join.within, join.gap))
+    for each in context.of_interest(each for each in free if each.bound in in_time):
+        yield waiting.waits(each, awaited, waiting.deadline(context, each, join.within, join.gap))
     chosen = {Pick.FIRST: "an older one is chosen", Pick.LAST: "a newer one is chosen"}
-    for each in inquiry.of_interest(unused(free, [*replay.of(join), *open_])):
-        until = waiting.deadline(inquiry, each, join.within, join.gap)
-        yield from waiting.waited_in_vain(inquiry, each, awaited, until, chosen.get(pick, ""))
+    for each in context.of_interest(unused(free, [*replay.of(join), *open_])):
+        until = waiting.deadline(context, each, join.within, join.gap)
+        yield from waiting.waited_in_vain(context, each, awaited, until, chosen.get(pick, ""))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from eca.why.inquiry import Inquiry
+from eca.why.findings import ExplainContext
 from eca.why.replay import Occurrence
 from eca_detectors.plan import Node, Terms
 
@@ -28,7 +28,7 @@ class Miss:
 
 
 def nearest(
-    inquiry: Inquiry, arrival: Occurrence, loosen: Callable[[bool], Loosened], terms: Terms
+    context: ExplainContext, arrival: Occurrence, loosen: Callable[[bool], Loosened], terms: Terms
 ) -> Iterator[Miss]:
     """The nearest that pass the terms, and the nearest of all. `loosen` may keep the terms."""
     seen = []
@@ -36,7 +36,7 @@ def nearest(
         loose = loosen(keeps_terms)
         found = (
             each
-            for each in inquiry.replay.of(loose.node)
+            for each in context.replay.of(loose.node)
             if (each.time, each.seq) == (arrival.time, arrival.seq) and arrival.bound <= each.bound
         )
         together = next(found, None)
@@ -46,10 +46,10 @@ def nearest(
         faults = [
             fault
             for fault, stricter in loose.windows.items()
-            if together.bound not in inquiry.bounds(stricter)
+            if together.bound not in context.bounds(stricter)
         ]
         if not keeps_terms:
             faults += [
-                f"fails {term}" for term in inquiry.failed_terms(loose.node, terms)(together)
+                f"fails {term}" for term in context.failed_terms(loose.node, terms)(together)
             ]
         yield Miss(together, faults)

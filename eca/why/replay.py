@@ -44,7 +44,7 @@ _COST_OF_A_RUN = 200
 _MOST_STEPS = 100
 
 
-class TooMuch(EcaError):
+class ReplayLimitError(EcaError):
     """A replay would give too many occurrences, or too many replays have been made."""
 
     def __init__(self) -> None:
@@ -88,7 +88,7 @@ class Occurrence:
 
 
 @dataclass(frozen=True)
-class Scene:
+class ReplayInput:
     """Some of the events, in position order; and the clock, at whose time any probes come."""
 
     seqs: tuple[int, ...]
@@ -96,13 +96,13 @@ class Scene:
     probes: int = 0
 
 
-class Replay:
+class KeyReplay:
     def __init__(self, plan: Plan, key: Key, events: pa.Table, begin: int, clock: int) -> None:
         """`events` is an event table, none of it after `clock`. Schedules tick from `begin` on."""
         self._name, self._key, self._begin = plan.rules[0].name, key, begin
         ranks = pa.array(np.arange(len(events)))
         self._events = in_position_order(events).append_column(RANK.column, ranks)
-        self.now = Scene(tuple(self._events["seq"].to_pylist()), clock)
+        self.now = ReplayInput(tuple(self._events["seq"].to_pylist()), clock)
         self.rank = {seq: rank for rank, seq in enumerate(self.now.seqs)}
         self._times: list[int] = self._events["time"].to_pylist()
         inputs = tuple(Input(f"\0key {n}", kind) for n, kind in enumerate(key.kinds))
@@ -126,11 +126,11 @@ class Replay:
         cell: Cell = self._events[input_.column][self.rank[seq]].as_py()
         return cell
 
-    def just_after(self, seq: int) -> Scene:
-        return Scene(self.now.seqs[: self.rank[seq] + 1], self.time_of(seq))
+    def just_after(self, seq: int) -> ReplayInput:
+        return ReplayInput(self.now.seqs[: self.rank[seq] + 1], self.time_of(seq))
 
     def of(
-        self, node: Node, scene: Scene | None = None, values: Sequence[Expression] = ()
+        self, node: Node, scene: ReplayInput | None = None, values: Sequence[Expression] = ()
     ) -> list[Occurrence]:
         """The node's occurrences, with those that are still to come if no other event does."""
         question = node, scene or self.now, tuple(values)
@@ -161,7 +161,7 @@ class Replay:
         return [(each, dues.get(id)) for id, each in wanted.items()]
 
     def _start(
-        self, node: Node, scene: Scene, values: tuple[Expression, ...]
+        self, node: Node, scene: ReplayInput, values: tuple[Expression, ...]
     ) -> tuple[Engine, Output]:
         self._spend(_COST_OF_A_RUN + len(scene.seqs) // 10)
         rule = RulePlan(self._name, node, tuple((str(n), value) for n, value in enumerate(values)))
@@ -177,7 +177,7 @@ class Replay:
             outputs.append(engine.push(self._probes(scene)))
         return engine, Output.concat([*outputs, engine.advance(scene.clock)])
 
-    def _probes(self, scene: Scene) -> pa.Table:
+    def _probes(self, scene: ReplayInput) -> pa.Table:
         count = scene.probes
         key = {
             part.column: pa.array([cell] * count, CELL_TYPES[part.kind])
@@ -189,7 +189,7 @@ class Replay:
 
     def _occurrences(self, output: Output) -> list[Occurrence]:
         if output.failures:
-            raise TooMuch
+            raise ReplayLimitError
         self._spend(len(output))
         # Where leaves of one type have different keys, an event also occurs under another key.
         return [
@@ -201,7 +201,7 @@ class Replay:
     def _spend(self, cost: int) -> None:
         self._budget -= cost
         if self._budget < 0:
-            raise TooMuch
+            raise ReplayLimitError
 
 
 def _occurrence(record: MatchRecord) -> Occurrence:

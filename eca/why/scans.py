@@ -11,8 +11,8 @@ from dataclasses import replace
 from eca.compiler.predicates import connect, test
 from eca.phrases import counted, listed
 from eca.why import words
-from eca.why.inquiry import Finding, Inquiry, about, first_for_which
-from eca.why.replay import PROBE, RANK, Occurrence, Scene
+from eca.why.findings import ExplainContext, OperatorFinding, about, first_where
+from eca.why.replay import PROBE, RANK, Occurrence, ReplayInput
 from eca_detectors.operators.scan.pattern import all_leaves
 from eca_detectors.plan import Accept, Constant, Expression, Kind, Leaf, Op, Read, Terms, mentions
 from eca_detectors.plan.nodes import Scan
@@ -21,9 +21,9 @@ from eca_detectors.units import from_micros
 _MOST_WINDOWS = 50
 
 
-def explain(inquiry: Inquiry, scan: Scan) -> Iterator[Finding]:
-    replay = inquiry.replay
-    yield from _matches(inquiry, scan)
+def explain(context: ExplainContext, scan: Scan) -> Iterator[OperatorFinding]:
+    replay = context.replay
+    yield from _matches(context, scan)
     seqs = {each.seq for leaf in scan.stream_leaves().values() for each in replay.of(leaf)}
     stream = [seq for seq in replay.now.seqs if seq in seqs]
     if scan.every:
@@ -31,21 +31,21 @@ def explain(inquiry: Inquiry, scan: Scan) -> Iterator[Finding]:
     else:
         openers = {each.seq for leaf in scan.steps[0].leaves for each in replay.of(leaf)}
         starts = [at for at, seq in enumerate(stream) if seq in openers]
-    starts = [at for at in starts if stream[at] in inquiry.shown]
-    inquiry.has_left_out |= len(starts) > _MOST_WINDOWS
+    starts = [at for at in starts if stream[at] in context.shown]
+    context.has_left_out |= len(starts) > _MOST_WINDOWS
     for at in reversed(starts[-_MOST_WINDOWS:]):
         events = stream[at : at + scan.count] if scan.count else stream[at:]
-        spent = _consumed(inquiry, scan, None if scan.every else events[0]).intersection(events)
+        spent = _consumed(context, scan, None if scan.every else events[0]).intersection(events)
         # Which of the sliding windows has consumed an event cannot be told from the matches.
         if not (spent if scan.every else events[0] in spent):
-            yield from _Window(inquiry, scan, events, spent).explain()
+            yield from _Window(context, scan, events, spent).explain()
 
 
-def _matches(inquiry: Inquiry, scan: Scan) -> Iterator[Finding]:
+def _matches(context: ExplainContext, scan: Scan) -> Iterator[OperatorFinding]:
     if not scan.consume:
         return
-    held = {each.id: due for each, due in inquiry.replay.coming(scan)}
-    for match in inquiry.of_interest(inquiry.replay.of(scan)):
+    held = {each.id: due for each, due in context.replay.coming(scan)}
+    for match in context.of_interest(context.replay.of(scan)):
         if match.id not in held:
             text = f"matched, which consumed {listed(scan.consume)}"
             yield about(match, "consumed", text, by=match.seq)
@@ -56,12 +56,12 @@ def _matches(inquiry: Inquiry, scan: Scan) -> Iterator[Finding]:
             yield about(match, "waiting", text, until=due)
 
 
-def _consumed(inquiry: Inquiry, scan: Scan, opener: int | None) -> set[int]:
+def _consumed(context: ExplainContext, scan: Scan, opener: int | None) -> set[int]:
     """What the windows before the opener's consume, or else all windows."""
-    rank = inquiry.replay.rank
+    rank = context.replay.rank
     return {
         seq
-        for match in (inquiry.replay.of(scan) if scan.consume else ())
+        for match in (context.replay.of(scan) if scan.consume else ())
         if opener is None or min(map(rank.__getitem__, match.seqs)) < rank[opener]
         for name, seq in match.bound
         if name in scan.consume
@@ -69,15 +69,17 @@ def _consumed(inquiry: Inquiry, scan: Scan, opener: int | None) -> set[int]:
 
 
 class _Window:
-    def __init__(self, inquiry: Inquiry, scan: Scan, events: list[int], spent: set[int]) -> None:
-        self._inquiry, self._replay, self._scan = inquiry, inquiry.replay, scan
+    def __init__(
+        self, context: ExplainContext, scan: Scan, events: list[int], spent: set[int]
+    ) -> None:
+        self._context, self._replay, self._scan = context, context.replay, scan
         self._events = [seq for seq in events if seq not in spent]
         self._is_full = len(events) == scan.count
         self._probes = sum(step.least * len(step.leaves) for step in scan.steps)
         self._until = None if scan.within is None else self._time(events[0]) + scan.within
 
-    def explain(self) -> Iterator[Finding]:
-        ender = first_for_which(self._events, lambda seq: self._run(self._upto(seq)) is None)
+    def explain(self) -> Iterator[OperatorFinding]:
+        ender = first_where(self._events, lambda seq: self._run(self._upto(seq)) is None)
         read = self._events[: None if ender is None else self._events.index(ender)]
         run = self._run(self._upto(read[-1])) if read else None
         if run is None:
@@ -93,9 +95,11 @@ class _Window:
             if not has_matched or end.outcome == "waiting":
                 yield end
 
-    def _end(self, taken: Occurrence, lacks: str, read: list[int], ender: int | None) -> Finding:
+    def _end(
+        self, taken: Occurrence, lacks: str, read: list[int], ender: int | None
+    ) -> OperatorFinding:
         time = self._replay.now.clock if ender is None else self._time(ender)
-        is_in_time = self._run(Scene(tuple(read), time, self._probes)) is not None
+        is_in_time = self._run(ReplayInput(tuple(read), time, self._probes)) is not None
         if ender is not None and is_in_time:
             text = f"still needed {lacks} when {self._interruption(ender)} ended the run"
             return about(taken, "blocked", text, time=time, by=ender)
@@ -129,7 +133,7 @@ class _Window:
             for name, count in counts.items()
         )
 
-    def _refusal(self, taken: Occurrence, name: str, tried: list[int]) -> Iterator[Finding]:
+    def _refusal(self, taken: Occurrence, name: str, tried: list[int]) -> Iterator[OperatorFinding]:
         """Of the last event that fitted the awaited leaf, but that a term kept out."""
         terms = [term for term in self._scan.where if name in mentions(term)]
         last = max(taken.seqs, key=self._replay.rank.__getitem__)
@@ -138,7 +142,9 @@ class _Window:
         if not terms or not passed_over:
             return
         seq = passed_over[-1]
-        scene = Scene((*(s for s in tried if s in taken.seqs), seq), self._time(seq), self._probes)
+        scene = ReplayInput(
+            (*(s for s in tried if s in taken.seqs), seq), self._time(seq), self._probes
+        )
 
         def is_taken(kept: Terms) -> bool:
             others = tuple(term for term in self._scan.where if term not in terms)
@@ -149,7 +155,7 @@ class _Window:
 
         if is_taken(()) and (failed := [term for term in terms if not is_taken((term,))]):
             seqs = {**taken.bindings, name: seq}
-            quoted = " and ".join(self._inquiry.quoted(term, seqs, last) for term in failed)
+            quoted = " and ".join(self._context.quoted(term, seqs, last) for term in failed)
             text = f"did not take {words.event(name, seq)}, which fails {quoted}"
             yield about(taken, "refused", text, time=self._time(seq), by=seq)
 
@@ -157,14 +163,14 @@ class _Window:
         rank = Constant(Kind.INT, self._replay.rank[seq])
         return test(Op.OR, term, test(Op.EQUAL, Read(name, RANK), rank))
 
-    def _upto(self, seq: int) -> Scene:
+    def _upto(self, seq: int) -> ReplayInput:
         seqs = self._events[: self._events.index(seq) + 1]
-        return Scene(tuple(seqs), self._time(seq), self._probes)
+        return ReplayInput(tuple(seqs), self._time(seq), self._probes)
 
-    def _run(self, scene: Scene) -> Occurrence | None:
+    def _run(self, scene: ReplayInput) -> Occurrence | None:
         return next((each for each in self._matches(scene) if each.probed), None)
 
-    def _matches(self, scene: Scene, where: Terms | None = None) -> list[Occurrence]:
+    def _matches(self, scene: ReplayInput, where: Terms | None = None) -> list[Occurrence]:
         """Those of this window."""
         scan = self._scan if where is None else replace(self._scan, where=where)
         found = self._replay.of(_probed(scan, len(self._events) + self._probes), scene)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from eca.why import absences, waiting
-from eca.why.inquiry import Finding, Inquiry, about, named, unused
+from eca.why.findings import ExplainContext, OperatorFinding, about, named, unused
 from eca.why.misses import Loosened, nearest
 from eca.why.replay import Occurrence
 from eca_detectors.plan import Pick, mentions
@@ -13,26 +13,28 @@ from eca_detectors.plan.nodes import Absence, Sequence, Step
 from eca_detectors.units import from_micros
 
 
-def explain(inquiry: Inquiry, sequence: Sequence) -> Iterator[Finding]:
-    yield from absences.explain(inquiry, sequence)
+def explain(context: ExplainContext, sequence: Sequence) -> Iterator[OperatorFinding]:
+    yield from absences.explain(context, sequence)
     positive = absences.without_absences(sequence)
     steps = _steps(sequence)
-    lonely = unused(inquiry.replay.past(steps[-1].node), inquiry.replay.of(positive))
-    for terminator in inquiry.of_interest(lonely):
-        yield from _unpaired(inquiry, positive, terminator)
+    lonely = unused(context.replay.past(steps[-1].node), context.replay.of(positive))
+    for terminator in context.of_interest(lonely):
+        yield from _unpaired(context, positive, terminator)
     for at, step in enumerate(sequence.steps[: sequence.terminator_index]):
         if isinstance(step, Step):
-            yield from _waiting(inquiry, sequence, at, step)
+            yield from _waiting(context, sequence, at, step)
 
 
 def _steps(sequence: Sequence) -> list[Step]:
     return [step for step in sequence.steps if isinstance(step, Step)]
 
 
-def _unpaired(inquiry: Inquiry, positive: Sequence, terminator: Occurrence) -> Iterator[Finding]:
+def _unpaired(
+    context: ExplainContext, positive: Sequence, terminator: Occurrence
+) -> Iterator[OperatorFinding]:
     steps = _steps(positive)
     terms = tuple(term for step in steps for term in step.where)
-    misses = list(nearest(inquiry, terminator, partial(_loosened, positive), terms))
+    misses = list(nearest(context, terminator, partial(_loosened, positive), terms))
     for miss in misses:
         if miss.faults:
             yield about(miss.together, "refused", " and ".join(miss.faults))
@@ -43,7 +45,7 @@ def _unpaired(inquiry: Inquiry, positive: Sequence, terminator: Occurrence) -> I
         return
     for at in reversed(range(len(steps) - 1)):
         tail = _loosened(Sequence(tuple(steps[at:])), keeps_terms=False).node
-        if unused([terminator], inquiry.replay.of(tail)):
+        if unused([terminator], context.replay.of(tail)):
             text = f"found no {named(steps[at].node)} before {named(steps[at + 1].node)}"
             yield about(terminator, "unpaired", text)
             return
@@ -66,22 +68,24 @@ def _loosened(positive: Sequence, keeps_terms: bool) -> Loosened:
     return Loosened(Sequence(tuple(steps)), windows)
 
 
-def _waiting(inquiry: Inquiry, sequence: Sequence, at: int, step: Step) -> Iterator[Finding]:
+def _waiting(
+    context: ExplainContext, sequence: Sequence, at: int, step: Step
+) -> Iterator[OperatorFinding]:
     """Of the steps up to `step`, which is at `at`."""
-    replay = inquiry.replay
+    replay = context.replay
     following, later = next(
         (n, each) for n, each in enumerate(sequence.steps) if n > at and isinstance(each, Step)
     )
     awaited, own = named(later.node), replay.past(step.node)
     head = _head(sequence, following, has_begun=later.node.properties.span > 0)
     gap = None if later.node.properties.span else step.gap
-    open_ = waiting.still_open(inquiry, head, sequence.within)
-    for each in inquiry.of_interest(open_):
+    open_ = waiting.still_open(context, head, sequence.within)
+    for each in context.of_interest(open_):
         last = next((o for o in reversed(own) if o.bound <= each.bound), None)
         if last is not None:
             waiter = replace(each, time=last.time)
             yield waiting.waits(
-                waiter, awaited, waiting.deadline(inquiry, waiter, sequence.within, gap)
+                waiter, awaited, waiting.deadline(context, waiter, sequence.within, gap)
             )
     if step is not _steps(sequence)[0]:
         return
@@ -90,12 +94,12 @@ def _waiting(inquiry: Inquiry, sequence: Sequence, at: int, step: Step) -> Itera
     for count in range(following + 1, sequence.terminator_index + 1):
         if isinstance(next_step := sequence.steps[count], Step):
             longer = _head(sequence, count, has_begun=next_step.node.properties.span > 0)
-            used += waiting.still_open(inquiry, longer, sequence.within)
-    for each in inquiry.of_interest(unused(own, used)):
-        until = waiting.deadline(inquiry, each, sequence.within, gap)
+            used += waiting.still_open(context, longer, sequence.within)
+    for each in context.of_interest(unused(own, used)):
+        until = waiting.deadline(context, each, sequence.within, gap)
         causes = [f"{n.leaf.name} has come" for n in head if isinstance(n, Absence)]
         causes += [f"{step.pick.title()} chooses another event"] * (step.pick is not Pick.EACH)
-        yield from waiting.waited_in_vain(inquiry, each, awaited, until, ", or ".join(causes))
+        yield from waiting.waited_in_vain(context, each, awaited, until, ", or ".join(causes))
 
 
 def _head(sequence: Sequence, count: int, *, has_begun: bool) -> list[Step | Absence]:

@@ -15,7 +15,7 @@ _INTERVAL = 0.2  # seconds
 
 
 @contextmanager
-def watching(spark: SparkSession, listener: Listener) -> Iterator[None]:
+def report_progress(spark: SparkSession, listener: Listener) -> Iterator[None]:
     if hasattr(spark, "_jsc"):
         done = threading.Event()
         thread = threading.Thread(target=_poll, args=(spark, listener, done), daemon=True)

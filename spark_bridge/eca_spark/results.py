@@ -20,7 +20,7 @@ _PACKED = pa.schema({"rows": pa.binary()})
 
 
 @contextmanager
-def kept(frame: DataFrame) -> Iterator[DataFrame]:
+def persisted(frame: DataFrame) -> Iterator[DataFrame]:
     """Computed once, however often it is used."""
     frame = frame.persist(StorageLevel.DISK_ONLY)
     yield frame

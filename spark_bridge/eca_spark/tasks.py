@@ -22,14 +22,14 @@ _Item = TypeVar("_Item")
 
 _BATCH_ROWS = 65_536
 _MOST_PARALLEL = 100_000
-_REFUSALS = {
+_ERROR_CLASSES = {
     kind.__name__: kind
     for kind in (
         *(EventError, LimitError, RuleError, EcaError),
         *(FileError, SchemaError, DatabaseError, StorageError),
     )
 }
-_REFUSAL = re.compile(r'Refusal: (\w+): (".*")')
+_EXECUTOR_ERROR = re.compile(r'ExecutorError: (\w+): (".*")')
 _CAUSE = re.compile(r"^(?:Caused by: |: )?((?:\w+\.)*\w*(?:Error|Exception): .+)$", re.M)
 
 
@@ -37,7 +37,7 @@ class SparkError(EcaError):
     """Spark cannot be started or reached, or a job has failed."""
 
 
-class Refusal(Exception):
+class ExecutorError(Exception):
     """One of eca's errors on an executor. Only its text reaches the driver, in a traceback."""
 
 
@@ -50,8 +50,8 @@ def map_tables(frame: DataFrame, work: Work, schema: pa.Schema) -> DataFrame:
                 # Spark matches columns by position, and takes their types on trust.
                 yield from table.select(schema.names).cast(schema).to_batches(_BATCH_ROWS)
         except (EcaError, StorageError) as error:
-            name = next(name for name, kind in _REFUSALS.items() if isinstance(error, kind))
-            raise Refusal(f"{name}: {json.dumps(str(error), ensure_ascii=False)}") from None
+            name = next(name for name, kind in _ERROR_CLASSES.items() if isinstance(error, kind))
+            raise ExecutorError(f"{name}: {json.dumps(str(error), ensure_ascii=False)}") from None
 
     return frame.mapInArrow(task, from_arrow_schema(schema))
 
@@ -94,8 +94,8 @@ def plain_errors() -> Iterator[None]:
         yield
     except (PySparkException, Py4JError) as error:
         text = str(error)
-        if refusal := _REFUSAL.search(text):
-            raise _REFUSALS[refusal[1]](json.loads(refusal[2])) from None
+        if raised := _EXECUTOR_ERROR.search(text):
+            raise _ERROR_CLASSES[raised[1]](json.loads(raised[2])) from None
         raise SparkError(f"Spark failed: {_explain(text)}") from error
 
 

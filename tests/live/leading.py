@@ -1,6 +1,6 @@
 """A leader that a test steps by hand. It runs no actions."""
 
-from eca.live.leader import Leader
+from eca.live.detection.leader import Leader
 from eca.live.settling import _has_detected
 from eca_detectors.engine import Limits
 from eca_storage import database, head

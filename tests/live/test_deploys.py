@@ -19,8 +19,8 @@ from eca import (
     Seq,
     Sum,
 )
-from eca.live import checkpoints, scheduler
-from eca.live.pruning import prune
+from eca.live.detection import checkpoints, scheduler
+from eca.live.retention import prune
 from eca_detectors.records import MatchRecord
 from eca_storage import history
 from tests.live.leading import Leading

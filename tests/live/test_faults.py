@@ -9,7 +9,7 @@ import pytest
 
 from eca import Insert
 from eca.cli.loading import load_rules
-from eca.live.leader import Leader
+from eca.live.detection.leader import Leader
 from eca_detectors.engine import Limits
 from eca_detectors.records import MatchRecord
 from eca_storage import database, toolchain, workers

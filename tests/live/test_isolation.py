@@ -9,9 +9,9 @@ from datetime import timedelta
 import pytest
 
 from eca import Count, Every, Insert, Not, Rules, Scan, Seq
-from eca.live import checkpoints, feeding, scheduler
-from eca.live.groups import Group
-from eca.live.pruning import prune
+from eca.live.detection import batches, checkpoints, scheduler
+from eca.live.detection.groups import RuleGroup
+from eca.live.retention import prune
 from eca_detectors.engine import Engine, Limits
 from eca_storage import head
 from tests.live.leading import Leading
@@ -46,8 +46,8 @@ def set_aside(shop):
 @pytest.fixture
 def background(monkeypatch):
     """Background jobs wait until this is set."""
-    gate, feed = threading.Event(), feeding.feed
-    monkeypatch.setattr(feeding, "feed", lambda batch: gate.wait(PATIENCE) and feed(batch))
+    gate, feed = threading.Event(), batches.feed
+    monkeypatch.setattr(batches, "feed", lambda batch: gate.wait(PATIENCE) and feed(batch))
     yield gate
     gate.set()
 
@@ -134,7 +134,7 @@ def test_dead_ends_cost_no_more_than_a_slice(shop):
 
 def test_a_rule_that_is_slow_again_and_again_leaves_with_its_state(shop, monkeypatch):
     shop.install(beside_each_order(pairs=PAIRS))
-    feed = feeding.feed
+    feed = batches.feed
 
     def as_if_slow(*arguments):
         fed = [each._replace(seconds=1) for each in feed(*arguments)]
@@ -196,12 +196,12 @@ def test_the_state_of_a_heavy_rule_is_restored_in_the_background(shop, monkeypat
 
 
 def test_rules_that_are_stuck_in_the_background_starve_no_other_there(shop, monkeypatch):
-    gate, feed = threading.Event(), feeding.feed
+    gate, feed = threading.Event(), batches.feed
 
     def stuck_unless_light(batch):
         return ("light" in batch.groups[0].members or gate.wait(PATIENCE)) and feed(batch)
 
-    monkeypatch.setattr(feeding, "feed", stuck_unless_light)
+    monkeypatch.setattr(batches, "feed", stuck_unless_light)
     monkeypatch.setattr(scheduler, "_PUSH_MATCHES", 5)
     monkeypatch.setattr(scheduler, "_SHORT_JOB", 0.01)
     shop.install(beside_each_order(light=PAIRS, **{f"heavy {n}": PAIRS for n in range(5)}))
@@ -216,12 +216,12 @@ def test_rules_that_are_stuck_in_the_background_starve_no_other_there(shop, monk
 
 def test_a_fault_in_the_engine_stops_only_the_rule_that_it_comes_from(shop, monkeypatch):
     shop.install(beside_each_order(pairs=PAIRS))
-    push = Group._push
+    push = RuleGroup._push
 
     def faulty(group, *arguments):
         return 1 / 0 if "pairs" in group.members else push(group, *arguments)
 
-    monkeypatch.setattr(Group, "_push", faulty)
+    monkeypatch.setattr(RuleGroup, "_push", faulty)
     shop.order(1)
     with Leading(shop) as leader:
         leader.settle()

@@ -2,7 +2,7 @@ import pytest
 
 from eca import Insert, Rules
 from eca.live import operating
-from eca.live.pruning import prune
+from eca.live.retention import prune
 from eca_storage import head, history
 from tests.live.support import PATIENCE, each_order, paid
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import pytest
 
 import eca
-from eca.backfilling import fire, firing_rows
+from eca.backfills import fire, firing_rows
 from eca_storage.firings import NewFiring
 from tests.spark.support import command, rules_file
 

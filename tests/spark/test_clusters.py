@@ -93,7 +93,7 @@ def test_progress_is_reported(spark, tmp_path):
         (tmp_path / "seen").touch()
 
     heard = []
-    with progress.watching(spark, listener):
+    with progress.report_progress(spark, listener):
         spark.range(0, 3, 1, 3).mapInArrow(wait_to_be_seen, "id long").collect()
     assert heard[0] == (0, 3)
 
@@ -103,7 +103,7 @@ def test_a_task_that_is_killed_halfway_changes_nothing(spark, tmp_path):
     events, rule = stream(2000), eca.Seq(A, eca.Not(B), within="5m").by("k")
     pq.write_table(events, tmp_path / "events.parquet")
     plan = compile_plan(rule)
-    shape = job.match_shape(plan)
+    shape = job.match_format(plan)
 
     def dying(output):
         yield from shape.tables(output)
@@ -112,8 +112,10 @@ def test_a_task_that_is_killed_halfway_changes_nothing(spark, tmp_path):
             os.kill(os.getpid(), signal.SIGKILL)
 
     parts = event_files.survey([tmp_path], event_files.FileOptions(), plan)
-    source, replay = FileSource(spark, plan, parts), job.Replay(plan, partitions=2)
-    assert_as_detected(job.run(spark, replay, source, job.Shape(shape.schema, dying)), rule, events)
+    source, replay = FileSource(spark, plan, parts), job.ReplayJob(plan, partitions=2)
+    assert_as_detected(
+        job.run(spark, replay, source, job.OutputFormat(shape.schema, dying)), rule, events
+    )
     assert len(list(tmp_path.glob("killed*"))) == 2
 
 

@@ -10,9 +10,9 @@ from eca.compiler import compile_plan
 from eca_detectors import intake
 from eca_spark import event_files
 from eca_spark.event_files import FileOptions
-from eca_spark.replay import parcels
-from eca_spark.replay.cells import divide
-from eca_spark.replay.groups import Period, form_groups, selection_for
+from eca_spark.replay import shuffle_blocks
+from eca_spark.replay.groups import TimeRange, form_groups, selection_for
+from eca_spark.replay.partitions import divide
 from eca_spark.sources.row_groups import narrowed
 from eca_storage.history import Selection
 from tests.spark.support import A, B, C, rules_of, stream
@@ -23,7 +23,7 @@ CONSUMING = Before(A, B, within=10, context=CHRONICLE)
 
 
 def groups_of(period=None, **patterns):
-    return form_groups(compile_plan(rules_of(**patterns)), period or Period(), {})
+    return form_groups(compile_plan(rules_of(**patterns)), period or TimeRange(), {})
 
 
 def loads(pattern, events, partitions):
@@ -35,14 +35,14 @@ def loads(pattern, events, partitions):
     samples = [(0, s, t) for s, t in zip(routed, own["time"].to_numpy()[rows], strict=True)]
     cells = divide([group], [shards], samples * group.is_bounded, partitions)
     sizes = np.zeros(len(cells), int)
-    for parcel in packed([table], group, cells):
-        sizes[parcel.cell] += len(pa.ipc.read_record_batch(parcel.events, group.schema))
+    for block in packed([table], group, cells):
+        sizes[block.cell] += len(pa.ipc.read_record_batch(block.events, group.schema))
     return sizes / len(own)
 
 
 def packed(tables, group, cells, size=4096):
-    made = parcels.pack(tables, [group], cells, size)
-    return list(parcels.unpack(batch for table in made for batch in table.to_batches()))
+    made = shuffle_blocks.pack(tables, [group], cells, size)
+    return list(shuffle_blocks.unpack(batch for table in made for batch in table.to_batches()))
 
 
 def test_rules_with_the_same_keys_share_their_events():
@@ -67,8 +67,8 @@ def test_slices_are_not_made_where_each_would_read_nearly_all():
 
 @pytest.mark.parametrize("times", ["shuffled", "equal"])
 def test_a_cell_merges_its_events_without_holding_them(monkeypatch, times):
-    monkeypatch.setattr(parcels, "_RUN_BYTES", 1)
-    monkeypatch.setattr(parcels, "_MERGED_BYTES", 20_000)
+    monkeypatch.setattr(shuffle_blocks, "_RUN_BYTES", 1)
+    monkeypatch.setattr(shuffle_blocks, "_MERGED_BYTES", 20_000)
     [group] = groups_of(rule=Seq(A, B, C, within=1))
     events = intake.from_table(stream(40_000), group.plan)
     if times == "equal":
@@ -76,13 +76,13 @@ def test_a_cell_merges_its_events_without_holding_them(monkeypatch, times):
     mixed = events.take(np.random.default_rng(0).permutation(len(events)))
     tables = [mixed.slice(start, 4000) for start in range(0, len(mixed), 4000)]
     sent = sorted(packed(tables, group, divide([group], [1], [], 1), size=1000))
-    merged = list(parcels.merge(sent, group.schema))
+    merged = list(shuffle_blocks.merge(sent, group.schema))
     assert pa.concat_tables(merged)["seq"].to_pylist() == events["seq"].to_pylist()
     assert max(map(len, merged)) < 2000
 
 
 def test_types_and_times_that_the_source_must_give():
-    period = Period(100 * SECOND, 200 * SECOND)
+    period = TimeRange(100 * SECOND, 200 * SECOND)
     near = selection_for(groups_of(period, rule=NEAR))
     assert near == Selection(["A", "B"], 90 * SECOND, 200 * SECOND)
     assert selection_for(groups_of(period, rule=CONSUMING)) == Selection(

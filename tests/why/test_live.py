@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 import eca
 from eca.cli.app import build
 from eca.live import operating
-from eca.live.pruning import prune
-from eca.why import asking
+from eca.live.retention import prune
+from eca.why import query
 from eca.why.keys import key_parts
 from eca_detectors.records import MatchRecord
 from eca_storage import head
@@ -21,7 +21,7 @@ Login = eca.EventType("login", user=str, ok=bool)
 
 
 def why(db, rule, *key, **bounds):
-    return asking.why(db.connection, rule, key, asking.Bounds(**bounds))
+    return query.ask_why(db.connection, rule, key, query.QueryLimits(**bounds))
 
 
 def emit(db, type_, data, time=None):

@@ -7,7 +7,7 @@ import pytest
 import eca
 from eca_detectors.errors import EcaError
 from tests.conformance.cases import NAMES
-from tests.why.support import SECOND, reasoning
+from tests.why.support import SECOND, analysis
 
 STORIES = [
     ("Seq(A, Not(B), within=5)", "A1", 2,
@@ -105,7 +105,7 @@ def events(text):
     ("code", "history", "clock", "story"), STORIES, ids=[s[0] for s in STORIES]
 )
 def test_story(code, history, clock, story):
-    found = reasoning(eval(code, dict(NAMES)), events(history), clock * SECOND)
+    found = analysis(eval(code, dict(NAMES)), events(history), clock * SECOND)
     told = [f"{f.outcome}: {f.text}".replace("1970-01-01 00:00", "") for f in found.trace.findings]
     assert told == story
 
@@ -113,7 +113,7 @@ def test_story(code, history, clock, story):
 def test_an_event_counts_only_for_the_leaf_whose_key_it_has():
     sent, got = NAMES["A"].named("sent").by("x"), NAMES["A"].named("got").by("y")
     history = [eca.Event("A", 1, {"x": 2, "y": 1}), eca.Event("A", 2, {"x": 1, "y": 2})]
-    found = reasoning(eca.Seq(sent, got), history, 2 * SECOND, ["1"])
+    found = analysis(eca.Seq(sent, got), history, 2 * SECOND, ["1"])
     assert not found.matches
     assert [(f.outcome, f.bindings) for f in found.trace.findings] == [
         ("unpaired", {"got": 1}),
@@ -123,7 +123,7 @@ def test_an_event_counts_only_for_the_leaf_whose_key_it_has():
 
 def test_a_replay_with_too_many_matches_keeps_the_later_events():
     history = [eca.Event("AB"[second % 2], second) for second in range(420)]
-    found = reasoning(eca.And(NAMES["A"], NAMES["B"]), history, 420 * SECOND)
+    found = analysis(eca.And(NAMES["A"], NAMES["B"]), history, 420 * SECOND)
     assert found.since == 210 * SECOND
     assert len(found.matches) == 105 * 105
     assert found.has_left_out
@@ -131,7 +131,7 @@ def test_a_replay_with_too_many_matches_keeps_the_later_events():
 
 def test_only_the_last_ticks_of_a_busy_schedule_are_replayed():
     day = 86_400 * SECOND
-    found = reasoning(eca.Or(eca.Every("1ms").named("tick"), NAMES["A"]), events("A0"), day)
+    found = analysis(eca.Or(eca.Every("1ms").named("tick"), NAMES["A"]), events("A0"), day)
     assert day - SECOND < found.since < day
     assert 50 < len(found.matches) <= 200
     assert found.next_ticks == {"tick": day + 1000}
@@ -149,4 +149,4 @@ def test_only_the_last_ticks_of_a_busy_schedule_are_replayed():
 )
 def test_a_wrong_key_is_refused(fields, key, message):
     with pytest.raises(EcaError, match=re.escape(message)):
-        reasoning(NAMES["A"].by(*fields), events("A1"), SECOND, key)
+        analysis(NAMES["A"].by(*fields), events("A1"), SECOND, key)

@@ -13,7 +13,7 @@ from eca_detectors import plan
 from eca_detectors.plan import nodes
 from tests.conformance.generators import OPERATORS, scenario
 from tests.reference import interpret
-from tests.why.support import reasoning
+from tests.why.support import analysis
 
 
 def pairs(bindings):
@@ -30,7 +30,7 @@ def check(seed, top):
     wanted = (1,) if key else ()
     now = rng.choice(case.events).time
     past = [event for event in case.events if event.time <= now]
-    found = reasoning(case.pattern, case.events, time_to_micros(now), list(map(str, wanted)))
+    found = analysis(case.pattern, case.events, time_to_micros(now), list(map(str, wanted)))
 
     so_far = [pairs(m.bindings) for m in interpret(case.pattern, past) if m.key == wanted]
     given = [pairs(each.bindings) for each in found.matches + [m for m, _ in found.coming]]

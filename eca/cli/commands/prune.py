@@ -21,12 +21,12 @@ def prune(
     as_json: Json = False,
 ) -> None:
     """Drop old history and finished firings. No rule's future matches change."""
-    from eca.live import pruning
+    from eca.live import retention
     from eca_storage import database, schema
 
     age = _age(older_than)
     with schema.installed(database.resolve_url(db)) as connection:
-        pruned = pruning.prune(connection, age)
+        pruned = retention.prune(connection, age)
     if as_json:
         print_rows([asdict(pruned)], as_json=True)
         return

@@ -70,7 +70,7 @@ def export(
     conf: Conf = None,
 ) -> None:
     """Write the history and the imported events as Parquet, in a folder for each day."""
-    from eca.backfilling.stored import latest_head
+    from eca.backfills.history import latest_head
     from eca.cli.file_detection import plain_warnings
     from eca.cli.spark_running import Cluster
     from eca.cli.tables import print_rows

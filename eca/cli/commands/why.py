@@ -37,11 +37,11 @@ def why(
 ) -> None:
     """Say why a rule fired for a key, or did not."""
     from eca.cli import why_report
-    from eca.why import asking
+    from eca.why import query
     from eca_storage import database, schema
 
-    bounds = asking.Bounds(limit, search, parse_time_flag("--until", until))
+    bounds = query.QueryLimits(limit, search, parse_time_flag("--until", until))
     with schema.installed(database.resolve_url(db)) as connection:
-        answer = asking.why(connection, rule, key or [], bounds)
-        answer = asking.with_troubles(connection, answer)
+        answer = query.ask_why(connection, rule, key or [], bounds)
+        answer = query.with_troubles(connection, answer)
     print(why_report.as_json(answer) if as_json else why_report.as_text(answer))

@@ -18,22 +18,22 @@ from eca_storage.history import FIRST_IMPORTED_SEQ, Selection
 
 
 @dataclass(frozen=True)
-class Period:
+class TimeRange:
     """Times in microseconds. Both ends are included."""
 
     since: int = -FOREVER
     until: int = FOREVER
 
-    def widened(self, by: Reach) -> "Period":
+    def widened(self, by: Reach) -> "TimeRange":
         """The times of the events that the matches of this period depend on."""
-        return Period(
+        return TimeRange(
             -FOREVER if by.before == FOREVER else max(self.since - by.before, -FOREVER),
             FOREVER if by.after == FOREVER else min(self.until + by.after, FOREVER),
         )
 
 
 @dataclass(frozen=True)
-class Vantage:
+class HistoryCutoff:
     """From where a rule sees a history that is still going on, as a worker does."""
 
     seq: int  # the last event
@@ -53,11 +53,11 @@ class Vantage:
 
 
 @dataclass(frozen=True)
-class Group:
+class ShuffleGroup:
     plan: Plan
-    period: Period  # of the matches that are wanted
+    period: TimeRange  # of the matches that are wanted
     reach: Reach
-    vantage: Vantage | None  # None: the history is complete
+    cutoff: HistoryCutoff | None  # None: the history is complete
 
     @property
     def is_keyed(self) -> bool:
@@ -91,8 +91,8 @@ class Group:
         codes, needed = self._codes(contiguous(events["type"])), self.period.widened(self.reach)
         times = events["time"].to_numpy()
         kept = pc.and_(codes.is_valid(), (times >= needed.since) & (times <= needed.until))
-        if self.vantage:
-            kept = pc.and_(kept, self.vantage.sees(events))
+        if self.cutoff:
+            kept = pc.and_(kept, self.cutoff.sees(events))
         held = dict(zip(events.column_names, events.columns, strict=True)) | {"type": codes}
         table = pa.table({n: held.get(n, pa.nulls(len(events))) for n in self.schema.names})
         return (table.filter(kept) if kept.false_count else table).cast(self.schema)
@@ -113,19 +113,20 @@ class Group:
         return pc.index_in(types.cast(pa.string()), self.types)
 
 
-def form_groups(plan: Plan, period: Period, vantages: Mapping[str, Vantage]) -> list[Group]:
+def form_groups(
+    plan: Plan, period: TimeRange, cutoffs: Mapping[str, HistoryCutoff]
+) -> list[ShuffleGroup]:
     alike: dict[object, list[RulePlan]] = {}
     for rule in plan.rules:
         keys = frozenset((leaf.key, leaf.key_kinds) for leaf in rule.leaves if leaf.key)
-        traits = keys, rule.reach.is_bounded, rule.needs_end, _vantage(rule, vantages)
+        traits = keys, rule.reach.is_bounded, rule.needs_end, _cutoff(rule, cutoffs)
         alike.setdefault(traits, []).append(rule)
     return [
-        _group(plan.subplan(rules), period, _vantage(rules[0], vantages))
-        for rules in alike.values()
+        _group(plan.subplan(rules), period, _cutoff(rules[0], cutoffs)) for rules in alike.values()
     ]
 
 
-def selection_for(groups: Sequence[Group]) -> Selection:
+def selection_for(groups: Sequence[ShuffleGroup]) -> Selection:
     """What the source must give."""
     needed = [group.period.widened(group.reach) for group in groups]
     since, until = min(each.since for each in needed), max(each.until for each in needed)
@@ -133,18 +134,18 @@ def selection_for(groups: Sequence[Group]) -> Selection:
     return Selection(types, since if since > -FOREVER else None, until if until < FOREVER else None)
 
 
-def _group(plan: Plan, period: Period, vantage: Vantage | None) -> Group:
+def _group(plan: Plan, period: TimeRange, cutoff: HistoryCutoff | None) -> ShuffleGroup:
     reaches = [rule.reach for rule in plan.rules]
     widest = Reach(max(each.before for each in reaches), max(each.after for each in reaches))
-    if vantage and plan.rules[0].needs_end:
+    if cutoff and plan.rules[0].needs_end:
         # The history is ended for its sake, which must not pass deadlines that are still open.
-        period = Period(period.since, min(period.until, vantage.clock - vantage.slack))
-    return Group(plan, period, widest, vantage)
+        period = TimeRange(period.since, min(period.until, cutoff.clock - cutoff.slack))
+    return ShuffleGroup(plan, period, widest, cutoff)
 
 
-def _vantage(rule: RulePlan, vantages: Mapping[str, Vantage]) -> Vantage | None:
+def _cutoff(rule: RulePlan, cutoffs: Mapping[str, HistoryCutoff]) -> HistoryCutoff | None:
     """Where it makes no difference when rules were installed, that does not keep them apart."""
-    vantage = vantages.get(rule.name)
-    if vantage is None or vantage.as_live or rule.has_ticks:
-        return vantage
-    return replace(vantage, start_seq=0, start_clock=None)
+    cutoff = cutoffs.get(rule.name)
+    if cutoff is None or cutoff.as_live or rule.has_ticks:
+        return cutoff
+    return replace(cutoff, start_seq=0, start_clock=None)

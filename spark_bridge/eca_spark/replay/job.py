@@ -14,10 +14,16 @@ from eca_detectors.output import Output, arrow_schema
 from eca_detectors.plan import Plan
 from eca_detectors.set_aside import SetAside, warn_of
 from eca_detectors.units import FOREVER
-from eca_spark.replay import parcels
-from eca_spark.replay.cells import Cell, divide
-from eca_spark.replay.census import take_census
-from eca_spark.replay.groups import Group, Period, Vantage, form_groups, selection_for
+from eca_spark.replay import shuffle_blocks
+from eca_spark.replay.groups import (
+    HistoryCutoff,
+    ShuffleGroup,
+    TimeRange,
+    form_groups,
+    selection_for,
+)
+from eca_spark.replay.input_stats import collect_stats
+from eca_spark.replay.partitions import ReplayPartition, divide
 from eca_spark.sources.base import Source, task_count
 from eca_spark.tasks import Batches, gather, map_tables
 from eca_storage.history import EVERYTHING
@@ -30,7 +36,7 @@ _MOST_LISTED = 1000  # of the events that one rule sets aside in one task
 
 
 @dataclass(frozen=True)
-class Shape:
+class OutputFormat:
     """What becomes of an engine's output: rows with at least the column `time`."""
 
     schema: pa.Schema
@@ -38,10 +44,10 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Replay:
+class ReplayJob:
     plan: Plan
-    period: Period = field(default_factory=Period)
-    vantages: Mapping[str, Vantage] = field(default_factory=dict)
+    period: TimeRange = field(default_factory=TimeRange)
+    cutoffs: Mapping[str, HistoryCutoff] = field(default_factory=dict)
     partitions: int | None = None
     limits: Limits = field(default_factory=Limits)
 
@@ -55,14 +61,16 @@ class Replay:
             raise EcaError("the period is empty: since lies after until")
 
 
-def match_shape(plan: Plan) -> Shape:
+def match_format(plan: Plan) -> OutputFormat:
     # An output takes its columns from the plan of the first that it is joined from.
-    return Shape(arrow_schema(plan), lambda own: [Output.concat([Output(plan), own]).to_arrow()])
+    return OutputFormat(
+        arrow_schema(plan), lambda own: [Output.concat([Output(plan), own]).to_arrow()]
+    )
 
 
-def run(spark: SparkSession, replay: Replay, source: Source, shape: Shape) -> DataFrame:
+def run(spark: SparkSession, replay: ReplayJob, source: Source, shape: OutputFormat) -> DataFrame:
     """It takes the census at once. The rest runs when the result is used."""
-    groups = form_groups(replay.plan, replay.period, replay.vantages)
+    groups = form_groups(replay.plan, replay.period, replay.cutoffs)
     if not groups:
         return map_tables(spark.range(0, 0, 1, 1), lambda _: [], shape.schema)
     # Schedules tick from the first event to the last, whatever their types and the period.
@@ -70,11 +78,13 @@ def run(spark: SparkSession, replay: Replay, source: Source, shape: Shape) -> Da
     scan = source.scan(EVERYTHING if ticks else selection_for(groups))
     partitions = replay.partitions or task_count(spark, scan.rows, _CELL_ROWS)
     shards = [partitions if group.is_keyed else 1 for group in groups]
-    census = take_census(scan, groups, shards)
-    cells = divide(groups, shards, census.samples, partitions)
-    read, size = scan.read, parcels.parcel_bytes(len(census.runs))
+    stats = collect_stats(scan, groups, shards)
+    cells = divide(groups, shards, stats.samples, partitions)
+    read, size = scan.read, shuffle_blocks.block_bytes(len(stats.runs))
     packed = map_tables(
-        scan.frame, lambda given: parcels.pack(read(given), groups, cells, size), parcels.SCHEMA
+        scan.frame,
+        lambda given: shuffle_blocks.pack(read(given), groups, cells, size),
+        shuffle_blocks.SCHEMA,
     )
     if ticks:  # They need no event, so their cells must run without one.
         seeds = spark.range(0, len(cells), 1, 1).select(
@@ -82,8 +92,8 @@ def run(spark: SparkSession, replay: Replay, source: Source, shape: Shape) -> Da
         )
         packed = packed.unionByName(seeds, allowMissingColumns=True)
     dealt = packed.repartitionById(len(cells), "cell").sortWithinPartitions("time", "seq")
-    work = _Detection(groups, cells, Period(census.first, census.last), replay.limits, shape)
-    suspects = {rule.name for rule in replay.plan.rules if census.magnitudes.may_set_aside(rule)}
+    work = _Detection(groups, cells, TimeRange(stats.first, stats.last), replay.limits, shape)
+    suspects = {rule.name for rule in replay.plan.rules if stats.magnitudes.may_set_aside(rule)}
     if suspects:
         _warn_of_overflows(dealt, work, suspects)
     return map_tables(dealt, work, shape.schema)
@@ -98,11 +108,11 @@ def _warn_of_overflows(dealt: DataFrame, work: "_Detection", rules: set[str]) ->
 
 @dataclass(frozen=True)
 class _Detection:
-    groups: list[Group]
-    cells: list[Cell]
-    history: Period
+    groups: list[ShuffleGroup]
+    cells: list[ReplayPartition]
+    history: TimeRange
     limits: Limits
-    shape: Shape
+    shape: OutputFormat
 
     def __call__(self, batches: Batches) -> Iterator[pa.Table]:
         for cell, events in self._cells(batches):
@@ -128,18 +138,18 @@ class _Detection:
                     has_more |= event not in own
         return [event for own in listed.values() for event in own], has_more
 
-    def _cells(self, batches: Batches) -> Iterator[tuple[Cell, Iterator[pa.Table]]]:
-        for number, own in groupby(parcels.unpack(batches), lambda parcel: parcel.cell):
+    def _cells(self, batches: Batches) -> Iterator[tuple[ReplayPartition, Iterator[pa.Table]]]:
+        for number, own in groupby(shuffle_blocks.unpack(batches), lambda block: block.cell):
             cell = self.cells[number]
-            yield cell, parcels.merge(own, self.groups[cell.group].schema)
+            yield cell, shuffle_blocks.merge(own, self.groups[cell.group].schema)
 
-    def _outputs(self, cell: Cell, tables: Iterable[pa.Table]) -> Iterator[Output]:
+    def _outputs(self, cell: ReplayPartition, tables: Iterable[pa.Table]) -> Iterator[Output]:
         group = self.groups[cell.group]
-        vantage, needed = group.vantage, cell.period.widened(group.reach)
-        slack, end = (vantage.slack, vantage.clock) if vantage else (0, self.history.until)
+        cutoff, needed = group.cutoff, cell.period.widened(group.reach)
+        slack, end = (cutoff.slack, cutoff.clock) if cutoff else (0, self.history.until)
         shard = (cell.shard, cell.shards) if cell.shards > 1 else None
         engine = Engine(group.plan, slack, threads=1, limits=self.limits, shard=shard)
-        if group.ticks and (start := max(self._first_clock(vantage), needed.since)) <= end:
+        if group.ticks and (start := max(self._first_clock(cutoff), needed.since)) <= end:
             yield engine.advance(start)
         for table in tables:
             events = group.as_events(table)
@@ -148,10 +158,10 @@ class _Detection:
         if engine.clock is None:
             return
         yield engine.advance(min(end, needed.until + slack))
-        if vantage is None or group.needs_end or needed.until + slack < end:
+        if cutoff is None or group.needs_end or needed.until + slack < end:
             yield engine.close()
 
-    def _first_clock(self, vantage: Vantage | None) -> int:
-        if vantage is None or vantage.start_clock is None:
+    def _first_clock(self, cutoff: HistoryCutoff | None) -> int:
+        if cutoff is None or cutoff.start_clock is None:
             return self.history.since
-        return min(vantage.start_clock, FOREVER if vantage.as_live else self.history.since)
+        return min(cutoff.start_clock, FOREVER if cutoff.as_live else self.history.since)

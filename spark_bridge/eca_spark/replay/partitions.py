@@ -10,25 +10,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eca_spark.replay.groups import Group, Period
+from eca_spark.replay.groups import ShuffleGroup, TimeRange
 
 _TOLERANCE = 0.25  # of a cell's share, by which a shard may be larger and stay whole
 
 
 @dataclass(frozen=True)
-class Cell:
+class ReplayPartition:
     group: int
     shard: int
     shards: int
-    period: Period
+    period: TimeRange
 
 
 def divide(
-    groups: Sequence[Group],
+    groups: Sequence[ShuffleGroup],
     shards: Sequence[int],
     samples: Sequence[tuple[int, int, int]],
     partitions: int,
-) -> list[Cell]:
+) -> list[ReplayPartition]:
     """About `partitions` cells for each group that can be divided, in order of shard and time."""
     times: dict[tuple[int, int], list[int]] = {}
     for number, shard, time in samples:
@@ -39,11 +39,11 @@ def divide(
         share = max(sum(map(len, own)), 1) / partitions
         for shard, sampled in enumerate(own):
             slices = _slices(group, sampled, math.ceil(len(sampled) / share - _TOLERANCE))
-            cells += [Cell(number, shard, shards[number], period) for period in slices]
+            cells += [ReplayPartition(number, shard, shards[number], period) for period in slices]
     return cells
 
 
-def _slices(group: Group, times: list[int], count: int) -> list[Period]:
+def _slices(group: ShuffleGroup, times: list[int], count: int) -> list[TimeRange]:
     """With equal numbers of events, but none so short that it reads mostly its neighbours'."""
     ordered = np.sort(times)
     shortest = max((group.reach.before + group.reach.after) // 2, 1)
@@ -51,6 +51,6 @@ def _slices(group: Group, times: list[int], count: int) -> list[Period]:
     for place in range(1, count):
         cut = int(ordered[len(ordered) * place // count])
         if max(since, int(ordered[0])) + shortest <= cut <= group.period.until:
-            slices.append(Period(since, cut - 1))
+            slices.append(TimeRange(since, cut - 1))
             since = cut
-    return [*slices, Period(since, group.period.until)]
+    return [*slices, TimeRange(since, group.period.until)]

@@ -8,13 +8,13 @@ from itertools import groupby
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession, functions
 
-from eca.backfilling import firing_rows
-from eca.backfilling.stored import Past, moment
+from eca.backfills import firing_rows
+from eca.backfills.history import StoredHistory, moment
 from eca_detectors.errors import EcaError
 from eca_detectors.intake.times import MAX_TIME
 from eca_detectors.plan.format import pattern_hash
 from eca_detectors.units import FOREVER
-from eca_spark.replay.job import Replay
+from eca_spark.replay.job import ReplayJob
 from eca_spark.sources.history import MOST_CONNECTIONS
 from eca_spark.tasks import Batches, gather, map_tables
 from eca_storage import database, firings, past_firings
@@ -23,7 +23,7 @@ from eca_storage.firings import NewFiring
 _MARKED = firing_rows.SCHEMA.append(pa.field("new", pa.bool_()))
 
 
-def check(past: Past, replay: Replay, *, as_live: bool) -> None:
+def check(past: StoredHistory, replay: ReplayJob, *, as_live: bool) -> None:
     """Refuses what no worker would run, and what could run twice."""
     for rule in replay.plan.rules:
         stored = past.installed.get(rule.name)
@@ -44,7 +44,7 @@ def check(past: Past, replay: Replay, *, as_live: bool) -> None:
     _check_pruning(past, replay, as_live)
 
 
-def _check_pruning(past: Past, replay: Replay, as_live: bool) -> None:
+def _check_pruning(past: StoredHistory, replay: ReplayJob, as_live: bool) -> None:
     """Without the earlier events, a replay can take a later one for the first of its kind."""
     needs = []
     if (pruned := past.head.firings_pruned_before) is not None:
@@ -67,17 +67,19 @@ def _check_pruning(past: Past, replay: Replay, as_live: bool) -> None:
         )
 
 
-def candidates(spark: SparkSession, past: Past, replay: Replay, *, as_live: bool) -> DataFrame:
+def candidates(
+    spark: SparkSession, past: StoredHistory, replay: ReplayJob, *, as_live: bool
+) -> DataFrame:
     """Firing rows, each marked `new` unless its completing event or deadline has fired the rule.
 
     What the worker has yet to reach is left to it: it may find other partners for those events.
     """
-    shape = firing_rows.firing_shape(replay.plan)
+    shape = firing_rows.firing_format(replay.plan)
     found = past.replay(spark, replay, shape, as_live=as_live, as_far_as_worker=True)
     return map_tables(found.repartition(_tasks(replay), "rule"), partial(_mark, past.url), _MARKED)
 
 
-def queue(past: Past, replay: Replay, marked: DataFrame) -> Counter[str]:
+def queue(past: StoredHistory, replay: ReplayJob, marked: DataFrame) -> Counter[str]:
     """In the order of time, which is that in which a key's firings will run."""
     new = marked.where("new").repartition(_tasks(replay), "rule")
     # A deadline lies after the events of its time.
@@ -86,7 +88,7 @@ def queue(past: Past, replay: Replay, marked: DataFrame) -> Counter[str]:
     return sum(map(Counter, gather(ordered, partial(_enqueue, past.url))), Counter())
 
 
-def _tasks(replay: Replay) -> int:
+def _tasks(replay: ReplayJob) -> int:
     return max(min(len(replay.plan.rules), MOST_CONNECTIONS), 1)
 
 

@@ -11,7 +11,7 @@ from eca_storage.stored_rules import Place, Progress, SetAside
 _LEAST_SHARE = 16  # However many rules have a backlog, each has this much of a slice.
 
 
-class Matches(NamedTuple):
+class PendingMatches(NamedTuple):
     """One rule's matches from `start` on. They stay columnar until their slice is taken."""
 
     output: Output
@@ -20,12 +20,12 @@ class Matches(NamedTuple):
 
 
 @dataclass
-class Result:
+class RuleResult:
     """What one batch gave one rule. The progress or failure is stored with the last of the rest."""
 
     rule: str
     place: Place  # where the batch ends
-    matches: deque[Matches] = field(default_factory=deque)
+    matches: deque[PendingMatches] = field(default_factory=deque)
     set_aside: list[SetAside] = field(default_factory=list)
     progress: Progress | None = None
     failure: str | None = None
@@ -36,7 +36,7 @@ class Result:
 
 
 @dataclass
-class Slice:
+class BacklogSlice:
     """What one transaction stores."""
 
     records: dict[str, list[MatchRecord]] = field(default_factory=dict)
@@ -49,9 +49,9 @@ class Slice:
         return any(vars(self).values())
 
 
-class Backlog:
+class MatchBacklog:
     def __init__(self) -> None:
-        self._queues: dict[str, deque[Result]] = {}
+        self._queues: dict[str, deque[RuleResult]] = {}
         self._sizes: Counter[str] = Counter()
 
     def __bool__(self) -> bool:
@@ -60,7 +60,7 @@ class Backlog:
     def __contains__(self, rule: str) -> bool:
         return rule in self._queues
 
-    def add(self, result: Result) -> None:
+    def add(self, result: RuleResult) -> None:
         self._queues.setdefault(result.rule, deque()).append(result)
         self._sizes[result.rule] += result.size
 
@@ -74,11 +74,11 @@ class Backlog:
     def has_any_upto(self, rule: str, place: Place) -> bool:
         return rule in self._queues and self._queues[rule][0].place <= place
 
-    def take(self, size: int) -> Slice:
+    def take(self, size: int) -> BacklogSlice:
         """About `size` matches and set-aside events, in equal shares: a rule with few has all of
         them taken, and leaves the rest of its share to the others.
         """
-        taken = Slice()
+        taken = BacklogSlice()
         rules = sorted(self._queues, key=self._sizes.__getitem__)
         for done, rule in enumerate(rules):
             share = min(max(size // (len(rules) - done), _LEAST_SHARE), self._sizes[rule])
@@ -86,7 +86,7 @@ class Backlog:
             self._take(rule, share, taken)
         return taken
 
-    def _take(self, rule: str, count: int, taken: Slice) -> None:
+    def _take(self, rule: str, count: int, taken: BacklogSlice) -> None:
         queue = self._queues[rule]
         self._sizes[rule] -= count
         while queue:
@@ -104,7 +104,7 @@ class Backlog:
         self.discard(rule)
 
 
-def _move(result: Result, count: int, taken: Slice) -> int:
+def _move(result: RuleResult, count: int, taken: BacklogSlice) -> int:
     """Moves up to `count` items to the slice. Returns what is left of the count."""
     events = result.set_aside[:count]
     del result.set_aside[:count]
@@ -120,5 +120,5 @@ def _move(result: Result, count: int, taken: Slice) -> int:
         )
         count -= stop - start
         if stop < len(output):
-            result.matches.appendleft(Matches(output, earliest, stop))
+            result.matches.appendleft(PendingMatches(output, earliest, stop))
     return count

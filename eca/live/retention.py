@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from eca.live.checkpoints import GroupSnapshot
-from eca.live.groups import Group, Member
+from eca.live.detection.batches import next_batches
+from eca.live.detection.checkpoints import GroupSnapshot
+from eca.live.detection.groups import Member, RuleGroup
+from eca.live.detection.recovery import recover
 from eca.live.installing import LOCK_PATIENCE
 from eca.live.needs import Plans
-from eca.live.reading import next_batches
-from eca.live.recovery import recover
 from eca_detectors.engine import Limits
 from eca_detectors.errors import EcaError
 from eca_storage import database, head, history, retention, schema, snapshots, stored_rules
@@ -65,7 +65,7 @@ def _cut(connection: Connection, cut: Place, rules: list[StoredRule], known: Hea
 
 def _states_from(
     connection: Connection, cut: Place, rules: list[StoredRule], known: Head
-) -> list[Group]:
+) -> list[RuleGroup]:
     """The state of the rules that began before the cut, at the cut or any later place."""
     older = [rule for rule in rules if rule.start.seq < cut.seq]
     plans = Plans(older)

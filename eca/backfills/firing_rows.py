@@ -9,7 +9,7 @@ from eca.live.records import new_firing
 from eca_detectors.output import Output
 from eca_detectors.plan import Plan
 from eca_detectors.plan.format import pattern_hash
-from eca_spark.replay.job import Shape
+from eca_spark.replay.job import OutputFormat
 from eca_spark.tasks import Batches
 from eca_storage.firings import NewFiring
 
@@ -26,8 +26,10 @@ SCHEMA = pa.schema(
 )
 
 
-def firing_shape(plan: Plan) -> Shape:
-    return Shape(SCHEMA, partial(_tables, {rule.name: pattern_hash(rule) for rule in plan.rules}))
+def firing_format(plan: Plan) -> OutputFormat:
+    return OutputFormat(
+        SCHEMA, partial(_tables, {rule.name: pattern_hash(rule) for rule in plan.rules})
+    )
 
 
 def to_table(firings: list[NewFiring]) -> pa.Table:

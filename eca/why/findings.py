@@ -7,7 +7,7 @@ from typing import Literal
 
 from eca.explain.labels import title
 from eca.why import words
-from eca.why.replay import Occurrence, Replay
+from eca.why.replay import KeyReplay, Occurrence
 from eca_detectors.plan import Aggregate, Expression, Kind, Leaf, Node, Read, Terms, subexpressions
 from eca_detectors.plan.nodes import Having, Ticks
 from eca_detectors.records import Cell
@@ -21,7 +21,7 @@ _MOST_OF_A_KIND = 50
 
 
 @dataclass(frozen=True)
-class Finding:
+class OperatorFinding:
     """What became of some events in one operator. Times are microseconds."""
 
     outcome: Outcome
@@ -33,10 +33,10 @@ class Finding:
     operator: str = ""
 
 
-class Inquiry:
+class ExplainContext:
     """Only what involves the `shown` events is explained. Earlier ones are still replayed."""
 
-    def __init__(self, replay: Replay, shown: Iterable[int]) -> None:
+    def __init__(self, replay: KeyReplay, shown: Iterable[int]) -> None:
         self.replay = replay
         self.shown = frozenset(shown)
         self.has_left_out = False
@@ -103,7 +103,7 @@ def unused(occurrences: Iterable[Occurrence], results: Iterable[Occurrence]) -> 
     ]
 
 
-def first_for_which(seqs: Sequence[int], holds: Callable[[int], bool]) -> int | None:
+def first_where(seqs: Sequence[int], holds: Callable[[int], bool]) -> int | None:
     """Of events in order, the first for which something holds that then holds for all the rest."""
     at = bisect_left(seqs, True, key=holds)
     return seqs[at] if at < len(seqs) else None
@@ -117,9 +117,9 @@ def about(
     time: int | None = None,
     until: int | None = None,
     by: int | None = None,
-) -> Finding:
+) -> OperatorFinding:
     """A finding whose sentence begins with the occurrence's events."""
-    found = Finding(
+    found = OperatorFinding(
         outcome, occurrence.time, occurrence.bindings, f"{occurrence} {text}", until, by
     )
     return found if time is None else replace(found, time=time)

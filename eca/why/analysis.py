@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eca.why.inquiry import Inquiry
+from eca.why.findings import ExplainContext
 from eca.why.keys import Key
-from eca.why.replay import Occurrence, Replay, TooMuch
+from eca.why.replay import KeyReplay, Occurrence, ReplayLimitError
 from eca.why.tracing import Trace, trace
 from eca_detectors.engine import Engine, in_position_order
 from eca_detectors.plan import Plan, RulePlan
@@ -18,7 +18,7 @@ _MOST_TICKS = 200
 
 
 @dataclass(frozen=True)
-class Reasoning:
+class Analysis:
     matches: list[Occurrence]
     coming: list[tuple[Occurrence, int | None]]  # the matches to come if no other event does
     trace: Trace
@@ -27,9 +27,9 @@ class Reasoning:
     next_ticks: dict[str, int]
 
 
-def reason(
+def analyze(
     plan: Plan, key: Key, events: pa.Table, begin: int, clock: int, shown: Collection[int]
-) -> Reasoning:
+) -> Analysis:
     """`events` is an event table with nothing after `clock`. The rule has run since `begin`."""
     root, events = plan.rules[0].root, in_position_order(events)
     schedules = [node for node in root.descendants() if isinstance(node, Ticks)]
@@ -38,21 +38,21 @@ def reason(
     if since is not None:
         events = events.filter(pc.greater_equal(events["time"], since))
     while True:
-        replay = Replay(plan, key, events, begin if since is None else since, clock)
+        replay = KeyReplay(plan, key, events, begin if since is None else since, clock)
         try:
             coming = replay.coming(root)
             break
-        except TooMuch:
+        except ReplayLimitError:
             if len(events) < 2:
                 raise
             events = events.slice(len(events) // 2)
             since = events["time"][0].as_py()
     awaited = {each.id for each, _ in coming}
     matches = [each for each in replay.of(root) if each.id not in awaited]
-    inquiry = Inquiry(replay, shown)
-    found = trace(inquiry, root)
+    context = ExplainContext(replay, shown)
+    found = trace(context, root)
     next_ticks = {ticks.name: due for ticks in schedules if (due := _at(ticks, clock).next_due())}
-    return Reasoning(matches, coming, found, inquiry.has_left_out, since, next_ticks)
+    return Analysis(matches, coming, found, context.has_left_out, since, next_ticks)
 
 
 def _recent(ticks: Ticks, begin: int, clock: int) -> int:

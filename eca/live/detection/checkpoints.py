@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from eca.live.backlog import Backlog, Result, Slice
-from eca.live.groups import Group
+from eca.live.detection.backlog import BacklogSlice, MatchBacklog, RuleResult
+from eca.live.detection.groups import RuleGroup
 from eca.live.records import new_firing, position_of
 from eca_detectors import snapshot
 from eca_storage import database, firings, head, lanes, snapshots, stored_rules
@@ -32,7 +32,7 @@ class GroupSnapshot(NamedTuple):
     parts: list[tuple[list[str], bytes]]  # The `state_id` of each rule in a part, and its bytes.
 
     @classmethod
-    def of(cls, group: Group) -> "GroupSnapshot":
+    def of(cls, group: RuleGroup) -> "GroupSnapshot":
         parts = [
             ([group.members[name].rule.state_id for name in names], data)
             for names, data in snapshot.write_all(group.engine.states())
@@ -44,7 +44,7 @@ class Checkpoints:
     """Every write is fenced: it commits only while the epoch and revision of `known` hold."""
 
     def __init__(self, connection: Connection, label: str) -> None:
-        self.backlog = Backlog()
+        self.backlog = MatchBacklog()
         self._connection = connection
         self._label = label
         self._rules: Mapping[str, StoredRule] = {}
@@ -72,7 +72,7 @@ class Checkpoints:
         self._rules = rules
         self._places = {name: rule.place for name, rule in rules.items()}
 
-    def note_places(self, groups: Iterable[Group], *, forced: bool = False) -> None:
+    def note_places(self, groups: Iterable[RuleGroup], *, forced: bool = False) -> None:
         """Queues the places of the rules to which nothing has happened, if it is time to."""
         if not forced and time.monotonic() - self._places_at < _PLACES_EVERY:
             return
@@ -80,7 +80,7 @@ class Checkpoints:
         for group in groups:
             moved = (name for name in group.live_rules if group.place > self._places[name])
             for progress in group.progress([name for name in moved if name not in self.backlog]):
-                self.backlog.add(Result(progress.rule, group.place, progress=progress))
+                self.backlog.add(RuleResult(progress.rule, group.place, progress=progress))
 
     def save(self, known: Head) -> int:
         """Stores one slice of the backlog, and says how many firings it has queued."""
@@ -101,7 +101,9 @@ class Checkpoints:
         _warn(taken)
         return queued.total()
 
-    def take_snapshots(self, groups: Iterable[Group], known: Head, *, forced: bool = False) -> None:
+    def take_snapshots(
+        self, groups: Iterable[RuleGroup], known: Head, *, forced: bool = False
+    ) -> None:
         """Call it only when all that these groups have found is in the backlog, or stored."""
         waiting = {name for held in self._held for name in held.rules}
         for group in groups:
@@ -114,7 +116,7 @@ class Checkpoints:
                 self._store(held, known)
                 self._held.remove(held)
 
-    def _firings(self, taken: Slice) -> Iterator[firings.NewFiring]:
+    def _firings(self, taken: BacklogSlice) -> Iterator[firings.NewFiring]:
         """In the order that one engine would give them, so that listings do not show the groups."""
         by_rule = (taken.records[name] for name in self._rules if name in taken.records)
         for record in heapq.merge(*by_rule, key=position_of):
@@ -140,7 +142,7 @@ class Checkpoints:
             self._slice = int(min(max(size, _SMALLEST_SLICE), _LARGEST_SLICE))
 
 
-def _is_worth_a_snapshot(group: Group) -> bool:
+def _is_worth_a_snapshot(group: RuleGroup) -> bool:
     """A snapshot costs as much as the state is large, so one is due after that many events.
     Then snapshots cost a constant per event, and a restart replays no more than it loads.
     """
@@ -152,7 +154,7 @@ def _is_worth_a_snapshot(group: Group) -> bool:
     return events >= size or (age >= _SNAPSHOT_AGE and size < _SNAPSHOT_EVENTS)
 
 
-def _warn(taken: Slice) -> None:
+def _warn(taken: BacklogSlice) -> None:
     for name, failure in taken.failures.items():
         logger.error("rule %s has stopped until `eca resume`: %s", name, failure)
     last = {(event.rule, event.reason): event for event in taken.set_aside}

@@ -10,14 +10,14 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession, functions
 
-from eca.backfilling import firing_rows
-from eca.backfilling.stored import Past, moment
+from eca.backfills import firing_rows
+from eca.backfills.history import StoredHistory, moment
 from eca_detectors.intake.json_text import write_json
 from eca_detectors.intake.times import MAX_TIME, MIN_TIME
 from eca_detectors.match_table import TIMESTAMP
 from eca_detectors.records import MatchRecord
-from eca_spark.replay.groups import Period
-from eca_spark.replay.job import Replay
+from eca_spark.replay.groups import TimeRange
+from eca_spark.replay.job import ReplayJob
 from eca_spark.sources.history import MOST_CONNECTIONS
 from eca_spark.tasks import Batches, map_tables, spread
 from eca_storage import database, past_firings
@@ -38,11 +38,11 @@ _STORED = pa.schema({"id": pa.string(), "stored": pa.string(), "backfilled": pa.
 _TASK_ROWS = 500_000
 
 
-def compare(spark: SparkSession, past: Past, replay: Replay) -> DataFrame:
+def compare(spark: SparkSession, past: StoredHistory, replay: ReplayJob) -> DataFrame:
     """Rows of `SCHEMA`, one for each match that is found, stored, or both."""
     replay = replace(replay, period=_comparable(past, replay.period))
     stored = _stored(spark, past, replay)
-    shape = firing_rows.firing_shape(replay.plan)
+    shape = firing_rows.firing_format(replay.plan)
     found = past.replay(spark, replay, shape, as_live=True, as_far_as_worker=True)
     both = found.select("id", "record").join(stored, "id", "full")
     # What a backfill queued was never matched live, so it is not lost for being absent now.
@@ -52,16 +52,16 @@ def compare(spark: SparkSession, past: Past, replay: Replay) -> DataFrame:
     return map_tables(changes.toDF("change", "record"), _described, SCHEMA)
 
 
-def _comparable(past: Past, period: Period) -> Period:
+def _comparable(past: StoredHistory, period: TimeRange) -> TimeRange:
     pruned = past.head.firings_pruned_before
     if pruned is None or period.since >= pruned:
         return period
     message = f"the firings before {moment(pruned)} have been pruned, and are not compared"
     warnings.warn(message, stacklevel=2)
-    return Period(pruned, period.until)
+    return TimeRange(pruned, period.until)
 
 
-def _stored(spark: SparkSession, past: Past, replay: Replay) -> DataFrame:
+def _stored(spark: SparkSession, past: StoredHistory, replay: ReplayJob) -> DataFrame:
     since, until = max(replay.period.since, MIN_TIME), min(replay.period.until, MAX_TIME)
     with database.session(past.url) as connection:
         whole = [Span(rule.name, since, until, past.last_firing) for rule in replay.plan.rules]

@@ -10,12 +10,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from eca.live.checkpoints import Checkpoints
-from eca.live.feeding import Fed
-from eca.live.groups import Member
+from eca.live.detection.batches import FeedReport, HistoryBatch
+from eca.live.detection.checkpoints import Checkpoints
+from eca.live.detection.groups import Member
+from eca.live.detection.scheduler import Scheduler
 from eca.live.needs import Plans
-from eca.live.reading import Batch
-from eca.live.scheduler import Scheduler
 from eca_detectors.engine import Limits
 from eca_storage import database, head, stored_rules
 from eca_storage.database import Connection
@@ -106,7 +105,7 @@ class Leader:
         members = [Member.of(rule, self._plans.by_rule[rule.name]) for rule in others]
         self._scheduler.add(members, self._head)
 
-    def _detect(self, batches: list[Batch]) -> list[Fed]:
+    def _detect(self, batches: list[HistoryBatch]) -> list[FeedReport]:
         if self._since is not None:
             return self._scheduler.feed(batches)
         # There is a backlog: let Postgres move its next part in the meantime.
@@ -135,7 +134,7 @@ class Leader:
             self._load(self._head.pruned_seq)
         return drained
 
-    def _can_read(self, batches: list[Batch]) -> bool:
+    def _can_read(self, batches: list[HistoryBatch]) -> bool:
         """Whether the tables are as they were; if not, it loads the rules again.
 
         It comes after the read, so that no event written since a column went is taken for null.

@@ -1,5 +1,5 @@
 """Replaying rules over the past on Spark, and acting on what they find there."""
 
-from eca.backfilling.api import backfill
+from eca.backfills.api import backfill
 
 __all__ = ["backfill"]

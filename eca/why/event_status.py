@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from eca.phrases import lateness
 from eca.why import words
-from eca.why.inquiry import Inquiry
+from eca.why.findings import ExplainContext
 from eca.why.keys import Key
 from eca.why.leaves import Fit, fits
-from eca.why.replay import Replay
+from eca.why.replay import KeyReplay
 from eca_detectors.intake import from_json
 from eca_detectors.plan import Plan
 from eca_detectors.units import from_micros
@@ -21,7 +21,7 @@ Status = Literal["read", "before", "late", "rejected", "settling", "unread", "in
 
 
 @dataclass(frozen=True)
-class Sighting:
+class EventStatus:
     seq: int | None  # None until it reaches the history
     type: str
     time: int
@@ -41,7 +41,7 @@ class Sighting:
 
 
 @dataclass(frozen=True)
-class Standing:
+class RuleProgress:
     """How far a rule has come. Times are microseconds."""
 
     rule: StoredRule
@@ -70,14 +70,16 @@ class Standing:
         return "read", ""
 
 
-def sight(plan: Plan, key: Key, rows: pa.Table, standing: Standing) -> list[Sighting]:
+def event_statuses(
+    plan: Plan, key: Key, rows: pa.Table, standing: RuleProgress
+) -> list[EventStatus]:
     """In position order."""
     events, _ = from_json(rows, plan)
     clock = max(events["time"].to_pylist(), default=0)
-    replay = Replay(plan, key, events, clock, clock)
-    leaves = fits(Inquiry(replay, replay.now.seqs), plan.rules[0])
+    replay = KeyReplay(plan, key, events, clock, clock)
+    leaves = fits(ExplainContext(replay, replay.now.seqs), plan.rules[0])
     return [
-        Sighting(
+        EventStatus(
             row["seq"] if row["seq"] <= standing.last_seq else None,
             row["type"],
             row["time"],

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from pyspark.sql import DataFrame, SparkSession
 
-from eca.backfilling.stored import Past
+from eca.backfills.history import StoredHistory
 from eca.compiler import compile_plan
 from eca.detection.arrivals import InputOptions, checked_options
 from eca.detection.results import DEFAULT_LIMITS
@@ -21,7 +21,7 @@ from eca_detectors.plan import Plan
 from eca_detectors.units import FOREVER
 from eca_spark.event_files import FileOptions, survey
 from eca_spark.replay import job
-from eca_spark.replay.groups import Period
+from eca_spark.replay.groups import TimeRange
 from eca_spark.sources.base import Source
 from eca_spark.sources.files import FileSource
 from eca_spark.sources.frames import FrameSource
@@ -61,18 +61,20 @@ def backfill(
     if url is not None and how != FileOptions():
         raise EcaError(f"{min(options)}= applies to files and DataFrames, not to a database")
     plan = compile_plan(rules, None if url is None else catalog_for(url))
-    period = period_of(*(None if time is None else time_to_micros(time) for time in (since, until)))
+    period = time_range(
+        *(None if time is None else time_to_micros(time) for time in (since, until))
+    )
     limits = Limits(max_state, max_matches, max_work)
-    replay = job.Replay(plan, period, partitions=partitions, limits=limits)
+    replay = job.ReplayJob(plan, period, partitions=partitions, limits=limits)
     with plain_errors():
         if url is not None:
-            past = Past.read(url, _as_rules(rules, plan), plan)
-            return past.replay(spark, replay, job.match_shape(plan), as_live=as_live)
-        return job.run(spark, replay, _source(spark, replay, source, how), job.match_shape(plan))
+            past = StoredHistory.read(url, _as_rules(rules, plan), plan)
+            return past.replay(spark, replay, job.match_format(plan), as_live=as_live)
+        return job.run(spark, replay, _source(spark, replay, source, how), job.match_format(plan))
 
 
-def period_of(since: int | None, until: int | None) -> Period:
-    return Period(-FOREVER if since is None else since, FOREVER if until is None else until)
+def time_range(since: int | None, until: int | None) -> TimeRange:
+    return TimeRange(-FOREVER if since is None else since, FOREVER if until is None else until)
 
 
 def _database_url(source: object) -> str | None:
@@ -91,7 +93,7 @@ def _as_rules(given: Pattern | Rules, plan: Plan) -> Rules:
     return rules
 
 
-def _source(spark: SparkSession, replay: job.Replay, source: object, how: FileOptions) -> Source:
+def _source(spark: SparkSession, replay: job.ReplayJob, source: object, how: FileOptions) -> Source:
     if isinstance(source, DataFrame):
         return FrameSource(source, replay.plan, how)
     paths: Sequence[Any] = source if isinstance(source, list | tuple) else [source]

@@ -10,12 +10,12 @@ from eca.live.needs import Plans
 from eca.live.operating import find_rule
 from eca.live.status import status
 from eca.phrases import counted, sentence
-from eca.why import fates, words
+from eca.why import firing_status, words
+from eca.why.analysis import Analysis, analyze
 from eca.why.answer import Answer
-from eca.why.gathering import gather
+from eca.why.event_status import RuleProgress, event_statuses
+from eca.why.key_history import read_key_history
 from eca.why.keys import KeyReader, key_fields, parse_key
-from eca.why.reasoning import Reasoning, reason
-from eca.why.sightings import Standing, sight
 from eca_detectors.intake import from_json
 from eca_detectors.plan import format as plan_format
 from eca_storage import head, history, inquiries, workers
@@ -25,15 +25,15 @@ _MOST_REPLAYED = 2_000
 _SEE_MORE = "To see earlier ones, raise `limit` or set `until`."
 
 
-class Bounds(NamedTuple):
+class QueryLimits(NamedTuple):
     limit: int = 50  # of the events shown, and of the firings
     search: int = 1_000_000  # how many of the history's last events are searched for the key
     until: int | None = None  # the time as of which to answer
 
 
-def why(connection: Connection, rule: str, key: Sequence[str], bounds: Bounds) -> Answer:
+def ask_why(connection: Connection, rule: str, key: Sequence[str], bounds: QueryLimits) -> Answer:
     """`key` has each part of the key as text. Nothing is written."""
-    return _Asking(connection, rule, key, bounds).answer()
+    return _Query(connection, rule, key, bounds).answer()
 
 
 def with_troubles(connection: Connection, answer: Answer) -> Answer:
@@ -46,9 +46,9 @@ def with_troubles(connection: Connection, answer: Answer) -> Answer:
     return replace(answer, notes=notes + answer.notes)
 
 
-class _Asking:
+class _Query:
     def __init__(
-        self, connection: Connection, name: str, parts: Sequence[str], bounds: Bounds
+        self, connection: Connection, name: str, parts: Sequence[str], bounds: QueryLimits
     ) -> None:
         self._connection, self._parts, self._bounds = connection, parts, bounds
         with inquiries.one_snapshot(connection):
@@ -67,7 +67,7 @@ class _Asking:
         searched = range(max(self._head.pruned_seq, last - bounds.search) + 1, last + 1)
         most = max(_MOST_REPLAYED, bounds.limit)
         selection = history.Selection(types, existing_upto=self._rule.existing_upto)
-        self._gathered = gather(connection, reader, selection, searched, most)
+        self._gathered = read_key_history(connection, reader, selection, searched, most)
         self._outside = reader.split(outside)[0].slice(0, bounds.limit)
 
     def answer(self) -> Answer:
@@ -75,7 +75,7 @@ class _Asking:
         events, standing = self._read(pa.concat_tables([rows, self._outside]))
         shown = pa.concat_tables([rows.slice(max(len(rows) - limit, 0)), self._outside])
         seqs, begin = shown["seq"].to_pylist(), self._cut_at() or self._rule.start.clock
-        found = reason(self._plan, self._key, events, begin, standing.horizon, seqs)
+        found = analyze(self._plan, self._key, events, begin, standing.horizon, seqs)
         firings, has_more = self._fates(found)
         notes = [*self._holdups(), *self._limits(found, has_more)]
         notes += [
@@ -86,21 +86,21 @@ class _Asking:
             self._rule.name,
             list(zip(key_fields(self._root), self._parts, strict=True)),
             self._clock,
-            sight(self._plan, self._key, shown, standing),
+            event_statuses(self._plan, self._key, shown, standing),
             found.trace.findings,
             firings,
             has_more,
             notes,
         )
 
-    def _read(self, rows: pa.Table) -> tuple[pa.Table, Standing]:
+    def _read(self, rows: pa.Table) -> tuple[pa.Table, RuleProgress]:
         """The event table of those that have taken part."""
         rule, seqs = self._rule, rows["seq"].to_pylist()
         events, rejected = from_json(rows, self._plan)
         rejections = inquiries.rejections(self._connection, rule.name, seqs)
         rejections |= {each.seq: each.cause for each in rejected}
         horizon = self._clock - (0 if self._root.is_monotone else rule.slack)
-        standing = Standing(rule, self._head.seq, self._now, horizon, rejections)
+        standing = RuleProgress(rule, self._head.seq, self._now, horizon, rejections)
         columns = zip(seqs, rows["time"].to_pylist(), rows["arrival"].to_pylist(), strict=True)
         read = {row[0] for row in columns if standing.status(*row)[0] == "read"}
         is_read = [seq in read for seq in events["seq"].to_pylist()]
@@ -115,24 +115,27 @@ class _Asking:
             return self._head.pruned_clock
         return history.arrival(self._connection, after)
 
-    def _fates(self, found: Reasoning) -> tuple[list[fates.Fate], bool]:
+    def _fates(self, found: Analysis) -> tuple[list[firing_status.FiringStatus], bool]:
         connection, rule, (limit, search, until) = self._connection, self._rule, self._bounds
         stored = inquiries.firings_of_key(
             connection, rule.name, self._key.text, until=until, most=limit + 1, search=search
         )
         known = {
-            firing.id: fates.of_firing(connection, rule, firing) for firing in reversed(stored)
+            firing.id: firing_status.of_firing(connection, rule, firing)
+            for firing in reversed(stored)
         }
         # Of the matches of one time, any may be among the firings that the limit has left out.
         oldest = min(fate.time for fate in known.values()) if len(stored) > limit else None
         unfired = [
-            fates.of_unfired(match, rule, self._head)
+            firing_status.of_unfired(match, rule, self._head)
             for match in found.matches
             if match.id not in known and (oldest is None or match.time > oldest)
         ]
         past = sorted([*known.values(), *unfired], key=lambda fate: fate.time)
         coming = [
-            fates.of_coming(match, due) for match, due in found.coming if match.id not in known
+            firing_status.of_coming(match, due)
+            for match, due in found.coming
+            if match.id not in known
         ]
         return past[-limit:] + coming[:limit], len(past) > limit
 
@@ -152,7 +155,7 @@ class _Asking:
                 f"rule's types. Such events count for no key. The last has seq {keyless[-1]}."
             )
 
-    def _limits(self, found: Reasoning, has_more_firings: bool) -> Iterator[str]:
+    def _limits(self, found: Analysis, has_more_firings: bool) -> Iterator[str]:
         limit, gathered = self._bounds.limit, self._gathered
         if len(gathered.rows) > limit:
             yield f"The answer is limited to the last {counted(limit, 'event')}. {_SEE_MORE}"
@@ -165,7 +168,7 @@ class _Asking:
         if (since := found.since or self._cut_at()) is not None:
             yield f"{self._cut(found, since)} {self._doubt(since)}"
 
-    def _cut(self, found: Reasoning, since: int) -> str:
+    def _cut(self, found: Analysis, since: int) -> str:
         when = words.moment(since)
         if found.since is not None or len(self._gathered.rows) >= _MOST_REPLAYED:
             return f"There is too much to replay it all, so the replay begins at {when}."

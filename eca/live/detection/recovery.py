@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from eca.live.groups import Group, Member, can_share
+from eca.live.detection.groups import Member, RuleGroup, can_share
 from eca_detectors import snapshot as snapshot_format
 from eca_detectors.engine import Limits
 from eca_detectors.errors import EcaError, PushLimitError, SnapshotError
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class Recovered:
-    groups: list[Group] = field(default_factory=list)  # Each has yet to read from its own place.
+    groups: list[RuleGroup] = field(default_factory=list)  # each at its own place
     evicted: list[Member] = field(default_factory=list)  # Restoring them passed a push's limit.
     failures: dict[str, str] = field(default_factory=dict)  # Why the others are in no group.
 
@@ -77,7 +77,7 @@ class _Builder:
         recovered: Recovered,
     ) -> None:
         try:
-            group = Group(members, place, self.limits, states, is_isolated=self.is_isolated)
+            group = RuleGroup(members, place, self.limits, states, is_isolated=self.is_isolated)
             recovered.groups.append(group)
         except SnapshotError:
             raise

@@ -11,11 +11,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from eca.live.backlog import Backlog, Result
-from eca.live.feeding import BackgroundJob, Fed, feed
-from eca.live.groups import Group, Member, can_share, joined
-from eca.live.reading import Batch, next_batches
-from eca.live.recovery import recover
+from eca.live.detection.backlog import MatchBacklog, RuleResult
+from eca.live.detection.batches import BackgroundJob, FeedReport, HistoryBatch, feed, next_batches
+from eca.live.detection.groups import Member, RuleGroup, can_share, joined
+from eca.live.detection.recovery import recover
 from eca_detectors.engine import Limits
 from eca_detectors.errors import LimitError
 from eca_detectors.rule_state import StateIds
@@ -50,7 +49,7 @@ _ENTRIES_A_BATCH = 1000  # Moving this many entries costs about as much as one m
 
 
 @dataclass
-class _Standing:
+class _GroupStats:
     """What the scheduler knows of a group."""
 
     wait: float = 0.0  # How many seconds of calm it needs before it is rebuilt,
@@ -69,18 +68,22 @@ class _Standing:
 
 class Scheduler:
     def __init__(
-        self, connection: Connection, limits: Limits, backlog: Backlog, wake: Callable[[], None]
+        self,
+        connection: Connection,
+        limits: Limits,
+        backlog: MatchBacklog,
+        wake: Callable[[], None],
     ) -> None:
         self._connection, self._backlog, self._wake = connection, backlog, wake
         self._limits = limits
         self._shared_limits = replace(limits, push_work=_PUSH_WORK, push_matches=_PUSH_MATCHES)
-        self._groups: dict[Group, _Standing] = {}
+        self._groups: dict[RuleGroup, _GroupStats] = {}
         self._jobs: list[BackgroundJob] = []
         self._departures: Counter[str] = Counter()
         self._excess: dict[str, float] = {}
         self._regroup_at = 0.0
 
-    def idle(self) -> list[Group]:
+    def idle(self) -> list[RuleGroup]:
         """The groups whose engines may be looked at."""
         return [group for group in self._free() if group.is_built]
 
@@ -103,19 +106,19 @@ class Scheduler:
     def add(self, members: Iterable[Member], head: Head) -> None:
         """Recovers the rules' state as of their places."""
         recovered = recover(self._connection, members, head, self._shared_limits)
-        self._groups |= {group: _Standing() for group in recovered.groups}
+        self._groups |= {group: _GroupStats() for group in recovered.groups}
         for name, cause in recovered.failures.items():
-            self._backlog.add(Result(name, Place(head.seq, head.clock), failure=cause))
+            self._backlog.add(RuleResult(name, Place(head.seq, head.clock), failure=cause))
         self._isolate(recovered.evicted, head)
 
-    def foreground_batches(self, end: Place) -> list[Batch]:
+    def foreground_batches(self, end: Place) -> list[HistoryBatch]:
         groups, _ = self._runnable()
         front = max((group.place for group in groups), default=end)
         if front.seq + _FAR_BEHIND < end.seq and any(g.place.seq < front.seq for g in groups):
             end = front  # Once level, they share their reads for the long way ahead.
         return next_batches(self._connection, groups, end)
 
-    def background_batch(self, end: Place) -> Batch | None:
+    def background_batch(self, end: Place) -> HistoryBatch | None:
         """For the group that has waited longest, if a thread is free."""
         if not (waiting := self._waiting(end)):
             return None
@@ -128,22 +131,22 @@ class Scheduler:
         [batch] = next_batches(self._connection, groups, end, _FAR_BEHIND + 2 * written)
         return batch
 
-    def feed(self, batches: Iterable[Batch]) -> list[Fed]:
+    def feed(self, batches: Iterable[HistoryBatch]) -> list[FeedReport]:
         measured = {g for g, own in self._groups.items() if own.batches < own.measured_until}
         return [each for batch in batches for each in feed(batch, measured)]
 
-    def start(self, batch: Batch, end: Place) -> None:
+    def start(self, batch: HistoryBatch, end: Place) -> None:
         for group in batch.groups:
             self._groups[group].started_at, self._groups[group].end_seq = time.monotonic(), end.seq
         self._jobs.append(BackgroundJob(batch, batch.place == end, self._wake))
 
-    def finished(self) -> list[Fed]:
+    def finished(self) -> list[FeedReport]:
         """Takes back the groups whose background jobs are done."""
         done = {job: job.fed for job in self._jobs if job.fed is not None}
         self._jobs = [job for job in self._jobs if job not in done]
         return [each for fed in done.values() for each in fed]
 
-    def accept(self, fed: Iterable[Fed], head: Head) -> None:
+    def accept(self, fed: Iterable[FeedReport], head: Head) -> None:
         """Queues what was found, and moves the rules that must leave their groups."""
         for each in fed:
             for result in each.findings.results.values():
@@ -185,12 +188,12 @@ class Scheduler:
             for group in job.groups:
                 del self._groups[group]
 
-    def _free(self) -> list[Group]:
+    def _free(self) -> list[RuleGroup]:
         """The groups that no background job holds."""
         busy = {group for job in self._jobs for group in job.groups}
         return [group for group in self._groups if group not in busy]
 
-    def _runnable(self) -> tuple[list[Group], list[Group]]:
+    def _runnable(self) -> tuple[list[RuleGroup], list[RuleGroup]]:
         """The free groups that may read on: for the leader's thread, and for the background."""
         flooded = self._backlog.longer_than(_MOST_WAITING)
         groups = [group for group in self._free() if flooded.isdisjoint(group.members)]
@@ -199,13 +202,13 @@ class Scheduler:
         near = {group: None for group in sharing if front - group.place.seq <= _FAR_BEHIND}
         return list(near), [group for group in groups if group not in near]
 
-    def _waiting(self, end: Place) -> list[Group]:
+    def _waiting(self, end: Place) -> list[RuleGroup]:
         short = sum(time.monotonic() - job.started_at < _SHORT_JOB for job in self._jobs)
         if short >= _MOST_SHORT_JOBS or len(self._jobs) >= _MOST_JOBS:
             return []
         return [group for group in self._runnable()[1] if group.place < end]
 
-    def _judge(self, fed: Fed) -> None:
+    def _judge(self, fed: FeedReport) -> None:
         """Isolates the rules that keep taking more than their share of the leader's thread."""
         group, standing = fed.group, self._groups[fed.group]
         allowed = _BATCH_SECONDS + fed.events * _EVENT_SECONDS
@@ -243,14 +246,14 @@ class Scheduler:
             for name in own:
                 self._set_apart(group.split([name], self._limits, is_isolated=True))
 
-    def _set_apart(self, group: Group) -> None:
+    def _set_apart(self, group: RuleGroup) -> None:
         """Each time that a rule leaves the others, it stays away twice as long."""
         doublings = min(max(self._departures[name] for name in group.members), 16)
         self._departures.update(group.members.keys())
         wait = min(_FIRST_WAIT * 2**doublings, _LONGEST_WAIT)
-        self._groups[group] = _Standing(wait, time.monotonic())
+        self._groups[group] = _GroupStats(wait, time.monotonic())
 
-    def _candidates(self, end: Place) -> Iterator[list[Group]]:
+    def _candidates(self, end: Place) -> Iterator[list[RuleGroup]]:
         """Sets of groups that would cost less if they were built again, as one."""
         flooded, level = self._backlog.longer_than(_MOST_WAITING), defaultdict(list)
         for group in self.idle():
@@ -270,7 +273,7 @@ class Scheduler:
                 elif _is_worth_moving(chosen, sorted(self._groups[g].batches for g in chosen)[:-1]):
                     yield chosen
 
-    def _has_waste(self, group: Group) -> bool:
+    def _has_waste(self, group: RuleGroup) -> bool:
         """Whether its engine has many rules that have left, or operators that could now be one."""
         standing = self._groups[group]
         if 4 * len(group.engine.failures) > len(group.members):
@@ -286,7 +289,7 @@ class Scheduler:
             and StateIds(group.engine.states()).has_duplicates()
         )
 
-    def _rebuild(self, groups: list[Group]) -> None:
+    def _rebuild(self, groups: list[RuleGroup]) -> None:
         try:
             whole = joined(groups, self._shared_limits)
         except LimitError:  # A Scan runs its open windows again, which may take too long.
@@ -294,13 +297,13 @@ class Scheduler:
                 self._set_apart(group)
             return
         old, *others = (self._groups.pop(group) for group in groups)
-        self._groups[whole] = new = _Standing()
+        self._groups[whole] = new = _GroupStats()
         if not (others or groups[0].is_isolated):
             # Equal operators stay apart while their inputs differ, so this must still back off.
             new.built_at, new.compared_at = old.built_at, old.compared_at
 
 
-def _is_worth_moving(groups: list[Group], wasted_batches: list[int]) -> bool:
+def _is_worth_moving(groups: list[RuleGroup], wasted_batches: list[int]) -> bool:
     """The leader's thread does nothing else meanwhile."""
     size = sum(sum(group.engine.state_sizes().values()) for group in groups)
     return size <= max(_SMALL_STATE, _ENTRIES_A_BATCH * sum(wasted_batches))

@@ -13,15 +13,15 @@ _MOST_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
-class Gathered:
+class KeyHistory:
     rows: pa.Table  # of the history, in seq order
     after: int  # They are all of the key's events after this seq.
     keyless: list[int]  # events of the same types whose key is null or cannot be read
 
 
-def gather(
+def read_key_history(
     connection: Connection, reader: KeyReader, selection: history.Selection, seqs: range, most: int
-) -> Gathered:
+) -> KeyHistory:
     """The last `most` of the key's events among `seqs`."""
     rows, keyless = history.SCHEMA.empty_table(), list[int]()
     floor, after, stride = seqs.start - 1, seqs.stop - 1, _FIRST_STRIDE
@@ -36,7 +36,7 @@ def gather(
         stride = min(2 * stride, history.BATCH_ROWS)
     if len(rows) > most:
         after = rows["seq"][len(rows) - most - 1].as_py()
-    return Gathered(_last(rows, most), after if selection.types else floor, keyless)
+    return KeyHistory(_last(rows, most), after if selection.types else floor, keyless)
 
 
 def _last(rows: pa.Table, count: int) -> pa.Table:

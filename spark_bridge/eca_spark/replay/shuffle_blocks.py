@@ -16,8 +16,8 @@ import pyarrow as pa
 
 from eca_detectors import intake
 from eca_detectors.engine import in_position_order
-from eca_spark.replay.cells import Cell
-from eca_spark.replay.groups import Group
+from eca_spark.replay.groups import ShuffleGroup
+from eca_spark.replay.partitions import ReplayPartition
 from eca_spark.tasks import Batches
 
 SCHEMA = pa.schema(
@@ -30,7 +30,7 @@ _MERGED_BYTES = 8 << 20
 _LARGEST = 64 << 10
 
 
-class Parcel(NamedTuple):
+class ShuffleBlock(NamedTuple):
     cell: int
     time: int
     seq: int
@@ -48,43 +48,46 @@ def runs(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         yield intake.unify(held)
 
 
-def parcel_bytes(run_count: int) -> int:
+def block_bytes(run_count: int) -> int:
     return min(_HELD_BYTES // max(run_count, 1), _LARGEST)
 
 
 def pack(
-    tables: Iterable[pa.Table], groups: Sequence[Group], cells: Sequence[Cell], size: int
+    tables: Iterable[pa.Table],
+    groups: Sequence[ShuffleGroup],
+    cells: Sequence[ReplayPartition],
+    size: int,
 ) -> Iterator[pa.Table]:
     by_group = [list(own) for _, own in groupby(enumerate(cells), lambda each: each[1].group)]
     for run in runs(tables):
         for group, own in zip(groups, by_group, strict=True):
-            parcels = list(_parcels(group, group.select(run), own, size))
-            if parcels:
-                yield pa.table(list(map(list, zip(*parcels, strict=True))), schema=SCHEMA)
+            blocks = list(_blocks(group, group.select(run), own, size))
+            if blocks:
+                yield pa.table(list(map(list, zip(*blocks, strict=True))), schema=SCHEMA)
 
 
-def unpack(batches: Batches) -> Iterator[Parcel]:
+def unpack(batches: Batches) -> Iterator[ShuffleBlock]:
     for batch in batches:
-        yield from map(Parcel, *(column.to_pylist() for column in batch.columns))
+        yield from map(ShuffleBlock, *(column.to_pylist() for column in batch.columns))
 
 
-def merge(parcels: Iterable[Parcel], schema: pa.Schema) -> Iterator[pa.Table]:
+def merge(blocks: Iterable[ShuffleBlock], schema: pa.Schema) -> Iterator[pa.Table]:
     """A cell's events, in position order."""
     held: list[pa.RecordBatch] = []
     added = 0
-    for parcel in parcels:
-        if parcel.events is None:
+    for block in blocks:
+        if block.events is None:
             continue
         if added >= _MERGED_BYTES:
             table = _sorted(held, schema)
             times, seqs = table["time"].to_numpy(), table["seq"].to_numpy()
-            low, high = times.searchsorted(parcel.time), times.searchsorted(parcel.time, "right")
-            cut = low + seqs[low:high].searchsorted(parcel.seq)
+            low, high = times.searchsorted(block.time), times.searchsorted(block.time, "right")
+            cut = low + seqs[low:high].searchsorted(block.seq)
             yield table.slice(0, cut)
             held = table.slice(cut).to_batches()
             added = -sum(batch.nbytes for batch in held)  # What is sorted again is at most half.
-        held.append(pa.ipc.read_record_batch(parcel.events, schema))
-        added += len(parcel.events)
+        held.append(pa.ipc.read_record_batch(block.events, schema))
+        added += len(block.events)
     yield _sorted(held, schema)
 
 
@@ -93,9 +96,9 @@ def _sorted(batches: list[pa.RecordBatch], schema: pa.Schema) -> pa.Table:
     return in_position_order(table) if len(table) else table
 
 
-def _parcels(
-    group: Group, table: pa.Table, cells: list[tuple[int, Cell]], size: int
-) -> Iterator[Parcel]:
+def _blocks(
+    group: ShuffleGroup, table: pa.Table, cells: list[tuple[int, ReplayPartition]], size: int
+) -> Iterator[ShuffleBlock]:
     if not len(table):
         return
     table, count = in_position_order(table.combine_chunks()), cells[0][1].shards
@@ -117,4 +120,4 @@ def _parcels(
         end = start + own.searchsorted(needed.until, "right")
         for at in range(start + own.searchsorted(needed.since), end, step):
             events = batch.slice(at, min(step, end - at)).serialize().to_pybytes()
-            yield Parcel(number, int(times[at]), int(seqs[at]), events)
+            yield ShuffleBlock(number, int(times[at]), int(seqs[at]), events)

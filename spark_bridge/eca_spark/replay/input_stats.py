@@ -13,8 +13,8 @@ import pyarrow as pa
 from eca_detectors.program.magnitudes import Magnitudes, exact_inputs
 from eca_detectors.units import FOREVER
 from eca_spark.numbering import require_distinct_seqs
-from eca_spark.replay.groups import Group
-from eca_spark.replay.parcels import runs
+from eca_spark.replay.groups import ShuffleGroup
+from eca_spark.replay.shuffle_blocks import runs
 from eca_spark.sources.base import Scan, SetAsideWarning
 from eca_spark.tasks import Batches, Work, gather, map_tables
 
@@ -23,7 +23,7 @@ _MOST_WARNINGS = 5
 
 
 @dataclass
-class Census:
+class InputStats:
     first: int = FOREVER  # the time of the earliest event, whatever its type
     last: int = -FOREVER
     runs: list[tuple[int, int]] = field(default_factory=list)  # the least and greatest seq of each
@@ -34,7 +34,7 @@ class Census:
     warnings: list[str] = field(default_factory=list)
     magnitudes: Magnitudes = field(default_factory=Magnitudes)  # of what rules compute with
 
-    def add(self, other: "Census") -> None:
+    def add(self, other: "InputStats") -> None:
         self.first, self.last = min(self.first, other.first), max(self.last, other.last)
         self.runs += other.runs
         self.repeats |= other.repeats
@@ -45,11 +45,11 @@ class Census:
         self.warnings = [*dict.fromkeys(self.warnings + other.warnings)][:_MOST_WARNINGS]
 
 
-def take_census(scan: Scan, groups: Sequence[Group], shards: Sequence[int]) -> Census:
+def collect_stats(scan: Scan, groups: Sequence[ShuffleGroup], shards: Sequence[int]) -> InputStats:
     rate = min(1, _SAMPLE / max(scan.rows, 1))
-    whole = Census(magnitudes=Magnitudes(events=scan.rows))
+    whole = InputStats(magnitudes=Magnitudes(events=scan.rows))
     for part in gather(scan.frame, partial(_count, scan.read, groups, shards, rate)):
-        whole.add(Census(**part | {"magnitudes": Magnitudes(**part["magnitudes"])}))
+        whole.add(InputStats(**part | {"magnitudes": Magnitudes(**part["magnitudes"])}))
     if whole.repeats or any(a[1] >= b[0] for a, b in pairwise(sorted(whole.runs))):
         require_distinct_seqs(map_tables(scan.frame, scan.read, pa.schema({"seq": pa.int64()})))
     for message in whole.warnings:
@@ -64,9 +64,9 @@ def take_census(scan: Scan, groups: Sequence[Group], shards: Sequence[int]) -> C
 
 
 def _count(
-    read: Work, groups: Sequence[Group], shards: Sequence[int], rate: float, batches: Batches
+    read: Work, groups: Sequence[ShuffleGroup], shards: Sequence[int], rate: float, batches: Batches
 ) -> dict[str, Any]:
-    census = Census()
+    stats = InputStats()
     rules = (rule for group in groups for rule in group.plan.rules)
     inputs = {i for rule in rules if Magnitudes().may_set_aside(rule) for i in exact_inputs(rule)}
     with warnings.catch_warnings(record=True) as caught:
@@ -75,18 +75,18 @@ def _count(
             times, seqs = run["time"].to_numpy(), np.sort(run["seq"].to_numpy(), kind="stable")
             random = np.random.default_rng(seqs[0])
             sample = run.take(random.choice(len(run), random.binomial(len(run), rate), False))
-            found = Census(int(times.min()), int(times.max()), [(int(seqs[0]), int(seqs[-1]))])
+            found = InputStats(int(times.min()), int(times.max()), [(int(seqs[0]), int(seqs[-1]))])
             found.repeats = bool((seqs[1:] == seqs[:-1]).any())
             found.samples = list(_samples(sample, groups, shards))
             found.magnitudes.measure(run, inputs)
-            census.add(found)
+            stats.add(found)
     for found in _warned(each.message for each in caught):
-        census.add(found)
-    return vars(census) | {"magnitudes": vars(census.magnitudes)}
+        stats.add(found)
+    return vars(stats) | {"magnitudes": vars(stats.magnitudes)}
 
 
 def _samples(
-    events: pa.Table, groups: Sequence[Group], shards: Sequence[int]
+    events: pa.Table, groups: Sequence[ShuffleGroup], shards: Sequence[int]
 ) -> Iterator[tuple[int, int, int]]:
     for number, group in enumerate(groups):
         if group.is_bounded and len(table := group.select(events)):
@@ -95,9 +95,9 @@ def _samples(
             yield from zip([number] * len(rows), routed.tolist(), times, strict=True)
 
 
-def _warned(messages: Iterable[Warning | str]) -> Iterator[Census]:
+def _warned(messages: Iterable[Warning | str]) -> Iterator[InputStats]:
     for message in messages:
         if isinstance(message, SetAsideWarning):
-            yield Census(set_aside=message.args[0], example=message.args[1])
+            yield InputStats(set_aside=message.args[0], example=message.args[1])
         elif type(message) is UserWarning:
-            yield Census(warnings=[str(message)])
+            yield InputStats(warnings=[str(message)])

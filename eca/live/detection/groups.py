@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eca.live.backlog import Matches, Result
 from eca.live.definitions import merge
+from eca.live.detection.backlog import PendingMatches, RuleResult
 from eca.phrases import lateness
 from eca_detectors.engine import Engine, Limits
 from eca_detectors.errors import PushLimitError
@@ -44,21 +44,21 @@ class Member:
 
 
 @dataclass
-class Findings:
+class GroupResult:
     """What a batch gave a group."""
 
     place: Place  # where the batch ends
-    results: dict[str, Result] = field(default_factory=dict)
-    split: list[Group] = field(default_factory=list)  # Groups that rules have left it for.
+    results: dict[str, RuleResult] = field(default_factory=dict)
+    split: list[RuleGroup] = field(default_factory=list)  # Groups that rules have left it for.
     evicted: list[Member] = field(default_factory=list)  # They lost their state, but may go on.
 
-    def of(self, rule: str) -> Result:
+    def of(self, rule: str) -> RuleResult:
         if rule not in self.results:
-            self.results[rule] = Result(rule, self.place)
+            self.results[rule] = RuleResult(rule, self.place)
         return self.results[rule]
 
 
-class Group:
+class RuleGroup:
     """A rule whose stored place lies ahead of the group's is *replaying*: the group rebuilds its
     state, but what it matches on the way has been stored before, or belongs to its past.
     """
@@ -102,12 +102,12 @@ class Group:
         """How far it may read at once: a rule must stop replaying exactly at its place."""
         return min([last_seq, *(place.seq for place in self._replaying.values())])
 
-    def feed(self, rows: pa.Table, place: Place) -> Findings:
+    def feed(self, rows: pa.Table, place: Place) -> GroupResult:
         """Takes the history's `rows` between its own place and `place`, at most to `next_stop`."""
         if not self.is_built:
             self._build()
         caught_up = {name: own for name, own in self._replaying.items() if own.seq == place.seq}
-        findings = Findings(max([self.place, place, *caught_up.values()]))
+        findings = GroupResult(max([self.place, place, *caught_up.values()]))
         if rows.num_rows:
             self._push(rows, place, findings)
         for name, own in sorted(caught_up.items(), key=lambda item: item[1]):
@@ -129,10 +129,12 @@ class Group:
         due = {name: at for name, at in due.items() if at is not None and at <= MAX_TIME}
         return [Progress(n, *self.place, self.slack, sizes[n], due.get(n)) for n in rules]
 
-    def split(self, rules: Collection[str], limits: Limits, *, is_isolated: bool = False) -> Group:
+    def split(
+        self, rules: Collection[str], limits: Limits, *, is_isolated: bool = False
+    ) -> RuleGroup:
         """Moves these rules, with their state, to a group of their own."""
         members, states = [self.members[name] for name in rules], self.engine.states(rules)
-        group = Group(members, self.place, limits, states, is_isolated=is_isolated)
+        group = RuleGroup(members, self.place, limits, states, is_isolated=is_isolated)
         group.snapshot_at = self.snapshot_at
         self.drop(rules)
         return group
@@ -161,7 +163,7 @@ class Group:
                 self._readers.setdefault(schema.type, []).append(name)
         self.types = set(self._readers)
 
-    def _push(self, rows: pa.Table, place: Place, findings: Findings) -> None:
+    def _push(self, rows: pa.Table, place: Place, findings: GroupResult) -> None:
         present = set(pc.unique(rows["type"]).to_pylist())
         if present.isdisjoint(self.types):
             return
@@ -186,7 +188,7 @@ class Group:
         self._collect(self.engine.push(events), findings)
 
     def _feed_apart(
-        self, rules: Collection[str], rows: pa.Table, place: Place, findings: Findings
+        self, rules: Collection[str], rows: pa.Table, place: Place, findings: GroupResult
     ) -> None:
         group = self.split(rules, self.limits)
         own = group.feed(rows, place)
@@ -194,13 +196,13 @@ class Group:
         findings.split += [group, *own.split]
         findings.evicted += own.evicted
 
-    def _note_rejected(self, rejected: Mapping[str, list[Rejected]], findings: Findings) -> None:
+    def _note_rejected(self, rejected: Mapping[str, list[Rejected]], findings: GroupResult) -> None:
         for name in self.live_rules:
             for event in rejected[name]:
                 detail = f"{event.type}: {event.cause}"
                 findings.of(name).set_aside.append(SetAside(name, event.seq, "rejected", detail))
 
-    def _note_late(self, rows: pa.Table, late: np.ndarray, findings: Findings) -> None:
+    def _note_late(self, rows: pa.Table, late: np.ndarray, findings: GroupResult) -> None:
         if not len(late):
             return
         for row in rows.select(["seq", "type", "time", "arrival"]).take(late).to_pylist():
@@ -211,12 +213,12 @@ class Group:
     def _live_readers(self, type_: str) -> list[str]:
         return [name for name in self._readers.get(type_, ()) if name not in self._replaying]
 
-    def _advance(self, clock: int, findings: Findings) -> None:
+    def _advance(self, clock: int, findings: GroupResult) -> None:
         due, now = self.engine.next_due(), self.engine.clock
         if (due is not None and due <= clock) or now is None or clock - now >= _SWEEP:
             self._collect(self.engine.advance(clock), findings)
 
-    def _collect(self, output: Output, findings: Findings) -> None:
+    def _collect(self, output: Output, findings: GroupResult) -> None:
         self._collect_failures(findings)
         for name, seq, cause in output.set_aside:
             if name in self.members and name not in self._replaying:
@@ -229,9 +231,9 @@ class Group:
                     continue
                 earliest = self._replaying[name].clock - before
             own.records(0, 0)  # Sorts them now, which for a heavy rule is on its own thread.
-            findings.of(name).matches.append(Matches(own, earliest))
+            findings.of(name).matches.append(PendingMatches(own, earliest))
 
-    def _collect_failures(self, findings: Findings) -> None:
+    def _collect_failures(self, findings: GroupResult) -> None:
         """A rule that fails stays at its place before the batch, and comes by its events again."""
         failed = {n: error for n, error in self.engine.failures.items() if n in self.members}
         for name, error in failed.items():
@@ -244,11 +246,11 @@ class Group:
             self.drop(failed)
 
 
-def joined(groups: Sequence[Group], limits: Limits) -> Group:
+def joined(groups: Sequence[RuleGroup], limits: Limits) -> RuleGroup:
     """One group for the rules of these, which have one slack and position, and `can_share`."""
     members = [member for group in groups for member in group.members.values()]
     states = {name: state for group in groups for name, state in group.engine.states().items()}
-    whole = Group(members, groups[0].place, limits, states)
+    whole = RuleGroup(members, groups[0].place, limits, states)
     whole.snapshot_at = min(group.snapshot_at for group in groups)
     return whole
 

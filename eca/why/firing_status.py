@@ -15,7 +15,7 @@ from eca_storage.stored_rules import StoredRule
 
 
 @dataclass(frozen=True)
-class Fate:
+class FiringStatus:
     """`state` is a firing's, or "paused", "coming", or "unfired" for a match without a firing."""
 
     id: str
@@ -36,7 +36,7 @@ class Fate:
         return self.state not in ("coming", "unfired")
 
 
-def of_firing(connection: Connection, rule: StoredRule, firing: StoredFiring) -> Fate:
+def of_firing(connection: Connection, rule: StoredRule, firing: StoredFiring) -> FiringStatus:
     record = MatchRecord.from_json(firing.record)
     state, text = firing.state, _story(connection, rule, firing)
     if state == "pending" and rule.paused and not rule.removed:
@@ -45,22 +45,22 @@ def of_firing(connection: Connection, rule: StoredRule, firing: StoredFiring) ->
         text += "; a backfill found it"
     elif firing.pattern != rule.pattern:
         text += "; an earlier pattern of the rule found it"
-    return Fate(firing.id, record.time, record.bindings, state, text, firing.error)
+    return FiringStatus(firing.id, record.time, record.bindings, state, text, firing.error)
 
 
-def of_coming(match: Occurrence, due: int | None) -> Fate:
+def of_coming(match: Occurrence, due: int | None) -> FiringStatus:
     when = "" if due is None else f" at {words.moment(due)}"
     text = f"it will match{when}, unless another event prevents that"
-    return Fate(match.id, match.time, match.bindings, "coming", text)
+    return FiringStatus(match.id, match.time, match.bindings, "coming", text)
 
 
-def of_unfired(match: Occurrence, rule: StoredRule, head: Head) -> Fate:
+def of_unfired(match: Occurrence, rule: StoredRule, head: Head) -> FiringStatus:
     text = "it matches in this replay, but no firing was found"
     if head.firings_pruned_before is not None and match.time < head.firings_pruned_before:
         text += ", since the firings of that time have been pruned"
     elif rule.superseded:
         text += ", since the rule has been changed, and a new version does not fire for the past"
-    return Fate(match.id, match.time, match.bindings, "unfired", text)
+    return FiringStatus(match.id, match.time, match.bindings, "unfired", text)
 
 
 def _story(connection: Connection, rule: StoredRule, firing: StoredFiring) -> str:

@@ -15,7 +15,7 @@ from eca.rules import Rule
 from eca_detectors.plan import Plan, RulePlan
 from eca_detectors.units import FOREVER
 from eca_spark.replay import job
-from eca_spark.replay.groups import Vantage
+from eca_spark.replay.groups import HistoryCutoff
 from eca_spark.sources.history import HistorySource
 from eca_storage import head, past_firings, schema
 from eca_storage.database import Connection
@@ -24,7 +24,7 @@ from eca_storage.stored_rules import Place, StoredRule
 
 
 @dataclass(frozen=True, repr=False)  # The URL may hold a password.
-class Past:
+class StoredHistory:
     url: str
     head: Head
     installed: Mapping[str, StoredRule]
@@ -41,17 +41,17 @@ class Past:
     def replay(
         self,
         spark: SparkSession,
-        replay: job.Replay,
-        shape: job.Shape,
+        replay: job.ReplayJob,
+        shape: job.OutputFormat,
         *,
         as_live: bool = False,
         as_far_as_worker: bool = False,
     ) -> DataFrame:
-        vantages = {
-            rule.name: self._vantage(rule.name, as_live, as_far_as_worker)
+        cutoffs = {
+            rule.name: self._cutoff(rule.name, as_live, as_far_as_worker)
             for rule in replay.plan.rules
         }
-        first = min((each.start_seq for each in vantages.values()), default=0) if as_live else 0
+        first = min((each.start_seq for each in cutoffs.values()), default=0) if as_live else 0
         whole = all(self.whole_since(r, as_live) <= replay.period.since for r in replay.plan.rules)
         if not whole and self.head.pruned_clock is not None:
             warnings.warn(
@@ -62,7 +62,7 @@ class Past:
         seqs, found = (max(first, self.head.pruned_seq), self.head.seq), []
         for existing_upto, plan in self._by_existing_rows(replay.plan, as_live).items():
             source = HistorySource(spark, plan, self.url, seqs, not as_live, existing_upto)
-            own = replace(replay, plan=plan, vantages=vantages)
+            own = replace(replay, plan=plan, cutoffs=cutoffs)
             found.append(job.run(spark, own, source, shape))
         return reduce(lambda some, more: some.union(more), found)
 
@@ -88,11 +88,13 @@ class Past:
             alike.setdefault(self.existing_upto(rule.name) if as_live else 0, []).append(rule)
         return {upto: plan.subplan(rules) for upto, rules in alike.items()} or {0: plan}
 
-    def _vantage(self, name: str, as_live: bool, as_far_as_worker: bool) -> Vantage:
+    def _cutoff(self, name: str, as_live: bool, as_far_as_worker: bool) -> HistoryCutoff:
         end, slack = Place(self.head.seq, self.head.clock), self.slacks[name]
         if (stored := self.installed.get(name)) is None:
-            return Vantage(*end, slack, as_live=as_live)
-        return Vantage(*(stored.place if as_far_as_worker else end), slack, *stored.start, as_live)
+            return HistoryCutoff(*end, slack, as_live=as_live)
+        return HistoryCutoff(
+            *(stored.place if as_far_as_worker else end), slack, *stored.start, as_live
+        )
 
 
 def latest_head(connection: Connection) -> Head:
