@@ -28,8 +28,8 @@ from eca import And, Avg, Before, Count, First, Last, Max, Min, Not, Seq, Sum
 from eca.compiler import compile_plan
 from eca_detectors.engine import Engine
 from eca_detectors.gpu.device import DeviceError, open_device
-from eca_detectors.intake import from_table
 from eca_detectors.output import Output
+from eca_reading import from_table
 
 EXAMPLES = Path(__file__).parents[1] / "tests" / "conformance" / "cases.json"
 AIM = 5

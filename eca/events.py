@@ -6,9 +6,8 @@ from decimal import Decimal
 from typing import Any
 
 from eca_detectors.errors import EventError
-from eca_detectors.intake import times, values
-from eca_detectors.intake.misfit import Misfit, shown
-from eca_detectors.units import SECOND
+from eca_detectors.units import SECOND, to_datetime
+from eca_reading import MAX_SEQ, ConversionError, event_time, shown
 
 Time = datetime | int | float | Decimal
 """An aware datetime, or seconds since the epoch."""
@@ -19,14 +18,14 @@ def time_to_micros(time: Time) -> int:
         return time * SECOND
     try:
         if isinstance(time, str) or (hasattr(time, "year") and not isinstance(time, datetime)):
-            raise Misfit(time, "is neither a datetime nor seconds since the epoch")
-        return values.event_time(time)
-    except Misfit as misfit:
-        raise EventError(f"the time {misfit}") from None
+            raise ConversionError(time, "is neither a datetime nor seconds since the epoch")
+        return event_time(time)
+    except ConversionError as error:
+        raise EventError(f"the time {error}") from None
 
 
 def micros_to_time(micros: int) -> datetime:
-    return times.to_datetime(micros)
+    return to_datetime(micros)
 
 
 class Event:
@@ -69,7 +68,7 @@ class Event:
 
     @property
     def time(self) -> datetime:
-        return times.to_datetime(self._micros)
+        return to_datetime(self._micros)
 
     @property
     def seq(self) -> int | None:
@@ -132,6 +131,6 @@ def _fields(data: Mapping[str, Any], role: str) -> dict[str, Any]:
 
 
 def _seq(seq: Any) -> int:
-    if isinstance(seq, bool) or not hasattr(seq, "__index__") or not 0 <= seq <= values.MAX_SEQ:
+    if isinstance(seq, bool) or not hasattr(seq, "__index__") or not 0 <= seq <= MAX_SEQ:
         raise EventError(f"an event's seq is a whole number from 1 to 9e18, not {shown(seq)}")
     return int(seq)

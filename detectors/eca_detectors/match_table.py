@@ -5,10 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eca_detectors.found import Found
-from eca_detectors.intake.times import MAX_TIME, MIN_TIME
 from eca_detectors.match_id import Entries, match_ids
 from eca_detectors.plan import Kind, Plan
 from eca_detectors.records import tick_seq
+from eca_detectors.units import MAX_TIME, MIN_TIME
 from eca_detectors.values.keys import key_parts, key_text
 
 TIMESTAMP = pa.timestamp("us", "UTC")

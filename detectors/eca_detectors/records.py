@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eca_detectors.errors import EcaError
-from eca_detectors.intake.json_text import parse_json
-from eca_detectors.intake.values import to_python
+from eca_detectors.event_table import python_value
 from eca_detectors.plan import Kind
 
 VERSION = 1
@@ -45,11 +44,11 @@ class MatchRecord:
 
     @property
     def key(self) -> tuple[Any, ...]:
-        return tuple(_python_value(*typed) for typed in self.key_cells)
+        return tuple(python_value(*typed) for typed in self.key_cells)
 
     @property
     def values(self) -> dict[str, Any]:
-        return {name: _python_value(*typed) for name, typed in self.value_cells.items()}
+        return {name: python_value(*typed) for name, typed in self.value_cells.items()}
 
     def to_json(self) -> str:
         """ASCII text. It may hold NaN, Infinity or \\u0000, which Postgres's JSON types refuse."""
@@ -80,9 +79,3 @@ def key_cell(kind: Kind, text: str) -> Cell:
     if kind is Kind.BOOL:
         return text == "true"
     return float(text) if kind is Kind.FLOAT else text
-
-
-def _python_value(kind: Kind, cell: Cell) -> Any:
-    if kind is Kind.JSON and isinstance(cell, str):
-        return to_python(cell, parse_json(cell), kind)
-    return to_python(cell, cell, kind)

@@ -1,6 +1,6 @@
 """Units of time. A duration is whole microseconds, and a time is microseconds since the epoch."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
@@ -11,6 +11,15 @@ FOREVER = 2**62
 # For converting to and from Python's types.
 MICROSECOND = timedelta(microseconds=1)
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+# These very objects stand for infinity; an equal time made elsewhere is an ordinary one.
+EARLIEST = datetime.min.replace(tzinfo=UTC)
+LATEST = datetime.max.replace(tzinfo=UTC)
+FIRST_DAY = EARLIEST.date()
+LAST_DAY = LATEST.date()
+
+MIN_TIME = (EARLIEST - EPOCH) // MICROSECOND
+MAX_TIME = (LATEST - EPOCH) // MICROSECOND
 
 _WRITTEN = {"d": DAY, "h": 3_600 * SECOND, "m": 60 * SECOND, "s": SECOND, "ms": 1_000, "us": 1}
 
@@ -31,3 +40,15 @@ def or_forever(duration: int | None) -> int:
 def total(*durations: int) -> int:
     """A sum that stops at FOREVER."""
     return min(sum(durations), FOREVER)
+
+
+def to_datetime(micros: int) -> datetime:
+    if micros < MIN_TIME:
+        return EARLIEST
+    return LATEST if micros > MAX_TIME else EPOCH + MICROSECOND * micros
+
+
+def to_date(micros: int) -> date:
+    if micros < MIN_TIME:
+        return FIRST_DAY
+    return LAST_DAY if micros > MAX_TIME else to_datetime(micros).date()

@@ -19,7 +19,7 @@ from eca_detectors.engine import Limits
 from eca_detectors.errors import EcaError
 from eca_detectors.plan import Plan
 from eca_detectors.units import FOREVER
-from eca_spark.event_files import FileOptions, survey
+from eca_reading.event_files import FileOptions, survey
 from eca_spark.replay import job
 from eca_spark.replay.groups import TimeRange
 from eca_spark.sources.base import Source

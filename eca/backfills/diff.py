@@ -12,10 +12,10 @@ from pyspark.sql import DataFrame, SparkSession, functions
 
 from eca.backfills import firing_rows
 from eca.backfills.history import StoredHistory, moment
-from eca_detectors.intake.json_text import write_json
-from eca_detectors.intake.times import MAX_TIME, MIN_TIME
 from eca_detectors.match_table import TIMESTAMP
 from eca_detectors.records import MatchRecord
+from eca_detectors.units import MAX_TIME, MIN_TIME
+from eca_reading import write_json
 from eca_spark.replay.groups import TimeRange
 from eca_spark.replay.job import ReplayJob
 from eca_spark.sources.history import MOST_CONNECTIONS

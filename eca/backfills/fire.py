@@ -11,9 +11,8 @@ from pyspark.sql import DataFrame, SparkSession, functions
 from eca.backfills import firing_rows
 from eca.backfills.history import StoredHistory, moment
 from eca_detectors.errors import EcaError
-from eca_detectors.intake.times import MAX_TIME
 from eca_detectors.plan.format import pattern_hash
-from eca_detectors.units import FOREVER
+from eca_detectors.units import FOREVER, MAX_TIME
 from eca_spark.replay.job import ReplayJob
 from eca_spark.sources.history import MOST_CONNECTIONS
 from eca_spark.tasks import Batches, gather, map_tables

@@ -14,10 +14,10 @@ from eca.cli.match_output import print_counts, print_matches
 from eca.cli.spark_running import Cluster
 from eca.cli.tables import print_rows
 from eca_detectors.errors import EcaError
-from eca_detectors.intake.json_text import parse_json, write_json
 from eca_detectors.output import arrow_schema
 from eca_detectors.plan import Plan
-from eca_spark import match_files, results
+from eca_reading import match_files, parse_json, write_json
+from eca_spark import results
 
 _ONE_FILE = (".parquet", ".jsonl", ".ndjson", ".json", ".csv")
 

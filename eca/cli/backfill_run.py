@@ -19,8 +19,9 @@ from eca.phrases import suggestion
 from eca.rules import Rule, Rules
 from eca_detectors.engine import Limits
 from eca_detectors.errors import EcaError
-from eca_spark import event_files, results
-from eca_spark.event_files import FileOptions
+from eca_reading import event_files
+from eca_reading.event_files import FileOptions
+from eca_spark import results
 from eca_spark.replay import job
 from eca_spark.sources.files import FileSource
 from eca_storage.database import resolve_url

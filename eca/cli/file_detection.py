@@ -19,13 +19,12 @@ from eca.cli.tables import printable
 from eca.compiler import compile_plan
 from eca.detection.arrivals import require_distinct
 from eca.detection.whole import replay
-from eca_detectors import intake
 from eca_detectors.engine import Engine, Limits
 from eca_detectors.errors import LimitError
 from eca_detectors.plan import Kind, Plan
 from eca_detectors.set_aside import warn_of
-from eca_spark import event_files, match_files
-from eca_spark.event_files import FileOptions
+from eca_reading import event_files, match_files, unify
+from eca_reading.event_files import FileOptions
 from eca_storage.errors import FileError
 
 
@@ -106,6 +105,6 @@ def _read(job: Job, plan: Plan, output: Path | None, progress: Progress, task: T
             tables.append(table)
             progress.advance(task, len(table))
     event_files.warn_of_misspelt_types(tables, plan)
-    events = intake.unify(tables)
+    events = unify(tables)
     require_distinct(events["seq"])
     return events

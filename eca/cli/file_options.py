@@ -43,7 +43,7 @@ def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        from eca_spark.event_files import FileOptions
+        from eca_reading.event_files import FileOptions
 
         flags = {name: arguments.pop(name) for name in _FLAGS}
         flags["null"] = tuple(flags["null"] or ())
@@ -56,12 +56,11 @@ def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def parse_time_flag(flag: str, text: str | None, timezone: str | None = None) -> int | None:
     """Microseconds, of an ISO time (in `timezone` if it has no offset) or of epoch seconds."""
-    from eca_detectors.intake import Spelling, values
-    from eca_detectors.intake.misfit import Misfit
+    from eca_reading import ConversionError, TextFormat, event_time
 
     try:
-        return None if text is None else values.event_time(text, Spelling(timezone=timezone))
-    except Misfit:
+        return None if text is None else event_time(text, TextFormat(timezone=timezone))
+    except ConversionError:
         raise EventError(
             f"{flag}: {text!r} is not a time such as 2024-03-01, 2024-03-01T10:00+01:00, "
             "or seconds since the epoch"

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from eca.cli.tables import print_rows
 from eca_detectors.plan import Plan
-from eca_spark.match_files import json_lines, match_rows
+from eca_reading.match_files import json_lines, match_rows
 
 
 def print_matches(tables: Iterable[pa.Table], plan: Plan, *, as_json: bool, most: int) -> None:

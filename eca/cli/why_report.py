@@ -9,7 +9,7 @@ from eca.cli.tables import printable
 from eca.events import micros_to_time
 from eca.why import words
 from eca.why.answer import Answer
-from eca_detectors.intake.times import MAX_TIME
+from eca_detectors.units import MAX_TIME
 
 _DATA_LENGTH = 120
 _TIMES = ("as_of", "time", "until")

@@ -97,13 +97,12 @@ def number(written: Constant) -> Decimal:
 
 def json_constant(value: object) -> Constant:
     # These load NumPy and Arrow, which most rules can be compiled without.
-    from eca_detectors.intake.json_text import canonical_json
-    from eca_detectors.intake.misfit import Misfit
+    from eca_reading import ConversionError, canonical_json
 
     try:
         return Constant(Kind.JSON, _text(canonical_json(value)))
-    except Misfit as misfit:
-        raise RuleError(f"a JSON constant holds only what JSON can, but {misfit}") from None
+    except ConversionError as error:
+        raise RuleError(f"a JSON constant holds only what JSON can, but {error}") from None
 
 
 def _is_numpy_number(value: Any) -> bool:

@@ -12,13 +12,11 @@ import pyarrow as pa
 from eca.detection.frames import as_table
 from eca.detection.store import EventStore, Segment
 from eca.events import Event
-from eca_detectors import intake
 from eca_detectors.errors import EventError
-from eca_detectors.intake.misfit import shown
-from eca_detectors.intake.rows import Records, Row, records_of, table_of
+from eca_detectors.event_table import Records, Row, table_of
 from eca_detectors.plan import Plan
-from eca_spark import event_files
-from eca_spark.event_files import FileOptions
+from eca_reading import TableOptions, event_files, from_table, records_of, shown, unify
+from eca_reading.event_files import FileOptions
 
 _PATH = (str, os.PathLike)
 
@@ -72,7 +70,7 @@ def read(events: Any, plan: Plan, options: FileOptions, last_seq: int) -> Arriva
     elif not isinstance(events, list):
         if (table := as_table(events)) is not None:
             reading = options.reading(of_file=False)
-            read = intake.from_table(table, plan, reading, first_seq=last_seq + 1)
+            read = from_table(table, plan, reading, first_seq=last_seq + 1)
             return _from_segments([(read, table, reading)], last_seq)
         if isinstance(events, Mapping | bytes | io.IOBase) or not isinstance(events, Iterable):
             raise EventError(
@@ -110,9 +108,9 @@ def require_distinct(seqs: pa.ChunkedArray) -> None:
 
 
 def _from_segments(
-    batches: list[tuple[pa.Table, pa.Table, intake.Reading]], last_seq: int
+    batches: list[tuple[pa.Table, pa.Table, TableOptions]], last_seq: int
 ) -> Arrivals:
-    table = intake.unify([events for events, _, _ in batches])
+    table = unify([events for events, _, _ in batches])
     numbered = any(reading.seq_column or "seq" in raw.column_names for _, raw, reading in batches)
     if numbered and len(table):
         require_distinct(table["seq"])

@@ -22,10 +22,10 @@ from eca.phrases import counted
 from eca.rules import Rules
 from eca_detectors.engine import Engine, Limits
 from eca_detectors.errors import EcaError, EventError, LimitError
-from eca_detectors.intake.fields import shapes_of
 from eca_detectors.output import Output
 from eca_detectors.plan import Plan
 from eca_detectors.set_aside import SetAside, warn_of
+from eca_reading import shapes_of
 
 OnLate = Callable[[Event], object]
 

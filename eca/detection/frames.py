@@ -8,8 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eca_detectors.errors import EventError
-from eca_detectors.intake.columns import json_column
-from eca_detectors.intake.misfit import Misfit
+from eca_reading import ConversionError, json_column
 
 
 def as_table(source: Any) -> pa.Table | None:
@@ -58,8 +57,8 @@ def _column(name: str, series: Any, pandas: Any) -> pa.Array:
     ]
     try:
         return json_column(values)
-    except Misfit as misfit:
-        raise EventError(f"column {name!r}: {misfit}") from None
+    except ConversionError as error:
+        raise EventError(f"column {name!r}: {error}") from None
 
 
 def _mixes_zones(held: str, series: Any) -> bool:

@@ -17,9 +17,9 @@ import pyarrow as pa
 from eca.detection.store import EventStore, Segment
 from eca.detection.tagged import tag, untag
 from eca_detectors.errors import EventError, SnapshotError
-from eca_detectors.intake import Reading, Spelling
-from eca_detectors.intake.rows import Row
+from eca_detectors.event_table import Row
 from eca_detectors.plan import Plan
+from eca_reading import TableOptions, TextFormat
 
 _MAGIC = b"eca-detector"
 _VERSION = 1
@@ -123,6 +123,6 @@ def _read_table(stream: bytes) -> pa.Table:
     return table
 
 
-def _reading(held: dict[str, Any]) -> Reading:
-    held.update(null=tuple(held["null"]), spelling=Spelling(**held["spelling"]))
-    return Reading(**held)
+def _reading(held: dict[str, Any]) -> TableOptions:
+    held.update(null=tuple(held["null"]), spelling=TextFormat(**held["spelling"]))
+    return TableOptions(**held)

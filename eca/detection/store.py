@@ -9,12 +9,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from eca.events import Event
-from eca_detectors.intake import Reading
-from eca_detectors.intake.fields import shapes_of
-from eca_detectors.intake.rows import Row
-from eca_detectors.intake.whole_events import whole_events
+from eca_detectors.event_table import Row
 from eca_detectors.plan import Plan
 from eca_detectors.values.rows import distinct
+from eca_reading import TableOptions, shapes_of, whole_events
 
 Seqs = NDArray[np.int64]
 
@@ -28,7 +26,7 @@ class Segment:
 
     index: pa.Table
     raw: pa.Table
-    reading: Reading
+    reading: TableOptions
 
     def rows_of(self, seqs: Seqs) -> Seqs:
         """The rows of those of the sorted seqs that are here, in the order of the rows."""

@@ -13,10 +13,9 @@ from uuid import UUID
 
 import numpy as np
 
-from eca_detectors.intake import times
-from eca_detectors.units import MICROSECOND
+from eca_detectors.units import EARLIEST, FIRST_DAY, LAST_DAY, LATEST, MICROSECOND, to_datetime
 
-_INFINITIES = (times.EARLIEST, times.LATEST, times.FIRST_DAY, times.LAST_DAY)
+_INFINITIES = (EARLIEST, LATEST, FIRST_DAY, LAST_DAY)
 _COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "int": (int, hex, lambda text: int(text, 16)),
@@ -53,9 +52,7 @@ def tag(value: Any) -> Any:
             return [name, write(value)]
     if isinstance(value, np.datetime64):
         return (
-            None
-            if np.isnat(value)
-            else tag(times.to_datetime(int(value.astype("M8[us]").astype(int))))
+            None if np.isnat(value) else tag(to_datetime(int(value.astype("M8[us]").astype(int))))
         )
     if isinstance(value, np.generic | np.ndarray):
         return tag(value.tolist())

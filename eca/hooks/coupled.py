@@ -15,8 +15,8 @@ from eca.matches import Match
 from eca.rules import Rule, Rules
 from eca_detectors.engine import Engine
 from eca_detectors.errors import EventError, LimitError
-from eca_detectors.intake import decode_json, from_json
 from eca_detectors.plan import EventSchema, Kind, Plan
+from eca_reading import decode_json, from_history
 
 
 class RowChange(NamedTuple):
@@ -48,7 +48,7 @@ class Watch:
         """In the order of the changes, and for each in that of the rules."""
         with self._lock:
             rows = self._numbered(changes)
-            events, rejected = from_json(rows, self._plan)
+            events, rejected = from_history(rows, self._plan)
             if rejected:
                 raise EventError(f"hooks cannot read this {self.schema.type}: {rejected[0].cause}")
             # An engine that has passed a limit, or was interrupted, is not used again.

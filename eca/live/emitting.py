@@ -7,7 +7,7 @@ from eca.events import Time, micros_to_time, time_to_micros
 from eca.language.leaves import EventType
 from eca.language.syntax import brief, checked_name
 from eca_detectors.errors import EventError
-from eca_detectors.intake import encode_json
+from eca_reading import encode_json
 
 
 def emit(

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from eca.events import Event
 from eca.matches import Match
-from eca_detectors.intake import decode_json
 from eca_detectors.plan import EventSchema
 from eca_detectors.records import MatchRecord
+from eca_reading import decode_json
 from eca_storage.firings import NewFiring
 from eca_storage.history import StoredEvent
 

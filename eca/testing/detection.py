@@ -13,11 +13,11 @@ from eca.live.records import match_of, position_of, stored_seqs
 from eca.matches import Match
 from eca_detectors.engine import Engine, Limits
 from eca_detectors.errors import EventError
-from eca_detectors.intake import fields_checked, from_json
 from eca_detectors.output import Output
 from eca_detectors.plan import Plan
 from eca_detectors.records import MatchRecord
 from eca_detectors.units import from_micros
+from eca_reading import fields_checked, from_history
 from eca_storage.history import StoredEvent
 
 logger = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class Detection:
             if arrival - event.time > group.slack:
                 self.set_aside[event.seq] = f"late for a slack of {from_micros(group.slack)}"
                 continue
-            events, rejected = from_json(rows, group.plan)
+            events, rejected = from_history(rows, group.plan)
             if rejected:
                 causes |= {rule.name: rejected[0].cause for rule in group.plan.rules}
             else:

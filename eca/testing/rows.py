@@ -11,8 +11,8 @@ from eca.language.tables import Table, change_type
 from eca.phrases import suggestion
 from eca.testing import defaults
 from eca_detectors.errors import EventError
-from eca_detectors.intake import decode_json, encode_json
 from eca_detectors.plan import EventSchema, Kind
+from eca_reading import decode_json, encode_json
 
 Row = dict[str, Any]
 

@@ -22,8 +22,8 @@ from eca.testing.rows import Row, Rows
 from eca.testing.tables import Described, Tables
 from eca.testing.timeline import timeline
 from eca_detectors.errors import EcaError, EventError
-from eca_detectors.intake import encode_json
 from eca_detectors.limits import Limits
+from eca_reading import encode_json
 from eca_storage.history import StoredEvent
 
 START = datetime(2030, 1, 7, 9, tzinfo=UTC)  # A Monday.

@@ -12,9 +12,9 @@ from eca.why.findings import ExplainContext
 from eca.why.keys import Key
 from eca.why.leaves import Fit, fits
 from eca.why.replay import KeyReplay
-from eca_detectors.intake import from_json
 from eca_detectors.plan import Plan
 from eca_detectors.units import from_micros
+from eca_reading import from_history
 from eca_storage.stored_rules import StoredRule
 
 Status = Literal["read", "before", "late", "rejected", "settling", "unread", "inbox", "future"]
@@ -74,7 +74,7 @@ def event_statuses(
     plan: Plan, key: Key, rows: pa.Table, standing: RuleProgress
 ) -> list[EventStatus]:
     """In position order."""
-    events, _ = from_json(rows, plan)
+    events, _ = from_history(rows, plan)
     clock = max(events["time"].to_pylist(), default=0)
     replay = KeyReplay(plan, key, events, clock, clock)
     leaves = fits(ExplainContext(replay, replay.now.seqs), plan.rules[0])

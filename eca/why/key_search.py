@@ -9,11 +9,10 @@ from itertools import combinations, islice, pairwise, product
 
 from eca.phrases import listed
 from eca.why.keys import canonical_text, key_fields, read_cell
-from eca_detectors.intake.json_text import parse_json, write_json
-from eca_detectors.intake.misfit import Misfit
 from eca_detectors.plan import Kind, RulePlan
 from eca_detectors.plan import format as plan_format
 from eca_detectors.records import Cell
+from eca_reading import ConversionError, parse_json, write_json
 from eca_storage.stored_rules import StoredRule
 
 _MOST_READINGS = 500
@@ -60,7 +59,7 @@ def _as_json(typed: Sequence[str]) -> list[list[str]]:
         value = parse_json(typed[0]) if len(typed) == 1 else None
         parts = [value] if isinstance(value, str) else value if isinstance(value, list) else []
         return [[part if isinstance(part, str) else write_json(part) for part in parts]]
-    except Misfit:
+    except ConversionError:
         return []
 
 

@@ -11,15 +11,19 @@ import pyarrow.compute as pc
 from eca.explain.formulas import field
 from eca.phrases import counted
 from eca_detectors.errors import EcaError, EventError
-from eca_detectors.intake import Spelling, canonical_json, from_json
-from eca_detectors.intake.columns import CELL_TYPES
-from eca_detectors.intake.json_text import parse_json
-from eca_detectors.intake.misfit import Misfit
-from eca_detectors.intake.values import to_cell
+from eca_detectors.event_table import CELL_TYPES
 from eca_detectors.plan import Accept, EventSchema, Kind, Leaf, Plan, RulePlan
 from eca_detectors.records import Cell, MatchRecord
 from eca_detectors.values.keys import detached, key_text, key_words
 from eca_detectors.values.pool import Pool
+from eca_reading import (
+    ConversionError,
+    TextFormat,
+    canonical_json,
+    from_history,
+    parse_json,
+    to_cell,
+)
 
 
 @dataclass(frozen=True)
@@ -57,9 +61,9 @@ def read_cell(text: str, kind: Kind) -> Cell:
     try:
         is_json = kind is Kind.JSON
         cell: Cell = (
-            canonical_json(parse_json(text)) if is_json else to_cell(text, kind, Spelling())
+            canonical_json(parse_json(text)) if is_json else to_cell(text, kind, TextFormat())
         )
-    except (Misfit, EventError, ValueError):
+    except (ConversionError, EventError, ValueError):
         return None
     return cell
 
@@ -89,7 +93,7 @@ class KeyReader:
         """Of the history's rows, those with the key, and those with no key at all."""
         if not self._key.kinds or not len(rows):
             return rows, rows.slice(0, 0)
-        events, _ = from_json(rows, self._plan)
+        events, _ = from_history(rows, self._plan)
         own, keyed = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
         for leaf in self._leaves:
             columns = [part.column for part in leaf.key]

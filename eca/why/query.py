@@ -16,8 +16,8 @@ from eca.why.answer import Answer
 from eca.why.event_status import RuleProgress, event_statuses
 from eca.why.key_history import read_key_history
 from eca.why.keys import KeyReader, key_fields, parse_key
-from eca_detectors.intake import from_json
 from eca_detectors.plan import format as plan_format
+from eca_reading import from_history
 from eca_storage import head, history, inquiries, workers
 from eca_storage.database import Connection
 
@@ -96,7 +96,7 @@ class _Query:
     def _read(self, rows: pa.Table) -> tuple[pa.Table, RuleProgress]:
         """The event table of those that have taken part."""
         rule, seqs = self._rule, rows["seq"].to_pylist()
-        events, rejected = from_json(rows, self._plan)
+        events, rejected = from_history(rows, self._plan)
         rejections = inquiries.rejections(self._connection, rule.name, seqs)
         rejections |= {each.seq: each.cause for each in rejected}
         horizon = self._clock - (0 if self._root.is_monotone else rule.slack)

@@ -16,7 +16,7 @@ from eca.why import words
 from eca.why.keys import Key
 from eca_detectors.engine import Engine, Limits, in_position_order
 from eca_detectors.errors import EcaError
-from eca_detectors.intake.columns import CELL_TYPES
+from eca_detectors.event_table import CELL_TYPES
 from eca_detectors.output import Output
 from eca_detectors.plan import (
     Accept,

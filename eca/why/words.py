@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from eca.events import micros_to_time
 from eca.explain.formulas import formula
 from eca.phrases import listed
-from eca_detectors.intake.times import MAX_TIME
 from eca_detectors.plan import Constant, Expression, Kind
 from eca_detectors.records import Cell, tick_time
+from eca_detectors.units import MAX_TIME
 
 Bindings = Mapping[str, int | tuple[int, ...]]
 

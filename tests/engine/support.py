@@ -6,7 +6,7 @@ import pyarrow as pa
 from eca import EventType
 from eca.compiler import compile_plan
 from eca_detectors.engine import Engine
-from eca_detectors.intake import from_table
+from eca_reading import from_table
 
 SECOND = 1_000_000
 

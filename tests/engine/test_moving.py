@@ -9,9 +9,9 @@ from eca.compiler import compile_plan
 from eca_detectors import snapshot
 from eca_detectors.engine import Engine
 from eca_detectors.errors import SnapshotError
-from eca_detectors.intake import from_rows
 from eca_detectors.rule_state import StateIds, needs_own_engine
 from eca_detectors.units import EPOCH, MICROSECOND
+from eca_reading import from_rows
 from tests.conformance.generators import scenario
 from tests.conformance.random_events import START, cut_into_batches
 from tests.engine.support import SECOND, A, B, Driver

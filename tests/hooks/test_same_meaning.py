@@ -16,7 +16,7 @@ import eca
 from eca import Delete, Enters, Insert, Leaves, RuleError, Rules, Update
 from eca.compiler import compile_plan
 from eca.hooks.regex import to_postgres
-from eca_detectors.intake import decode_json
+from eca_reading import decode_json
 from eca_storage import database, head
 
 INF = float("inf")

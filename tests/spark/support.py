@@ -15,7 +15,7 @@ import pytest
 import eca
 from eca.cli.app import build
 from eca.events import time_to_micros
-from eca_detectors.intake import encode_json
+from eca_reading import encode_json
 from tests.conformance.random_events import CHANGES, random_events
 from tests.conformance.random_patterns import OPERATORS, PatternMaker
 

@@ -17,7 +17,8 @@ from pyspark import SparkContext, TaskContext
 
 import eca
 from eca.compiler import compile_plan
-from eca_spark import event_files, progress
+from eca_reading import event_files
+from eca_spark import progress
 from eca_spark.replay import job
 from eca_spark.sources.files import FileSource
 from eca_storage.toolchain import java_home

@@ -4,12 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from eca_reading.event_files import FileOptions
 
 from eca import CHRONICLE, Before, Last, Seq
 from eca.compiler import compile_plan
-from eca_detectors import intake
-from eca_spark import event_files
-from eca_spark.event_files import FileOptions
+from eca_reading import event_files, from_table
 from eca_spark.replay import shuffle_blocks
 from eca_spark.replay.groups import TimeRange, form_groups, selection_for
 from eca_spark.replay.partitions import divide
@@ -29,7 +28,7 @@ def groups_of(period=None, **patterns):
 def loads(pattern, events, partitions):
     """How many events each cell gets."""
     [group] = groups_of(rule=pattern)
-    table, shards = intake.from_table(events, group.plan), partitions if group.is_keyed else 1
+    table, shards = from_table(events, group.plan), partitions if group.is_keyed else 1
     own = group.select(table)
     rows, routed = group.route(own, shards)
     samples = [(0, s, t) for s, t in zip(routed, own["time"].to_numpy()[rows], strict=True)]
@@ -70,7 +69,7 @@ def test_a_cell_merges_its_events_without_holding_them(monkeypatch, times):
     monkeypatch.setattr(shuffle_blocks, "_RUN_BYTES", 1)
     monkeypatch.setattr(shuffle_blocks, "_MERGED_BYTES", 20_000)
     [group] = groups_of(rule=Seq(A, B, C, within=1))
-    events = intake.from_table(stream(40_000), group.plan)
+    events = from_table(stream(40_000), group.plan)
     if times == "equal":
         events = events.set_column(1, "time", pa.array(np.zeros(len(events), np.int64)))
     mixed = events.take(np.random.default_rng(0).permutation(len(events)))

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from eca_detectors.intake.times import MAX_TIME
 from eca_detectors.native.jit import inlined, kernel
 from eca_detectors.operators.base import Heartbeat, Operator, Stream
 from eca_detectors.operators.gate import release
@@ -17,6 +16,7 @@ from eca_detectors.plan import Kind
 from eca_detectors.state.directory import FULL, RunsView, drop_front, locate, push
 from eca_detectors.state.runs import Retention, Runs
 from eca_detectors.state.timeline import Timeline
+from eca_detectors.units import MAX_TIME
 from eca_detectors.values.layout import START, Computed, Layout
 from eca_detectors.values.rows import (
     DEADLINE,

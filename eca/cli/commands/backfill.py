@@ -9,7 +9,7 @@ from eca.cli.options import Db, Json, RulesSource
 from eca.cli.spark_options import Conf, Master, Partitions
 
 if TYPE_CHECKING:
-    from eca_spark.event_files import FileOptions
+    from eca_reading.event_files import FileOptions
 
 
 def register(app: typer.Typer) -> None:

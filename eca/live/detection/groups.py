@@ -14,11 +14,11 @@ from eca.live.detection.backlog import PendingMatches, RuleResult
 from eca.phrases import lateness
 from eca_detectors.engine import Engine, Limits
 from eca_detectors.errors import PushLimitError
-from eca_detectors.intake import Rejected, alike_in_rejections, from_json
-from eca_detectors.intake.times import MAX_TIME
 from eca_detectors.output import Output
 from eca_detectors.plan import Plan
 from eca_detectors.rule_state import RuleState, needs_own_engine
+from eca_detectors.units import MAX_TIME
+from eca_reading import Rejected, alike_in_rejections, from_history
 from eca_storage.stored_rules import Place, Progress, SetAside, StoredRule
 
 _SWEEP = 1_000_000  # With nothing due, the clock still moves this often, so that state is freed.
@@ -172,14 +172,14 @@ class RuleGroup:
         # Lateness goes by the stored arrival, so every replay finds the same events late.
         is_late = rows["arrival"].to_numpy() - rows["time"].to_numpy() > self.slack
         timely = rows.filter(~is_late) if is_late.any() else rows
-        events, rejected = from_json(timely, self._plan)
+        events, rejected = from_history(timely, self._plan)
         if rejected:
             plans = {name: member.plan for name, member in self.members.items()}
             own, *others = alike_in_rejections(timely, rejected, plans)
             for other in others:  # They see other events from here on, and so hold other state.
                 self._feed_apart(other, rows, place, findings)
             if others:
-                events, _ = from_json(timely, self._plan)
+                events, _ = from_history(timely, self._plan)
             self._note_rejected(own, findings)
         self._note_late(rows, np.flatnonzero(is_late), findings)
         for type_ in present:

@@ -8,10 +8,9 @@ from dataclasses import asdict, dataclass
 from itertools import groupby
 from urllib.parse import quote
 
-from eca_detectors.intake.envelopes import may_be_envelopes
 from eca_detectors.plan import Plan
-from eca_spark.event_files import FileOptions, Part
-from eca_storage import files
+from eca_reading import files, may_be_envelopes
+from eca_reading.event_files import FileOptions, Part
 from eca_storage.imports import Import
 
 _BLOCK = 1 << 20

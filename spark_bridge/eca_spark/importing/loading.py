@@ -11,15 +11,15 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from eca_detectors.errors import EventError
-from eca_spark import event_files
-from eca_spark.event_files import FileOptions, Part
+from eca_reading import event_files, files
+from eca_reading.event_files import FileOptions, Part
 from eca_spark.importing.identity import EventFile, identify
 from eca_spark.importing.ledger import Load, replaced, reserve
 from eca_spark.numbering import NUMBER, Numbering, require_distinct_seqs
 from eca_spark.sources.files import bundles
 from eca_spark.sources.history import MOST_CONNECTIONS
 from eca_spark.tasks import Batches, Work, gather, map_tables, plain_errors, spread
-from eca_storage import database, files, history, imports, schema
+from eca_storage import database, history, imports, schema
 from eca_storage.errors import FileError
 
 _ROWS = pa.schema([field for field in history.SCHEMA if field.name != "arrival"])

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eca_detectors.intake.columns import CELL_TYPES
+from eca_detectors.event_table import CELL_TYPES
 from eca_detectors.plan import Plan, Reach, RulePlan
 from eca_detectors.sharding import route
 from eca_detectors.units import FOREVER

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from eca_detectors import intake
 from eca_detectors.engine import in_position_order
+from eca_reading import unify
 from eca_spark.replay.groups import ShuffleGroup
 from eca_spark.replay.partitions import ReplayPartition
 from eca_spark.tasks import Batches
@@ -42,10 +42,10 @@ def runs(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     for table in filter(len, tables):
         held.append(table)
         if (size := size + table.nbytes) >= _RUN_BYTES:
-            yield intake.unify(held)
+            yield unify(held)
             held, size = [], 0
     if held:
-        yield intake.unify(held)
+        yield unify(held)
 
 
 def block_bytes(run_count: int) -> int:

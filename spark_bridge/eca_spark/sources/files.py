@@ -7,8 +7,8 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from eca_detectors.plan import Plan
-from eca_spark import event_files
-from eca_spark.event_files import Part
+from eca_reading import event_files
+from eca_reading.event_files import Part
 from eca_spark.sources.base import Scan, task_count
 from eca_spark.sources.row_groups import narrowed
 from eca_spark.tasks import spread

@@ -6,12 +6,10 @@ from functools import partial
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, functions, types
 
-from eca_detectors import intake
-from eca_detectors.intake import times
-from eca_detectors.intake.envelopes import is_export
-from eca_detectors.intake.raw_table import Header
 from eca_detectors.plan import Plan
-from eca_spark.event_files import TYPES_LISTED, FileOptions, warn_of_absent_types
+from eca_detectors.units import MAX_TIME, MIN_TIME
+from eca_reading import Header, TableOptions, columns_needed, from_table, is_export
+from eca_reading.event_files import TYPES_LISTED, FileOptions, warn_of_absent_types
 from eca_spark.numbering import Numbering
 from eca_spark.sources.base import Scan
 from eca_spark.tasks import Batches
@@ -22,7 +20,7 @@ class FrameSource:
     def __init__(self, frame: DataFrame, plan: Plan, options: FileOptions) -> None:
         self._plan, self._reading = plan, options.reading(of_file=False)
         self._header = Header(frame.columns, self._reading)
-        self._names = intake.columns_needed(frame.columns, plan, self._reading)
+        self._names = columns_needed(frame.columns, plan, self._reading)
         # Spark would take a dot in a name for a path, and ignore case.
         plain = frame.toDF(*(f"given{place}" for place in range(len(frame.columns))))
         needed = [_readable(plain, frame.columns.index(name)) for name in self._names]
@@ -71,22 +69,20 @@ def _readable(frame: DataFrame, place: int) -> Column:
 
 
 def _instant(micros: int) -> Column:
-    return functions.timestamp_micros(
-        functions.lit(min(max(micros, times.MIN_TIME), times.MAX_TIME))
-    )
+    return functions.timestamp_micros(functions.lit(min(max(micros, MIN_TIME), MAX_TIME)))
 
 
 def _read(
-    plan: Plan, reading: intake.Reading, names: list[str], batches: Batches
+    plan: Plan, reading: TableOptions, names: list[str], batches: Batches
 ) -> Iterator[pa.Table]:
     for batch in filter(len, batches):
         raw = pa.Table.from_arrays(batch.columns[: len(names)], names)
         if batch.num_columns == len(names):
-            yield intake.from_table(raw, plan, reading, place=lambda _: "a row of the DataFrame")
+            yield from_table(raw, plan, reading, place=lambda _: "a row of the DataFrame")
         else:
             first = batch.column(len(names))[0].as_py()
             place = partial(_place, first)
-            yield intake.from_table(raw, plan, reading, first_seq=first, place=place)
+            yield from_table(raw, plan, reading, first_seq=first, place=place)
 
 
 def _place(first: int, row: int) -> str:

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 
-from eca_detectors import intake
 from eca_detectors.plan import Plan
+from eca_reading import from_history
 from eca_spark.sources.base import Scan, SetAsideWarning, task_count
 from eca_spark.tasks import Batches, Work, spread
 from eca_storage import database, head, history, imports
@@ -85,7 +85,7 @@ def _rows(url: str, selection: Selection, share: list[Range]) -> Iterator[pa.Tab
 def _events(plan: Plan, read_rows: Work, batches: Batches) -> Iterator[pa.Table]:
     """With the column `arrival`, by which a rule knows the events that it had as late."""
     for rows in read_rows(batches):
-        events, rejected = intake.from_json(rows, plan)
+        events, rejected = from_history(rows, plan)
         if rejected:
             first = rejected[0]
             example = f"event {first.seq} ({first.type}): {first.cause}"

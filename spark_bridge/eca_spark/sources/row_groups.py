@@ -7,13 +7,10 @@ from itertools import groupby
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from eca_detectors.intake import columns
-from eca_detectors.intake.misfit import Misfit
-from eca_detectors.intake.raw_table import Header
-from eca_detectors.intake.reading import EPOCH_UNITS, Spelling
 from eca_detectors.units import DAY
-from eca_spark.event_files import Part
-from eca_storage.files.parquet import open_parquet
+from eca_reading import EPOCH_UNITS, ConversionError, Header, TextFormat, as_event_time
+from eca_reading.event_files import Part
+from eca_reading.files.parquet import open_parquet
 from eca_storage.history import Selection
 
 _CLOCK_CHANGE = DAY  # Around one, the order of local times is not that of instants.
@@ -72,7 +69,7 @@ def _statistics(group: pq.RowGroupMetaData, name: str | None) -> pq.Statistics |
 
 
 def _time_range(
-    group: pq.RowGroupMetaData, schema: pa.Schema, name: str, spelling: Spelling
+    group: pq.RowGroupMetaData, schema: pa.Schema, name: str, spelling: TextFormat
 ) -> tuple[int, int] | None:
     """Only where the order of the stored values is that of the times they stand for."""
     if (found := _statistics(group, name)) is None:
@@ -82,8 +79,8 @@ def _time_range(
     if not (pa.types.is_timestamp(type_) or is_counted):
         return None
     try:
-        ends = columns.as_event_time(pa.array([found.min_raw, found.max_raw], type_), spelling)
-    except Misfit:
+        ends = as_event_time(pa.array([found.min_raw, found.max_raw], type_), spelling)
+    except ConversionError:
         return None
     margin = _CLOCK_CHANGE if spelling.timezone else 0
     return ends[0].as_py() - margin, ends[1].as_py() + margin

@@ -1,0 +1,94 @@
+"""The event table: the typed columns that the engine takes as its input.
+
+It has `type` (string or dictionary), `time` (int64 microseconds), `seq` (int64, above 0), and a
+column `input.column` for each input of the plan. Types that read an equal input share its column,
+whose cells in rows of other types mean nothing. A missing column is all null.
+
+| Kind | Cells |
+| --- | --- |
+| BOOL, INT, FLOAT | bool, int64, float64 |
+| TIME, DATE, DURATION | int64 microseconds |
+| TEXT, UUID, JSON, DECIMAL | text, or a dictionary of it; one text for all equal values |
+"""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+from uuid import UUID
+
+import pyarrow as pa
+
+from eca_detectors.plan import Kind
+from eca_detectors.units import MICROSECOND, to_date, to_datetime
+
+CELL_TYPES = {
+    Kind.BOOL: pa.bool_(),
+    Kind.FLOAT: pa.float64(),
+    **dict.fromkeys((Kind.INT, Kind.TIME, Kind.DATE, Kind.DURATION), pa.int64()),
+    **dict.fromkeys((Kind.TEXT, Kind.UUID, Kind.DECIMAL, Kind.JSON), pa.large_string()),
+}
+
+Row = tuple[str, int, int, Mapping[str, Any], Mapping[str, Any] | None]
+"""An event's type, time in microseconds, seq, data and old row."""
+
+_PLACES = {"type": 0, "time": 1, "seq": 2}
+
+
+class Records:
+    """An event table that is still Python data: for a few events, Arrow would cost the most."""
+
+    def __init__(
+        self,
+        rows: Sequence[Row],
+        cells: Sequence[Mapping[str, Any]],
+        types: Mapping[str, pa.DataType],
+        row_type: pa.StructType,
+    ) -> None:
+        """`row_type` is `types` as a struct. Callers cache both, since they are slow to make."""
+        self._rows, self._cells = rows, cells
+        self.types, self._row_type = types, row_type
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def cells(self, column: str) -> list[Any]:
+        if (place := _PLACES.get(column)) is not None:
+            return [row[place] for row in self._rows]
+        return [held.get(column) for held in self._cells]
+
+    @cached_property
+    def table(self) -> pa.Table:
+        # Arrow takes several microseconds to start on an array, so all columns are built as one.
+        names = list(self.types)[len(_PLACES) :]
+        records = [
+            (row[0], row[1], row[2], *map(held.get, names))
+            for row, held in zip(self._rows, self._cells, strict=True)
+        ]
+        batch = pa.RecordBatch.from_struct_array(pa.array(records, self._row_type))
+        return pa.Table.from_batches([batch])
+
+
+def table_of(events: pa.Table | Records) -> pa.Table:
+    return events.table if isinstance(events, Records) else events
+
+
+def python_value(kind: Kind, cell: Any) -> Any:
+    """The value that users see for a cell."""
+    return cell if cell is None or kind not in _PYTHON_VALUES else _PYTHON_VALUES[kind](cell)
+
+
+def float_if_exact(number: Decimal) -> float | Decimal:
+    """A fraction in JSON as Python programs expect it: a float, unless that would lose digits."""
+    return float(number) if Decimal(repr(float(number))) == number else number
+
+
+_PYTHON_VALUES: dict[Kind, Callable[[Any], Any]] = {
+    Kind.DECIMAL: Decimal,
+    Kind.UUID: UUID,
+    Kind.TIME: to_datetime,
+    Kind.DATE: to_date,
+    Kind.DURATION: lambda micros: MICROSECOND * micros,
+    Kind.JSON: json.JSONDecoder(parse_float=lambda text: float_if_exact(Decimal(text))).decode,
+}

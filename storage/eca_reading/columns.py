@@ -1,0 +1,243 @@
+"""Whole Arrow columns as each kind.
+
+A shortcut converts the usual forms at once and leaves the rest null. What it left is then read by
+`values`, once for each distinct value, so `values` alone defines what is accepted.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eca_detectors.event_table import CELL_TYPES
+from eca_detectors.plan import DECIMAL_DIGITS, Kind
+from eca_detectors.units import DAY
+from eca_reading import time_columns, uuid_columns, values
+from eca_reading.errors import EMPTY, ConversionError
+from eca_reading.json_text import parse_json, write_json
+from eca_reading.options import TextFormat
+from eca_reading.time_columns import bounds, matching, only
+
+_DECIMAL = rf"^-?(0|[1-9]\d{{0,{DECIMAL_DIGITS - 1}}})(\.\d{{1,{DECIMAL_DIGITS}}})?$"
+_UUID_BYTES = (pa.uuid(), pa.binary(16), pa.binary(), pa.large_binary())
+_FLOAT = r"^-?\d{1,99}(\.\d+)?([eE][+-]?\d\d?)?$"
+
+
+def is_text(type_: pa.DataType) -> bool:
+    return bool(pa.types.is_string(type_) or pa.types.is_large_string(type_))
+
+
+def is_json(type_: pa.DataType) -> bool:
+    """Such a column holds JSON text, in which strings are quoted."""
+    return isinstance(type_, pa.JsonType)
+
+
+def json_column(held: list[Any]) -> pa.Array:
+    texts = [None if value is None else write_json(value) for value in held]
+    return pa.ExtensionArray.from_storage(pa.json_(), pa.array(texts, pa.string()))
+
+
+def each_chunk(column: pa.ChunkedArray, convert: Callable[[pa.Array], pa.Array]) -> pa.ChunkedArray:
+    chunks, row = [], 0
+    for chunk in column.chunks or [column.combine_chunks()]:
+        try:
+            chunks.append(convert(chunk))
+        except ConversionError as error:
+            error.row += row
+            raise
+        row += len(chunk)
+    if len({chunk.type for chunk in chunks}) > 1:
+        chunks = [chunk.cast(pa.large_string()) for chunk in chunks]
+    return pa.chunked_array(chunks)
+
+
+def as_kind(column: pa.Array, kind: Kind, spelling: TextFormat) -> pa.Array:
+    """Any kind but JSON. Raises ConversionError for the first row that does not fit."""
+    convert = partial(values.to_cell, kind=kind, spelling=spelling)
+    if kind is Kind.TEXT and is_text(column.type):
+        return column
+    if kind is Kind.UUID and (is_text(column.type) or column.type in _UUID_BYTES):
+        # UUIDs are mostly keys, which repeat; the engine then looks each up only once too.
+        column = uuid_columns.encoded(getattr(column, "storage", column))
+    if pa.types.is_dictionary(column.type) and len(column.dictionary) <= len(column):
+        with suppress(ConversionError):  # in a value that no row may use
+            cells = _convert(column.dictionary, kind, spelling, convert)
+            if is_text(cells.type) and not cells.null_count:
+                return pa.DictionaryArray.from_arrays(column.indices, cells, safe=False)
+            return cells.take(column.indices)
+    return _convert(column, kind, spelling, convert)
+
+
+def as_event_time(column: pa.Array, spelling: TextFormat) -> pa.Array:
+    if spelling.pattern and pa.types.is_integer(column.type):
+        column = column.cast(pa.string())
+    micros = _convert(column, Kind.TIME, spelling, lambda v: values.event_time(v, spelling))
+    if micros.null_count:
+        row = pc.index(micros.is_null(), True).as_py()
+        raise ConversionError(EMPTY, "is not a time, and every event needs one", row)
+    return micros
+
+
+def python_values(column: pa.Array) -> list[Any]:
+    if is_json(column.type):
+        return [text and parse_json(text) for text in column.storage.to_pylist()]
+    if getattr(column.type, "unit", None) == "ns":  # Python has no nanoseconds
+        if pa.types.is_timestamp(column.type):
+            column = pc.floor_temporal(column, unit="microsecond")
+            column = column.cast(pa.timestamp("us", column.type.tz))
+        else:
+            coarser = pa.duration if pa.types.is_duration(column.type) else pa.time64
+            column = column.cast(coarser("us"), safe=False)
+    try:
+        return list(column.to_pylist(maps_as_pydicts="lossy"))
+    except (OverflowError, ValueError):
+        return [_python_value(scalar) for scalar in column]
+
+
+def each_value(column: pa.Array, convert: Callable[[Any], Any]) -> list[Any]:
+    converted = []
+    try:
+        parse = parse_json if is_json(column.type) else None
+        for value in column.storage.to_pylist() if parse else python_values(column):
+            converted.append(convert(parse(value) if parse and value else value))
+    except ConversionError as error:
+        error.row = len(converted)
+        raise
+    return converted
+
+
+def _python_value(scalar: pa.Scalar) -> Any:
+    try:
+        return scalar.as_py()
+    except (OverflowError, ValueError):  # a time beyond Python's years, as some write infinity
+        return "infinity" if getattr(scalar, "value", 0) > 0 else "-infinity"
+
+
+def _convert(
+    column: pa.Array, kind: Kind, spelling: TextFormat, convert: Callable[[Any], Any]
+) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    cell_type = CELL_TYPES[kind]
+    if column.null_count == len(column):
+        return pa.nulls(len(column), cell_type)
+    try:
+        done = _shortcut(column, kind, spelling)
+    except pa.ArrowException:
+        done = None
+    if done is None:
+        return _by_distinct_value(column, convert, cell_type)
+    if done.null_count == column.null_count:
+        return done
+    if is_json(column.type):
+        left = pa.ExtensionArray.from_storage(column.type, only(column.storage, done.is_null()))
+    else:
+        left = only(column, done.is_null())
+    return pc.coalesce(done, _by_distinct_value(left, convert, done.type))
+
+
+def _by_distinct_value(
+    column: pa.Array, convert: Callable[[Any], Any], cell_type: pa.DataType
+) -> pa.Array:
+    def convert_present(value: Any) -> Any:
+        return None if value is None else convert(value)
+
+    try:
+        encoded = column.dictionary_encode()
+    except pa.ArrowNotImplementedError:
+        return pa.array(each_value(column, convert_present), cell_type)
+    try:
+        return pa.array(each_value(encoded.dictionary, convert), cell_type).take(encoded.indices)
+    except ConversionError as error:
+        error.row = pc.index(encoded.indices, error.row).as_py()
+        raise
+
+
+def _shortcut(column: pa.Array, kind: Kind, spelling: TextFormat) -> pa.Array | None:
+    type_ = column.type
+    if is_text(type_):
+        return _from_text(column, kind, spelling)
+    if pa.types.is_integer(type_) or pa.types.is_floating(type_):
+        return _from_numbers(column, kind, spelling)
+    if kind in (Kind.INT, Kind.FLOAT, Kind.DECIMAL) and (
+        pa.types.is_decimal(type_) or is_json(type_)
+    ):
+        text = (column.storage if is_json(type_) else column).cast(pa.string())
+        return _from_text(text, kind, replace(spelling, decimal="."))
+    if is_json(type_) and kind is Kind.TIME:
+        # Text with an escape in it matches no shortcut.
+        text = pc.ascii_trim(column.storage, '"')
+        return time_columns.from_text(text, spelling) if spelling.decimal == "." else None
+    if pa.types.is_timestamp(type_) or pa.types.is_date(type_):
+        if kind is Kind.TIME:
+            return time_columns.from_temporal(column, spelling)
+        if kind is Kind.DATE:
+            return _whole_days(time_columns.from_temporal(column, TextFormat()))
+    if kind is Kind.UUID and type_ in _UUID_BYTES:
+        return uuid_columns.from_bytes(column)
+    if pa.types.is_duration(type_) and kind is Kind.DURATION:
+        return time_columns.from_temporal(column, spelling)
+    return column if pa.types.is_boolean(type_) and kind is Kind.BOOL else None
+
+
+def _from_numbers(column: pa.Array, kind: Kind, spelling: TextFormat) -> pa.Array | None:
+    is_float = pa.types.is_floating(column.type)
+    if kind is Kind.INT:
+        if is_float:
+            column = column.cast(pa.float64())
+            column = only(column, pc.less(pc.abs(column), float(values.EXACT_FLOAT)))
+        return column.cast(pa.int64())
+    if kind is Kind.FLOAT:
+        return column.cast(pa.float64(), safe=False)
+    if kind is Kind.DECIMAL:
+        column = column.cast(pa.float64()) if is_float else column
+        return _from_text(column.cast(pa.string()), kind, TextFormat())
+    if kind is Kind.TEXT and spelling.loose and not is_float:
+        return column.cast(pa.large_string())
+    if kind is Kind.TIME and not (is_float and Decimal(bounds(column)[0]).is_nan()):
+        return time_columns.from_numbers(column, spelling)
+    return None
+
+
+def _from_text(text: pa.Array, kind: Kind, spelling: TextFormat) -> pa.Array | None:
+    if kind is Kind.TEXT:
+        return text
+    if kind is Kind.TIME:
+        return time_columns.from_text(text, spelling)
+    if kind is Kind.DATE:
+        return _whole_days(time_columns.from_text(text, replace(spelling, timezone=None)))
+    if kind is Kind.UUID:
+        return uuid_columns.from_text(text)
+    if kind is Kind.INT:
+        digits = pc.ascii_is_decimal(text)
+        if digits.false_count:
+            text = matching(_with_points(text, spelling), r"^-?\d+(\.0*)?$")
+            text = _trimmed(text)
+        return text.cast(pa.int64())
+    if kind is Kind.FLOAT:
+        return matching(_with_points(text, spelling), _FLOAT).cast(pa.float64())
+    if kind is Kind.DECIMAL:
+        plain = _trimmed(matching(_with_points(text, spelling), _DECIMAL))
+        return only(plain, pc.not_equal(plain, "-0"))
+    return None
+
+
+def _with_points(text: pa.Array, spelling: TextFormat) -> pa.Array:
+    if spelling.decimal == ".":
+        return text
+    text = only(text, pc.invert(pc.match_substring(text, ".")))
+    return pc.replace_substring(text, ",", ".") if spelling.decimal == "," else text
+
+
+def _trimmed(number: pa.Array) -> pa.Array:
+    trimmed = pc.ascii_rtrim(pc.ascii_rtrim(number, "0"), ".")
+    return pc.if_else(pc.match_substring(number, "."), trimmed, number)
+
+
+def _whole_days(micros: pa.Array) -> pa.Array:
+    return only(micros, pc.equal(pc.multiply(pc.divide(micros, DAY), DAY), micros))

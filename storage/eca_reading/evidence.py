@@ -1,0 +1,148 @@
+"""What a file's own cells show about how it writes dates and numbers.
+
+One value such as 13/02/2024 or 0,5 settles how the rest are read. Where nothing does, the spelling
+stays open, and a value that needs it is refused when it is read.
+"""
+
+import warnings
+from dataclasses import replace
+from typing import TypeVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eca_detectors.errors import EventError
+from eca_reading import columns
+from eca_reading.number_text import SHAPES
+from eca_reading.options import TableOptions, TextFormat, fold
+from eca_reading.time_text import EITHER_ORDER
+
+_SAMPLE = 64
+_DATE = rf"^(?:[A-Za-z]{{3,9}},? )?{EITHER_ORDER}"
+_NUMBER = f"^({SHAPES['.']}|{SHAPES[',']})$"
+_COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4})?$"
+_SERIAL_DAY = r"^(3[7-9]|4\d|5[0-4])\d{3}([.,]\d+)?$"  # the years 2001 to 2050
+
+_T = TypeVar("_T")
+
+
+class Evidence:
+    """Of one file."""
+
+    def __init__(self, name: str, reading: TableOptions) -> None:
+        self._name = name
+        self._reading = reading
+        self._time = fold(reading.time_column or "time")
+        self._time_orders: set[bool] = set()
+        self._orders: set[bool] = set()
+        self._marks: set[str] = set()
+        self._has_commas = False
+        self._lookalikes: set[str] | None = None
+        self._has_fractions = False
+
+    @property
+    def shows_anything(self) -> bool:
+        return bool(self._time_orders or self._orders or self._marks)
+
+    def see(self, table: pa.Table) -> bool:
+        """Answers whether the order of day and month is still in question."""
+        in_question = False
+        marks_settled = bool(self._marks or self._reading.spelling.decimal)
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            is_time = fold(name) == self._time
+            if (text := self._as_text(column, is_time)) is None:
+                continue
+            if is_time and self._lookalikes != set():
+                self._see_lookalikes(text)
+            if self._reading.spelling.puts_day_first is None and self._mostly(text, _DATE):
+                orders = self._time_orders if is_time else self._orders
+                if not self._time_orders and not orders:
+                    orders |= _orders_shown(pc.utf8_trim_whitespace(text), is_time)
+                in_question = True
+            elif not marks_settled and self._mostly(text, _NUMBER):
+                self._see_numbers(text)
+        return in_question and not (self._time_orders or self._orders)
+
+    def spelling(self, delimiter: str | None, files: list["Evidence"]) -> TextFormat:
+        """What this file leaves open, the other files settle if they agree."""
+        self._refuse_lookalikes()
+        given = self._reading.spelling
+        orders = self._time_orders or self._orders
+        orders = orders or {o for file in files for o in file._time_orders or file._orders}
+        marks = self._marks
+        if delimiter is None:
+            marks = {"."}
+        elif not marks and (delimiter == ";" or (delimiter != "," and self._has_commas)):
+            marks = {mark for file in files for mark in file._marks}
+        elif not marks:
+            marks = {"."}
+        return replace(given, day_first=_agreed(orders), decimal=given.decimal or _agreed(marks))
+
+    def _as_text(self, column: pa.ChunkedArray, is_time: bool) -> pa.Array | None:
+        if columns.is_json(column.type):
+            text = pc.ascii_trim(column.combine_chunks().storage, '"')
+        elif is_time and pa.types.is_integer(column.type):
+            text = column.cast(pa.string()).combine_chunks()
+        elif "string" in str(column.type) and not column.type.num_fields:
+            text = column.cast(pa.large_string()).combine_chunks()
+        else:
+            return None
+        if self._reading.null:
+            text = text.filter(pc.invert(pc.is_in(text, pa.array(self._reading.null, text.type))))
+        return text.drop_null() if text.null_count < len(text) else None
+
+    def _mostly(self, text: pa.Array, pattern: str) -> bool:
+        sample = pc.utf8_trim_whitespace(text.slice(0, _SAMPLE))
+        return bool(pc.match_substring_regex(sample, pattern).true_count * 2 >= len(sample))
+
+    def _see_numbers(self, text: pa.Array) -> None:
+        text = pc.utf8_trim_whitespace(text.filter(pc.match_substring_regex(text, "[.,]")))
+        point, comma = (pc.match_substring_regex(text, f"^{SHAPES[mark]}$") for mark in ".,")
+        if pc.and_not(point, comma).true_count:
+            self._marks.add(".")
+        if pc.and_not(comma, point).true_count:
+            self._marks.add(",")
+        self._has_commas |= bool(pc.and_(point, pc.match_substring(text, ",")).true_count)
+
+    def _see_lookalikes(self, text: pa.Array) -> None:
+        """Numbers that would pass for seconds since the epoch, but are far likelier to be dates."""
+        self._lookalikes = {
+            pattern
+            for pattern in self._lookalikes or (_COMPACT_DATE, _SERIAL_DAY)
+            if self._mostly(text, pattern)
+            and not pc.match_substring_regex(text, pattern).false_count
+        }
+        if self._lookalikes:
+            self._has_fractions |= bool(pc.match_substring_regex(text, "[.,]").true_count)
+
+    def _refuse_lookalikes(self) -> None:
+        if not self._lookalikes or self._reading.spelling.time_format:
+            return
+        if _COMPACT_DATE in self._lookalikes:
+            likely, flag = "dates such as 20240131", "%Y%m%d (or %Y%m%d%H%M)"
+        else:
+            likely, flag = "a spreadsheet's day numbers", "spreadsheet"
+        doubt = (
+            f"{self._name}: the times could be {likely} or numbers since the epoch; "
+            f"give --time-format {flag}, or epoch-s or epoch-ms"
+        )
+        if _SERIAL_DAY in self._lookalikes and not self._has_fractions:
+            warnings.warn(f"{doubt}. They are read as seconds", stacklevel=2)
+        else:
+            raise EventError(doubt)
+
+
+def _orders_shown(text: pa.Array, first_only: bool) -> set[bool]:
+    """If the time column shows both, its first sets the order, and the other is a bad value."""
+    parts = pc.extract_regex(text, _DATE).drop_null()
+    first, second = (parts.field(name).cast(pa.int8()) for name in ("first", "second"))
+    shown = {
+        day_first: pc.index(pc.and_(pc.greater(day, 12), pc.less_equal(month, 12)), True).as_py()
+        for day_first, day, month in ((True, first, second), (False, second, first))
+    }
+    orders = sorted((order for order, row in shown.items() if row >= 0), key=shown.__getitem__)
+    return set(orders[:1] if first_only else orders)
+
+
+def _agreed(options: set[_T]) -> _T | None:
+    return next(iter(options)) if len(options) == 1 else None

@@ -1,0 +1,81 @@
+"""From a file's rows to the history's, with no rules at hand to say what the fields are."""
+
+import zlib
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eca_detectors.plan import Plan
+from eca_reading import columns, envelopes
+from eca_reading.errors import ConversionError, Place, row_number
+from eca_reading.json_text import write_json
+from eca_reading.options import TableOptions
+from eca_reading.raw_table import OLD, RawTable
+from eca_reading.stored_json import SPELLING_KEY, write_note
+
+_NO_RULES = Plan((), ())
+
+
+def to_history(
+    raw: pa.Table, reading: TableOptions, *, first_seq: int = 1, place: Place = row_number
+) -> pa.Table:
+    """Type, time, seq, data and old, which `from_history` reads as `from_table` reads `raw`."""
+    try:
+        if envelopes.holds_envelopes(raw, _NO_RULES, reading):
+            rows = envelopes.history_rows(raw, (), reading, first_seq)
+            return rows.set_column(0, "type", rows["type"].cast(pa.string()))
+        table = RawTable(raw, reading)
+        types = table.types(()).cast(pa.string())
+        is_update = pc.ends_with(types, ".update")
+        if pc.any(is_update).as_py():
+            table.expand_old()
+        # Under other names, the columns of type, time and seq may be declared as fields too.
+        header = table.header
+        roles = {"type": header.type, "time": header.time, "seq": header.seq}
+        renamed = [name for role, name in roles.items() if name and name != role]
+        data, old = table.data_columns(renamed)
+        note = write_note(reading.spelling, zlib.crc32(write_json([data, old]).encode()))
+        held = [
+            types,
+            table.times(),
+            table.seqs(first_seq),
+            _objects(table, {name: name for name in data}, note),
+            pc.if_else(is_update, _objects(table, {n[len(OLD) :]: n for n in old}, None), None),
+        ]
+    except ConversionError as error:
+        raise error.at(place(error.row)) from None
+    return pa.Table.from_arrays(held, list(envelopes.HISTORY_COLUMNS))
+
+
+def _objects(table: RawTable, keys: dict[str, str], note: str | None) -> pa.Array:
+    parts: list[Any] = [] if note is None else [f'"{SPELLING_KEY}":{write_json(note)}']
+    for key, name in keys.items():
+        try:
+            cells = _json_cells(table.column(name).combine_chunks()).fill_null("null")
+        except ConversionError as error:
+            raise error.of_field(name) from None
+        parts += [f"{',' if parts else ''}{write_json(key)}:", cells]
+    opening = pa.repeat("{", len(table.table))
+    return pc.binary_join_element_wise(opening, *parts, "}", "")
+
+
+def _json_cells(column: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if columns.is_json(column.type):
+        return column.storage.cast(pa.string())
+    if pa.types.is_integer(column.type) or pa.types.is_boolean(column.type):
+        return column.cast(pa.string())
+    if pa.types.is_float64(column.type) and not pc.is_finite(column).false_count:
+        return column.cast(pa.string())
+    if not columns.is_text(column.type):
+        return _one_by_one(column)
+    text = column.cast(pa.string())
+    needs_escapes = pc.match_substring_regex(text, r'[\x00-\x1f"\\]').fill_null(False)
+    quoted = pc.binary_join_element_wise('"', text, '"', "")
+    return pc.replace_with_mask(quoted, needs_escapes, _one_by_one(text.filter(needs_escapes)))
+
+
+def _one_by_one(column: pa.Array) -> pa.Array:
+    return pa.array(columns.each_value(column, write_json), pa.string())
