@@ -6,7 +6,6 @@ from eca.compiler.constants import beside, exactly
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import (
     NUMBERS,
-    TEXTS,
     TIMES,
     Call,
     Constant,
@@ -61,13 +60,6 @@ def as_test(value: Expression) -> Expression:
             f"a test is true or false, not {describe(value.kind)}: compare it with something, "
             "with parentheses round each comparison that & or | joins"
         )
-    return value
-
-
-def as_text(value: Expression) -> Expression:
-    value = read_as(value, Kind.TEXT)
-    if value.kind not in TEXTS:
-        raise RuleError(f"this works on text, not on {describe(value.kind)}: use a text field")
     return value
 
 

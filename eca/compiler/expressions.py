@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from eca.compiler import arithmetic, predicates
+from eca.compiler import arithmetic, functions, predicates
 from eca.compiler.aggregates import aggregate, with_default
 from eca.compiler.coercion import as_test
 from eca.compiler.constants import constant
@@ -12,6 +12,7 @@ from eca.language.aggregates import AggregateFunction
 from eca.language.expressions import Field, Operation, split
 from eca.language.syntax import brief
 from eca_detectors.errors import RuleError
+from eca_detectors.functions import FUNCTIONS
 from eca_detectors.plan import Expression, Op, Terms
 
 _OPERATIONS: dict[str, Callable[..., Expression]] = {
@@ -34,10 +35,7 @@ _OPERATIONS: dict[str, Callable[..., Expression]] = {
     "~": lambda term: predicates.test(Op.NOT, as_test(term)),
     "is_null": partial(predicates.test, Op.IS_NULL),
     "is_in": predicates.is_in,
-    "startswith": partial(predicates.search, Op.STARTS_WITH),
-    "endswith": partial(predicates.search, Op.ENDS_WITH),
-    "contains": partial(predicates.search, Op.CONTAINS),
-    "matches": predicates.matches,
+    **{function.method: partial(functions.call, op) for op, function in FUNCTIONS.items()},
 }
 
 

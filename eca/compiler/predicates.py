@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from decimal import Decimal
 
-from eca.compiler.coercion import as_test, as_text, comparable, read_as
+from eca.compiler.coercion import as_test, comparable, read_as
 from eca.compiler.constants import exactly, json_constant
-from eca.language import limits
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import NUMBERS, TEXTS, Call, Constant, Expression, Kind, Op, Read
+from eca_detectors.plan import NUMBERS, TEXTS, Call, Constant, Expression, Kind, Op
 
 
 def test(op: Op, *operands: Expression) -> Expression:
@@ -35,24 +34,6 @@ def order(op: Op, left: Expression, right: Expression) -> Expression:
         raise RuleError("JSON objects and arrays have no order: compare one of their members")
     kinds = (Kind.DECIMAL, Kind.TEXT)
     return test(Op.COALESCE, *(test(op, read_as(left, k), read_as(right, k)) for k in kinds))
-
-
-def search(op: Op, text: Expression, part: Expression) -> Expression:
-    return test(op, as_text(text), as_text(part))
-
-
-def matches(text: Expression, regex: Expression) -> Expression:
-    text = as_text(text)
-    if not isinstance(text, Read):
-        raise RuleError(".matches works only on a field: move the test to the leaf's where")
-    if (
-        not isinstance(regex, Constant)
-        or not isinstance(regex.value, str)
-        or regex.kind not in TEXTS
-    ):
-        raise RuleError(".matches takes a regular expression as plain text")
-    _check_regex(regex.value)
-    return test(Op.MATCHES, text, regex)
 
 
 def is_in(value: Expression, *members: Expression) -> Expression:
@@ -99,17 +80,3 @@ def _as_json(member: Constant) -> Constant:
         case Kind.TEXT:
             return json_constant(member.value)
     return member
-
-
-def _check_regex(regex: str) -> None:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    if len(regex) > limits.REGEX_LENGTH:
-        raise RuleError(f"a regular expression has at most {limits.REGEX_LENGTH:,} characters")
-    try:
-        pc.match_substring_regex(pa.array([""]), regex)
-    except pa.ArrowInvalid as error:
-        raise RuleError(
-            f"{error}: write it in RE2 syntax, which has no lookaround or backreferences"
-        ) from None

@@ -4,6 +4,7 @@ from datetime import timedelta
 from typing import assert_never
 
 from eca.compiler.constants import TRUE
+from eca_detectors.functions import FUNCTIONS
 from eca_detectors.plan import Aggregate, Call, Constant, Expression, Input, Kind, Op, Period, Read
 from eca_detectors.units import EPOCH, from_micros
 
@@ -18,10 +19,7 @@ _INFIX = {
     Op.LESS: ("<", 3),
     Op.LESS_EQUAL: ("<=", 3),
     Op.DISTINCT: ("differs from", 3),
-    Op.STARTS_WITH: ("starts with", 3),
-    Op.ENDS_WITH: ("ends with", 3),
-    Op.CONTAINS: ("contains", 3),
-    Op.MATCHES: ("matches", 3),
+    **{op: (function.infix, 3) for op, function in FUNCTIONS.items() if function.infix},
     Op.ADD: ("+", 4),
     Op.SUBTRACT: ("-", 4),
     Op.MULTIPLY: ("*", 5),

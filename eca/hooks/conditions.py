@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from psycopg import sql
 
 from eca.hooks.row_values import Row, constant, fill
+from eca_detectors.functions import FUNCTIONS
 from eca_detectors.plan import DECIMAL_DIGITS, Call, Constant, Expression, Kind, Op, Read
 
 _PLAIN = {
@@ -22,9 +23,6 @@ _PLAIN = {
     Op.LESS_EQUAL: "({} <= {})",
     Op.DISTINCT: "({} IS DISTINCT FROM {})",
     Op.COALESCE: "coalesce({}, {})",
-    Op.STARTS_WITH: "starts_with({}, {})",
-    Op.ENDS_WITH: "starts_with(reverse({}), reverse({}))",
-    Op.CONTAINS: "(strpos({}, {}) > 0)",
     Op.NEGATE: "(- {})",
     Op.ABS: "abs({})",
     Op.TO_SECONDS: "({}::float8 / 1000000::float8)",
@@ -75,12 +73,18 @@ class Translator:
         return self._call(expression)
 
     def _call(self, call: Call) -> sql.Composable:
+        if function := FUNCTIONS.get(call.op):
+            arguments: list[sql.Composable | str] = [
+                self._regex(str(operand.value))
+                if at == function.regex and isinstance(operand, Constant)
+                else self._value(operand)
+                for at, operand in enumerate(call.operands)
+            ]
+            return fill(function.sql() if callable(function.sql) else function.sql, *arguments)
         match call.op, call.operands:
             case Op.IN, (value, *members):
                 listed = sql.SQL(", ").join(map(self._value, members))
                 return fill("({} = ANY (ARRAY[{}]))", self._value(value), listed)
-            case Op.MATCHES, (text, Constant(value=str(regex))):
-                return fill("({} ~ {})", self._value(text), self._regex(regex))
             case Op.FROM_SECONDS, (seconds,) if seconds.kind is Kind.INT:
                 return fill("eca.bounded_micros({} * 1000000)", self._value(seconds))
             case Op.FROM_SECONDS, (seconds,):

@@ -15,6 +15,7 @@ from eca.language.syntax import brief
 from eca.live.catalog import find_table
 from eca.rules import Prohibition
 from eca_detectors.errors import RuleError
+from eca_detectors.functions import FUNCTIONS
 from eca_detectors.plan import SELF, Call, Kind, Leaf, Node, Op, Plan, Read, Terms, subexpressions
 from eca_storage import prohibitions as triggers
 from eca_storage.database import Connection
@@ -129,12 +130,17 @@ def _tests(node: Node) -> dict[str, Terms]:
 def _require_code_points(connection: Connection, terms: Terms) -> None:
     encoding = connection.info.parameter_status("server_encoding")
     for part in subexpressions(terms) if encoding != "UTF8" else ():
-        orders = isinstance(part, Call) and part.op in (Op.LESS, Op.LESS_EQUAL, Op.MATCHES)
-        if orders and isinstance(part, Call) and part.operands[0].kind is Kind.TEXT:
+        if isinstance(part, Call) and _needs_unicode(part):
             raise RuleError(
-                f"text is ordered and matched by its code points, which a {encoding} database "
+                f"this reads text by its code points, which a {encoding} database "
                 "does not store: use ==, .is_in, .startswith, .endswith or .contains"
             )
+
+
+def _needs_unicode(call: Call) -> bool:
+    if call.op in FUNCTIONS:
+        return FUNCTIONS[call.op].needs_unicode
+    return call.op in (Op.LESS, Op.LESS_EQUAL) and call.operands[0].kind is Kind.TEXT
 
 
 def _regex(connection: Connection, written: str) -> str:

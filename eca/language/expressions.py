@@ -114,6 +114,7 @@ class Expression(SyntaxNode):
         return Operation("is_in", self, *listed)
 
     def is_null(self) -> Expression:
+        """Whether the value is null. `== None` means the same."""
         return Operation("is_null", self)
 
     def is_distinct_from(self, other: object) -> Expression:
@@ -121,12 +122,15 @@ class Expression(SyntaxNode):
         return Operation("is_distinct_from", self, other)
 
     def startswith(self, prefix: str | Expression) -> Expression:
+        """Whether the text begins with `prefix`."""
         return Operation("startswith", self, prefix)
 
     def endswith(self, suffix: str | Expression) -> Expression:
+        """Whether the text ends with `suffix`."""
         return Operation("endswith", self, suffix)
 
     def contains(self, part: str | Expression) -> Expression:
+        """Whether `part` occurs in the text."""
         return Operation("contains", self, part)
 
     def matches(self, regex: str) -> Expression:

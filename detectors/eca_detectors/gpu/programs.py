@@ -2,13 +2,16 @@
 
 import numpy as np
 
+from eca_detectors import opcodes
 from eca_detectors.gpu.device import Device, DeviceError
 from eca_detectors.gpu.source import MAX_REGISTERS
 from eca_detectors.program import instructions as op
 from eca_detectors.program.program import Program
 from eca_detectors.values.rows import Words
 
-_READ_THE_POOL = frozenset({op.COMPARE_TEXTS, op.STARTS_WITH, op.ENDS_WITH, op.CONTAINS})
+_READ_THE_POOL = frozenset(
+    {opcodes.COMPARE_TEXTS, opcodes.STARTS_WITH, opcodes.ENDS_WITH, opcodes.CONTAINS}
+)
 
 
 def is_supported(program: Program) -> bool:

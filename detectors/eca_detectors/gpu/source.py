@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, get_type_hints
 
 import numpy as np
 
+from eca_detectors import opcodes
 from eca_detectors.native.wide import DECIMAL_ONE
 from eca_detectors.operators import candidates
 from eca_detectors.operators.folds import Fold
@@ -86,7 +87,7 @@ def _declaration(structure: type) -> str:
 def _constants() -> dict[str, int]:
     constants = {
         name: value
-        for module in (instructions, candidates, rows)
+        for module in (opcodes, instructions, candidates, rows)
         for name, value in vars(module).items()
         if name.isupper() and not name.startswith("_") and isinstance(value, int)
     }

@@ -4,11 +4,11 @@ from eca_detectors.gpu import programs
 from eca_detectors.gpu.device import Device
 from eca_detectors.gpu.probe import DeviceProbe
 from eca_detectors.gpu.window import DeviceWindow
+from eca_detectors.opcodes import COMPARE_TEXTS
 from eca_detectors.operators.base import Operator
 from eca_detectors.operators.probe import Probe
 from eca_detectors.operators.step import Step
 from eca_detectors.operators.window import WindowAggregate
-from eca_detectors.program.instructions import COMPARE_TEXTS
 
 Twin = DeviceProbe | DeviceWindow
 """Does an operator's work on the device, with `stores` in place of those of the same names."""

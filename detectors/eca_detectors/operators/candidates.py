@@ -6,9 +6,9 @@ import numpy as np
 
 from eca_detectors.native.jit import inlined
 from eca_detectors.native.memory import choose, highest_bit, lowest_bit
-from eca_detectors.plan import Call, Kind, Op, Pick, Read, Terms
+from eca_detectors.plan import Call, Expression, Kind, Op, Pick, Terms
 from eca_detectors.program.instructions import LANES, UNDECIDED, passing
-from eca_detectors.program.reads import slot_of
+from eca_detectors.program.reads import is_held, slot_of
 from eca_detectors.values.groups import event_count, event_seq, holds_event
 from eca_detectors.values.interning import PoolView
 from eca_detectors.values.layout import POOLED_KINDS, Layout
@@ -66,7 +66,9 @@ def equalities(terms: Terms, candidate: Layout, bound: Layout) -> tuple[list[int
     of_bound: list[int] = []
     for term in terms:
         match term:
-            case Call(Op.EQUAL, operands=(Read() as one, Read() as other)) if _alike(one, other):
+            case Call(Op.EQUAL, operands=(one, other)) if is_held(one) and is_held(other):
+                if not _alike(one, other):
+                    continue
                 for mine, theirs in (slot_of(one), slot_of(other)), (slot_of(other), slot_of(one)):
                     if mine in candidate and theirs not in candidate:
                         of_candidate += range(candidate.width)[candidate.span(mine)]
@@ -74,7 +76,7 @@ def equalities(terms: Terms, candidate: Layout, bound: Layout) -> tuple[list[int
     return of_candidate, of_bound
 
 
-def _alike(one: Read, other: Read) -> bool:
+def _alike(one: Expression, other: Expression) -> bool:
     kinds = {one.kind, other.kind}
     return len(kinds) == 1 or kinds <= POOLED_KINDS or kinds == {Kind.TIME, Kind.DATE}
 

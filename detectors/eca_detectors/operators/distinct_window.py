@@ -7,6 +7,7 @@ window: a row changes the result if no other in the range has its value.
 
 import math
 
+from eca_detectors import opcodes
 from eca_detectors.native.jit import inlined, kernel
 from eca_detectors.native.memory import as_float, load
 from eca_detectors.operators.base import Resources, Stream
@@ -22,7 +23,6 @@ from eca_detectors.operators.window import (
     write_count,
 )
 from eca_detectors.plan import Aggregate
-from eca_detectors.program import instructions as op
 from eca_detectors.program.scalars import add, copy_value
 from eca_detectors.state.directory import RunsView, locate, run_key
 from eca_detectors.state.lookups import BLOCK, HIGH, LOW, PLACE, new_block
@@ -167,7 +167,7 @@ def _is_alone(by_value: RunsView, rows: Rows, row: int, begin: int, end: int) ->
 
 @inlined
 def _has_cancelled(fold: Fold, total: int, removed: int) -> bool:
-    if fold.opcode != op.ADD_FLOATS:
+    if fold.opcode != opcodes.ADD_FLOATS:
         return False
     rest, value = as_float(load(total)), as_float(load(removed))
     return not math.isfinite(rest) or abs(value) > _CANCELLATION * abs(rest)

@@ -7,12 +7,14 @@ whole does then depends on its values alone, and not on the order in which they 
 import math
 from typing import NamedTuple
 
+from eca_detectors import opcodes
 from eca_detectors.native.jit import inlined
 from eca_detectors.native.memory import WORD_BYTES, as_float, load, store, wrapping_add
 from eca_detectors.plan import Aggregate, Function, Kind
 from eca_detectors.program import instructions as op
 from eca_detectors.program.assembler import ADDITIONS, SUBTRACTIONS
 from eca_detectors.program.scalars import (
+    SUMS,
     add,
     compare_floats,
     compare_texts,
@@ -41,13 +43,15 @@ def fold_of(aggregate: Aggregate) -> Fold:
         return Fold(0, 0, 0)
     kind, size = aggregate.kind, words_of(aggregate.kind)
     if aggregate.function is Function.SUM:
-        inverse = SUBTRACTIONS.get(kind, op.SUBTRACT_WORDS)
-        opcode = ADDITIONS.get(kind, op.ADD_WORDS)
-        return Fold(opcode, inverse, size, int(opcode in (op.ADD_FLOATS, op.ADD_WORDS)))
+        inverse = SUBTRACTIONS.get(kind, opcodes.SUBTRACT_WORDS)
+        opcode = ADDITIONS.get(kind, opcodes.ADD_WORDS)
+        return Fold(opcode, inverse, size, int(opcode in (opcodes.ADD_FLOATS, opcodes.ADD_WORDS)))
     better = op.BELOW if aggregate.function is Function.MIN else op.ABOVE
     if kind in POOLED_KINDS:
-        return Fold(op.COMPARE_TEXTS, better, size)
-    return Fold(op.COMPARE_FLOATS if kind is Kind.FLOAT else op.COMPARE_WORDS, better, size)
+        return Fold(opcodes.COMPARE_TEXTS, better, size)
+    return Fold(
+        opcodes.COMPARE_FLOATS if kind is Kind.FLOAT else opcodes.COMPARE_WORDS, better, size
+    )
 
 
 @inlined
@@ -55,7 +59,7 @@ def fold_in(fold: Fold, total: int, value: int, pool: PoolView) -> int:
     """Returns what to add to the carry."""
     if is_null(total, fold.size):
         copy_value(total, value, fold.size)
-    elif fold.opcode >= op.ADD_WORDS:
+    elif fold.opcode in SUMS:
         add(fold.opcode, total, total, value)
         return take_carry(fold, total)
     elif _compare(fold, value, total, pool) == fold.inverse:
@@ -66,7 +70,7 @@ def fold_in(fold: Fold, total: int, value: int, pool: PoolView) -> int:
 @inlined
 def take_carry(fold: Fold, total: int) -> int:
     """After an addition or a subtraction, makes a total small enough for the next."""
-    if fold.opcode != op.ADD_DECIMALS:
+    if fold.opcode != opcodes.ADD_DECIMALS:
         return 0  # Ints have 64 bits to spare.
     top = word_at(total, _TOP)
     carry = int(top >= 1 << _CARRY_BITS) - int(top < -1 << _CARRY_BITS)
@@ -88,9 +92,9 @@ def put_carry_back(total: int, carry: int) -> bool:
 
 @inlined
 def _compare(fold: Fold, one: int, other: int, pool: PoolView) -> int:
-    if fold.opcode == op.COMPARE_WORDS:
+    if fold.opcode == opcodes.COMPARE_WORDS:
         return compare_words(one, other, fold.size)
-    if fold.opcode == op.COMPARE_TEXTS:
+    if fold.opcode == opcodes.COMPARE_TEXTS:
         return compare_texts(one, other, pool.spans.ctypes.data, pool.words.ctypes.data)
     outcome = compare_floats(as_float(load(one)), as_float(load(other)))
     if outcome != op.UNORDERED:

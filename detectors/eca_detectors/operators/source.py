@@ -7,16 +7,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eca_detectors.event_columns import EventColumns
+from eca_detectors.functions import FUNCTIONS
 from eca_detectors.native.jit import kernel
 from eca_detectors.operators.base import Deferred, Origin
-from eca_detectors.plan import Input, Kind
+from eca_detectors.plan import Call, Constant, Input, Kind, Read, reads
 from eca_detectors.section import Section
 from eca_detectors.sharding import Shard, shard_of
 from eca_detectors.values.columns import column_type, to_words
 from eca_detectors.values.keys import is_pooled, key_words
-from eca_detectors.values.layout import Field, Layout, Search
+from eca_detectors.values.layout import Field, Layout
 from eca_detectors.values.pool import Pool, is_plain_text
 from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, Words, blank
+
+_INTEGERS = (Kind.INT, Kind.TIME, Kind.DATE, Kind.DURATION)
 
 
 class Source(Origin):
@@ -38,7 +41,7 @@ class Source(Origin):
         # Types may share a column, so one that lacks the field must not read it.
         self._columns = {
             input_: input_.column if input_.field in declared else ""
-            for input_ in (*key, *map(_input, self._fields))
+            for input_ in (*key, *(each for field in self._fields for each in _inputs(field)))
         }
 
     def read(self, section: Section) -> Rows | Deferred:
@@ -86,15 +89,29 @@ class Source(Origin):
         return picks, key_words(columns, self.layout.key_kinds, self._pool)
 
     def _fill(self, events: EventColumns, picks: Words, field: Field, rows: Rows) -> None:
-        words = events.words(self._columns[_input(field)])
-        if words is not None and field.kind in (Kind.INT, Kind.TIME, Kind.DATE, Kind.DURATION):
+        if isinstance(feature := field.feature, Call):
+            column = self._call(events, picks, feature)
+        elif (
+            field.kind in _INTEGERS and (words := events.words(self._columns[feature])) is not None
+        ):
             _gather(words, picks, rows, self.layout[field], field.kind is Kind.INT)
             return
-        column = self._take(events, picks, _input(field))
-        if isinstance(field.feature, Search):
-            text = column.cast(pa.large_string())
-            column = pc.match_substring_regex(text, field.feature.expression)
+        else:
+            column = self._take(events, picks, feature)
         rows[:, self.layout.span(field)] = to_words(column, field.kind, self._pool)
+
+    def _call(self, events: EventColumns, picks: Words, call: Call) -> pa.Array:
+        function, arguments = FUNCTIONS[call.op], []
+        for operand, kind in zip(call.operands, function.parameters, strict=True):
+            if isinstance(operand, Constant):
+                arguments.append(pa.scalar(operand.value).cast(column_type(kind)).as_py())
+            elif isinstance(operand, Read):
+                arguments.append(self._take(events, picks, operand.input).cast(column_type(kind)))
+            else:
+                assert isinstance(operand, Call)
+                arguments.append(self._call(events, picks, operand).cast(column_type(kind)))
+        assert function.arrow is not None
+        return function.arrow(pc, *arguments)
 
     def _take(self, events: EventColumns, picks: Words, input_: Input) -> pa.Array:
         column = events.column(self._columns[input_])
@@ -112,8 +129,9 @@ def _is_text_without_nulls(column: pa.Array) -> bool:
     return is_plain_text(values) and not (column.null_count or values.null_count)
 
 
-def _input(field: Field) -> Input:
-    return field.feature.input if isinstance(field.feature, Search) else field.feature
+def _inputs(field: Field) -> list[Input]:
+    feature = field.feature
+    return [read.input for read in reads([feature])] if isinstance(feature, Call) else [feature]
 
 
 @kernel

@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from eca_detectors.native.jit import inlined, kernel
+from eca_detectors.opcodes import ADD_DECIMALS
 from eca_detectors.operators.base import Heartbeat, Operator, Resources, Stream
 from eca_detectors.operators.folds import Fold, fold_in, fold_of, put_carry_back
 from eca_detectors.plan import EVENT_TIME, Aggregate, Window
-from eca_detectors.program.instructions import ADD_DECIMALS
 from eca_detectors.program.overflow import blamed
 from eca_detectors.program.reads import counted, slot_of
 from eca_detectors.program.scalars import copy_value, is_null

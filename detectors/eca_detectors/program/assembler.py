@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from eca_detectors import opcodes
+from eca_detectors.functions import FUNCTIONS
 from eca_detectors.plan import Aggregate, Call, Constant, Expression, Kind, Op
 from eca_detectors.program import instructions as op
 from eca_detectors.program.overflow import suspects
@@ -17,31 +19,33 @@ _OUTCOMES = {
     Op.LESS: op.BELOW,
     Op.LESS_EQUAL: op.BELOW | op.SAME,
 }
-_DIRECT = {
-    Op.AND: op.AND,
-    Op.OR: op.OR,
-    Op.NOT: op.NOT,
-    Op.IS_NULL: op.IS_NULL,
-    Op.STARTS_WITH: op.STARTS_WITH,
-    Op.ENDS_WITH: op.ENDS_WITH,
-    Op.CONTAINS: op.CONTAINS,
+_PREDICATES = {
+    Op.AND: opcodes.AND,
+    Op.OR: opcodes.OR,
+    Op.NOT: opcodes.NOT,
+    Op.IS_NULL: opcodes.IS_NULL,
 }
-ADDITIONS = {Kind.INT: op.ADD_INTS, Kind.DECIMAL: op.ADD_DECIMALS, Kind.FLOAT: op.ADD_FLOATS}
+ADDITIONS = {
+    Kind.INT: opcodes.ADD_INTS,
+    Kind.DECIMAL: opcodes.ADD_DECIMALS,
+    Kind.FLOAT: opcodes.ADD_FLOATS,
+}
 SUBTRACTIONS = {
-    Kind.INT: op.SUBTRACT_INTS,
-    Kind.DECIMAL: op.SUBTRACT_DECIMALS,
-    Kind.FLOAT: op.SUBTRACT_FLOATS,
+    Kind.INT: opcodes.SUBTRACT_INTS,
+    Kind.DECIMAL: opcodes.SUBTRACT_DECIMALS,
+    Kind.FLOAT: opcodes.SUBTRACT_FLOATS,
 }
 _PRODUCTS = {
-    (Op.MULTIPLY, Kind.INT): op.MULTIPLY_INTS,
-    (Op.MULTIPLY, Kind.DECIMAL): op.MULTIPLY_DECIMALS,
-    (Op.MULTIPLY, Kind.FLOAT): op.MULTIPLY_FLOATS,
-    (Op.DIVIDE, Kind.DECIMAL): op.DIVIDE_DECIMALS,
-    (Op.DIVIDE, Kind.FLOAT): op.DIVIDE_FLOATS,
+    (Op.MULTIPLY, Kind.INT): opcodes.MULTIPLY_INTS,
+    (Op.MULTIPLY, Kind.DECIMAL): opcodes.MULTIPLY_DECIMALS,
+    (Op.MULTIPLY, Kind.FLOAT): opcodes.MULTIPLY_FLOATS,
+    (Op.DIVIDE, Kind.DECIMAL): opcodes.DIVIDE_DECIMALS,
+    (Op.DIVIDE, Kind.FLOAT): opcodes.DIVIDE_FLOATS,
 }
 _EXACT_ARITHMETIC = frozenset({
-    op.ADD_INTS, op.ADD_DECIMALS, op.SUBTRACT_INTS, op.SUBTRACT_DECIMALS,
-    op.MULTIPLY_INTS, op.MULTIPLY_DECIMALS, op.MULTIPLY_DECIMAL_BY_INT, op.DIVIDE_DECIMALS,
+    opcodes.ADD_INTS, opcodes.ADD_DECIMALS, opcodes.SUBTRACT_INTS, opcodes.SUBTRACT_DECIMALS,
+    opcodes.MULTIPLY_INTS, opcodes.MULTIPLY_DECIMALS, opcodes.MULTIPLY_DECIMAL_BY_INT,
+    opcodes.DIVIDE_DECIMALS,
 })  # fmt: skip
 _MILLION = 1_000_000
 
@@ -73,11 +77,11 @@ class Assembler:
         self._spaces: Mapping[int, Layout | None] = {op.CANDIDATE: candidate, op.BOUND: bound}
 
     def test(self, term: Expression) -> None:
-        self._release(self._emit(op.TEST, Kind.BOOL, self._value(term)))
+        self._release(self._emit(opcodes.TEST, Kind.BOOL, self._value(term)))
 
     def assign(self, slot: Slot, expression: Expression) -> None:
         value = self._value(expression)
-        self.code.append(Instruction(op.COPY, 0, self._read(slot, value.kind), value, value))
+        self.code.append(Instruction(opcodes.COPY, 0, self._read(slot, value.kind), value, value))
         self._release(value)
 
     def _value(self, expression: Expression) -> Operand:
@@ -99,16 +103,20 @@ class Assembler:
         if call.op in (Op.NEGATE, Op.ABS):
             return self._sign(call)
         operands = [self._value(operand) for operand in call.operands]
-        if call.op in _DIRECT:
-            return self._emit(_DIRECT[call.op], Kind.BOOL, *operands)
+        if function := FUNCTIONS.get(call.op):
+            assert function.opcode is not None
+            arguments = map(self._as, function.parameters, operands)
+            return self._emit(function.opcode, call.kind, *arguments)
+        if call.op in _PREDICATES:
+            return self._emit(_PREDICATES[call.op], Kind.BOOL, *operands)
         if call.op in _OUTCOMES:
             return self._comparison(_OUTCOMES[call.op], *operands)
         if call.op is Op.DISTINCT:
-            return self._emit(op.DISTINCT, Kind.BOOL, *self._alike(*operands))
+            return self._emit(opcodes.DISTINCT, Kind.BOOL, *self._alike(*operands))
         if call.op is Op.TO_SECONDS:
-            micros = self._emit(op.WORD_TO_FLOAT, Kind.FLOAT, *operands)
+            micros = self._emit(opcodes.WORD_TO_FLOAT, Kind.FLOAT, *operands)
             million = self._constant(Kind.FLOAT, _MILLION)
-            return self._emit(op.DIVIDE_FLOATS, Kind.FLOAT, micros, million)
+            return self._emit(opcodes.DIVIDE_FLOATS, Kind.FLOAT, micros, million)
         if call.op is Op.FROM_SECONDS:
             return self._from_seconds(call.kind, *operands)
         return self._arithmetic(call.op, call.kind, *operands)
@@ -116,25 +124,25 @@ class Assembler:
     def _arithmetic(self, operation: Op, kind: Kind, left: Operand, right: Operand) -> Operand:
         if operation is Op.MULTIPLY and {left.kind, right.kind} == {Kind.DECIMAL, Kind.INT}:
             left, right = (left, right) if left.kind is Kind.DECIMAL else (right, left)
-            return self._emit(op.MULTIPLY_DECIMAL_BY_INT, kind, left, right)
+            return self._emit(opcodes.MULTIPLY_DECIMAL_BY_INT, kind, left, right)
         if operation is Op.COALESCE:
-            opcode = op.COALESCE
+            opcode = opcodes.COALESCE
         elif operation is Op.ADD:
-            opcode = ADDITIONS.get(kind, op.ADD_WORDS)
+            opcode = ADDITIONS.get(kind, opcodes.ADD_WORDS)
         elif operation is Op.SUBTRACT:
-            opcode = SUBTRACTIONS.get(kind, op.SUBTRACT_WORDS)
+            opcode = SUBTRACTIONS.get(kind, opcodes.SUBTRACT_WORDS)
         else:
             opcode = _PRODUCTS[operation, kind]
         return self._emit(opcode, kind, self._as(kind, left), self._as(kind, right))
 
     def _sign(self, call: Call) -> Operand:
         value = self._value(call.operands[0])
-        subtract = SUBTRACTIONS.get(call.kind, op.SUBTRACT_WORDS)
+        subtract = SUBTRACTIONS.get(call.kind, opcodes.SUBTRACT_WORDS)
         zero = self._constant(call.kind, 0)
         negated = self._emit(subtract, call.kind, zero, value, keep=call.op is Op.ABS)
         if call.op is Op.NEGATE:
             return negated
-        larger = op.LARGER_FLOATS if call.kind is Kind.FLOAT else op.LARGER_WORDS
+        larger = opcodes.LARGER_FLOATS if call.kind is Kind.FLOAT else opcodes.LARGER_WORDS
         return self._emit(larger, call.kind, value, negated)
 
     def _comparison(self, outcomes: int, left: Operand, right: Operand) -> Operand:
@@ -144,12 +152,12 @@ class Assembler:
             mirrored = outcomes - below - above + (below and op.ABOVE) + (above and op.BELOW)
             return self._comparison(mirrored, right, left)
         if kinds == (Kind.INT, Kind.FLOAT):
-            opcode = op.COMPARE_INT_TO_FLOAT
+            opcode = opcodes.COMPARE_INT_TO_FLOAT
         else:
             left, right = self._alike(left, right)
-            opcode = op.COMPARE_FLOATS if left.kind is Kind.FLOAT else op.COMPARE_WORDS
+            opcode = opcodes.COMPARE_FLOATS if left.kind is Kind.FLOAT else opcodes.COMPARE_WORDS
         if left.kind in POOLED_KINDS and outcomes & (op.BELOW | op.ABOVE) == op.BELOW:
-            opcode = op.COMPARE_TEXTS  # for equality, the handles are enough
+            opcode = opcodes.COMPARE_TEXTS  # for equality, the handles are enough
         return self._emit(opcode, Kind.BOOL, left, right, argument=outcomes)
 
     def _membership(self, call: Call) -> Operand:
@@ -161,16 +169,16 @@ class Assembler:
         tested = self._value(value)
         constants = Operand(op.CONSTANT, len(self.constants), value.kind)
         self.constants += [word for words in table for word in words] or [0] * 4
-        return self._emit(op.IN, Kind.BOOL, tested, constants, argument=len(table))
+        return self._emit(opcodes.IN, Kind.BOOL, tested, constants, argument=len(table))
 
     def _from_seconds(self, kind: Kind, seconds: Operand) -> Operand:
         if seconds.kind is Kind.INT:
             million = self._constant(Kind.INT, _MILLION)
-            micros = self._emit(op.MULTIPLY_INTS, Kind.INT, seconds, million)
-            return self._emit(op.INT_TO_WORD, kind, micros)
+            micros = self._emit(opcodes.MULTIPLY_INTS, Kind.INT, seconds, million)
+            return self._emit(opcodes.INT_TO_WORD, kind, micros)
         million = self._constant(Kind.FLOAT, _MILLION)
         micros = self._arithmetic(Op.MULTIPLY, Kind.FLOAT, seconds, million)
-        return self._emit(op.ROUND_TO_WORD, kind, micros)
+        return self._emit(opcodes.ROUND_TO_WORD, kind, micros)
 
     def _alike(self, left: Operand, right: Operand) -> tuple[Operand, Operand]:
         kind = next((k for k in (Kind.FLOAT, Kind.DECIMAL) if k in (left.kind, right.kind)), None)
@@ -178,11 +186,11 @@ class Assembler:
 
     def _as(self, kind: Kind, value: Operand) -> Operand:
         if (value.kind, kind) == (Kind.INT, Kind.DECIMAL):
-            return self._emit(op.MULTIPLY_DECIMAL_BY_INT, kind, self._constant(kind, 1), value)
+            return self._emit(opcodes.MULTIPLY_DECIMAL_BY_INT, kind, self._constant(kind, 1), value)
         if (value.kind, kind) == (Kind.INT, Kind.FLOAT):
-            return self._emit(op.INT_TO_FLOAT, kind, value)
+            return self._emit(opcodes.INT_TO_FLOAT, kind, value)
         if (value.kind, kind) == (Kind.DECIMAL, Kind.FLOAT):
-            return self._emit(op.DECIMAL_TO_FLOAT, kind, value)
+            return self._emit(opcodes.DECIMAL_TO_FLOAT, kind, value)
         if words_of(value.kind) != words_of(kind):
             raise TypeError(f"a plan uses {value.kind} as {kind}")
         return value

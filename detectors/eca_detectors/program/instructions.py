@@ -12,8 +12,8 @@ LANES = 64
 REGISTER_WORDS = 4
 
 # The header. UNDECIDED has the lanes that an overflow kept from passing in the last run, and BLAMED
-# the offset of a seq for each of those: see `overflow`.
-INTERPRETER, POOL_SPANS, POOL_WORDS, UNDECIDED, BLAMED, CODE_END, CODE = range(7)
+# the offset of a seq for each of those: see `overflow`. UNKNOWN gets an opcode that was not run.
+INTERPRETER, POOL_SPANS, POOL_WORDS, UNDECIDED, BLAMED, UNKNOWN, CODE_END, CODE = range(8)
 
 # An instruction. Each of its three places is a space, an offset and a size in words. The argument
 # of exact arithmetic is the place of its table of suspects among the constants.
@@ -23,20 +23,6 @@ CANDIDATE, BOUND, CONSTANT, REGISTER = range(4)
 
 # How two values compare. A comparison's argument is the sum of the outcomes that make it true.
 BELOW, SAME, ABOVE, UNORDERED = 1, 2, 4, 8
-
-(
-    TEST,  # drops the lanes where LEFT is not true
-    # These see nulls:
-    COPY, AND, OR, IS_NULL, DISTINCT, COALESCE,
-    # These give null for a null:
-    COMPARE_WORDS, COMPARE_FLOATS, COMPARE_TEXTS, COMPARE_INT_TO_FLOAT,
-    NOT, IN, STARTS_WITH, ENDS_WITH, CONTAINS,
-    ADD_WORDS, ADD_INTS, ADD_DECIMALS, ADD_FLOATS,
-    SUBTRACT_WORDS, SUBTRACT_INTS, SUBTRACT_DECIMALS, SUBTRACT_FLOATS,
-    MULTIPLY_INTS, MULTIPLY_DECIMALS, MULTIPLY_DECIMAL_BY_INT, MULTIPLY_FLOATS,
-    DIVIDE_DECIMALS, DIVIDE_FLOATS, LARGER_WORDS, LARGER_FLOATS,
-    INT_TO_FLOAT, DECIMAL_TO_FLOAT, WORD_TO_FLOAT, ROUND_TO_WORD, INT_TO_WORD,
-) = range(37)  # fmt: skip
 
 
 @inlined

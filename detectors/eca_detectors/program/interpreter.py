@@ -1,8 +1,13 @@
-"""Runs a program. It is compiled once, and kernels call it by its address."""
+"""The expression interpreter. It is compiled once, and kernels call it by its address.
+
+Every opcode is tested for by name. One that none of the tests knows is reported in the program's
+header, so that it cannot run as another.
+"""
 
 import functools
 from typing import Any
 
+from eca_detectors import opcodes
 from eca_detectors.native.jit import entry_point, inlined
 from eca_detectors.native.memory import (
     WORD_BYTES,
@@ -22,6 +27,14 @@ from eca_detectors.values.rows import NULL
 # Where an operand lies: the address of its first lane, the bytes between lanes, and its words.
 Place = tuple[int, int, int]
 
+_SEE_NULLS = (
+    opcodes.COPY, opcodes.AND, opcodes.OR, opcodes.IS_NULL, opcodes.DISTINCT, opcodes.COALESCE,
+)  # fmt: skip
+_PREDICATES = (
+    opcodes.COMPARE_WORDS, opcodes.COMPARE_TEXTS, opcodes.COMPARE_INT_TO_FLOAT, opcodes.NOT,
+    opcodes.IN, *scalars.SEARCHES,
+)  # fmt: skip
+
 
 @functools.cache
 def interpreter() -> Any:
@@ -37,23 +50,23 @@ def _run(program: int, candidates: int, stride: int, bound: int, count: int) -> 
         result = _place(instruction + op.RESULT * WORD_BYTES, program, candidates, stride, bound)
         left = _place(instruction + op.LEFT * WORD_BYTES, program, candidates, stride, bound)
         right = _place(instruction + op.RIGHT * WORD_BYTES, program, candidates, stride, bound)
-        if opcode == op.TEST:
+        if opcode == opcodes.TEST:
             passing, in_term = passing & (_true_lanes(left, count) | in_term), 0
             if not passing:
                 break
-        elif opcode == op.COMPARE_WORDS and left[2] <= 2:
+        elif opcode == opcodes.COMPARE_WORDS and left[2] <= 2:
             _compare_short(argument, result, left, right, count)
-        elif opcode == op.COMPARE_FLOATS:
+        elif opcode == opcodes.COMPARE_FLOATS:
             _compare_floats(argument, result, left, right, count)
-        elif opcode == op.ADD_FLOATS:
-            _on_floats(op.ADD_FLOATS, result, left, right, count)
-        elif opcode == op.SUBTRACT_FLOATS:
-            _on_floats(op.SUBTRACT_FLOATS, result, left, right, count)
-        elif opcode == op.MULTIPLY_FLOATS:
-            _on_floats(op.MULTIPLY_FLOATS, result, left, right, count)
-        elif opcode == op.LARGER_FLOATS:
-            _on_floats(op.LARGER_FLOATS, result, left, right, count)
-        elif opcode <= op.COALESCE:
+        elif opcode == opcodes.ADD_FLOATS:
+            _on_floats(opcodes.ADD_FLOATS, result, left, right, count)
+        elif opcode == opcodes.SUBTRACT_FLOATS:
+            _on_floats(opcodes.SUBTRACT_FLOATS, result, left, right, count)
+        elif opcode == opcodes.MULTIPLY_FLOATS:
+            _on_floats(opcodes.MULTIPLY_FLOATS, result, left, right, count)
+        elif opcode == opcodes.LARGER_FLOATS:
+            _on_floats(opcodes.LARGER_FLOATS, result, left, right, count)
+        elif opcode in _SEE_NULLS:
             _apply_to_nulls(opcode, result, left, right, count)
         else:
             overflowed = _apply(program, opcode, argument, result, left, right, count) & passing
@@ -129,12 +142,12 @@ def _on_floats(opcode: int, result: Place, left: Place, right: Place, count: int
     for lane in range(count):
         one, other = load(_lane(left, lane)), load(_lane(right, lane))
         x, y = as_float(one), as_float(other)
-        if opcode == op.LARGER_FLOATS:
+        if opcode == opcodes.LARGER_FLOATS:
             word = other if x < y else one
-        elif opcode == op.MULTIPLY_FLOATS:
+        elif opcode == opcodes.MULTIPLY_FLOATS:
             word = as_word(x * y)
         else:
-            word = as_word(x + y if opcode == op.ADD_FLOATS else x - y)
+            word = as_word(x + y if opcode == opcodes.ADD_FLOATS else x - y)
         store(_lane(result, lane), NULL if (one == NULL) | (other == NULL) else word)
 
 
@@ -143,43 +156,48 @@ def _apply_to_nulls(opcode: int, result: Place, left: Place, right: Place, count
     size = left[2]
     for lane in range(count):
         target, one, other = _lane(result, lane), _lane(left, lane), _lane(right, lane)
-        if opcode == op.AND or opcode == op.OR:
-            decisive = int(opcode == op.OR)
+        if opcode == opcodes.AND or opcode == opcodes.OR:
+            decisive = int(opcode == opcodes.OR)
             if load(one) == decisive or load(other) == decisive:
                 store(target, decisive)
             else:
                 store(target, min(load(one), load(other)))  # NULL is the lowest word
-        elif opcode == op.IS_NULL:
+        elif opcode == opcodes.IS_NULL:
             store(target, is_null(one, size))
-        elif opcode == op.DISTINCT:
+        elif opcode == opcodes.DISTINCT:
             store(target, scalars.compare_words(one, other, size) != op.SAME)
         else:
-            copy_value(target, other if opcode == op.COALESCE and is_null(one, size) else one, size)
+            copy_value(
+                target, other if opcode == opcodes.COALESCE and is_null(one, size) else one, size
+            )
 
 
 @inlined
 def _apply(
     program: int, opcode: int, argument: int, result: Place, left: Place, right: Place, count: int
 ) -> int:
-    """Returns the lanes that overflowed."""
+    """Runs an opcode that gives null for a null. Returns the lanes that overflowed."""
     overflowed = 0
+    is_predicate, is_sum = opcode in _PREDICATES, opcode in scalars.SUMS
+    is_product, is_conversion = opcode in scalars.PRODUCTS, opcode in scalars.CONVERSIONS
     for lane in range(count):
         target, one, other = _lane(result, lane), _lane(left, lane), _lane(right, lane)
         if is_null(one, left[2]) or is_null(other, right[2]):
             set_null(target, result[2])
-        elif opcode <= op.CONTAINS:
+        elif is_predicate:
             store(target, _decide(program, opcode, argument, target, one, other, left[2]))
-        elif opcode <= op.SUBTRACT_FLOATS:
+        elif is_sum:
             overflowed |= int(scalars.add(opcode, target, one, other)) << lane
-        elif opcode <= op.DIVIDE_FLOATS:
+        elif is_product:
             overflowed |= int(scalars.multiply(opcode, target, one, other)) << lane
-        elif opcode == op.LARGER_WORDS:
+        elif is_conversion:
+            scalars.convert(opcode, target, one)
+        elif opcode == opcodes.LARGER_WORDS:
             is_below = scalars.compare_words(one, other, left[2]) == op.BELOW
             copy_value(target, other if is_below else one, left[2])
-        elif opcode == op.LARGER_FLOATS:
-            store(target, load(other if as_float(load(one)) < as_float(load(other)) else one))
         else:
-            scalars.convert(opcode, target, one)
+            set_null(target, result[2])
+            store(program + op.UNKNOWN * WORD_BYTES, opcode)
     return overflowed
 
 
@@ -188,17 +206,15 @@ def _decide(
     program: int, opcode: int, argument: int, scratch: int, one: int, other: int, size: int
 ) -> bool:
     spans, words = word_at(program, op.POOL_SPANS), word_at(program, op.POOL_WORDS)
-    if opcode == op.COMPARE_FLOATS:
-        outcome = scalars.compare_floats(as_float(load(one)), as_float(load(other)))
-    elif opcode == op.COMPARE_WORDS:
+    if opcode == opcodes.COMPARE_WORDS:
         outcome = scalars.compare_words(one, other, size)
-    elif opcode == op.COMPARE_TEXTS:
+    elif opcode == opcodes.COMPARE_TEXTS:
         outcome = scalars.compare_texts(one, other, spans, words)
-    elif opcode == op.COMPARE_INT_TO_FLOAT:
+    elif opcode == opcodes.COMPARE_INT_TO_FLOAT:
         outcome = scalars.compare_int_to_float(one, other, scratch)
-    elif opcode == op.NOT:
+    elif opcode == opcodes.NOT:
         return bool(load(one) == 0)
-    elif opcode == op.IN:
+    elif opcode == opcodes.IN:
         return scalars.is_among(one, other, argument, size)
     else:
         return scalars.occurs(opcode, one, other, spans, words)

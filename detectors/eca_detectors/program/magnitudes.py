@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from eca_detectors.functions import FUNCTIONS
 from eca_detectors.plan import (
     DECIMAL_DIGITS,
     Aggregate,
@@ -94,6 +95,8 @@ class Magnitudes:
         return min(self.largest.get(input_.column, most), most)
 
     def _of_operation(self, call: Call, bounds: list[float]) -> float:
+        if call.op in FUNCTIONS:
+            return _LARGEST_INPUT[call.kind]
         if call.op is Op.MULTIPLY:
             return math.prod(bounds)
         if call.op is not Op.DIVIDE:
@@ -118,7 +121,7 @@ class Magnitudes:
                 return self._step_of(input_)
             case Call(Op.MULTIPLY):
                 return max(math.prod(map(self._step, expression.operands)), _FINEST)
-            case Call(operation) if operation is not Op.DIVIDE:
+            case Call(Op.ADD | Op.SUBTRACT | Op.NEGATE | Op.ABS | Op.COALESCE):
                 return min(map(self._step, expression.operands))
         return _FINEST
 

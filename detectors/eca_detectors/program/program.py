@@ -60,6 +60,8 @@ class Loaded:
 
     def __exit__(self, *_: object) -> None:
         """Only now may the pool's arrays be freed."""
+        if unknown := self._words[op.UNKNOWN]:
+            raise NotImplementedError(f"the interpreter has no opcode {unknown}")
 
 
 def _link(assembler: Assembler) -> Words:

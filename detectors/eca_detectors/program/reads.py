@@ -4,8 +4,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TypeGuard
 
-from eca_detectors.plan import Aggregate, Call, Constant, Expression, Function, Kind, Op, Read
-from eca_detectors.values.layout import Computed, Field, Search
+from eca_detectors.functions import runs_in_arrow
+from eca_detectors.plan import (
+    SELF,
+    Aggregate,
+    Call,
+    Expression,
+    Function,
+    Kind,
+    Read,
+    map_reads,
+    reads,
+)
+from eca_detectors.values.layout import Computed, Field
 
 PREVIOUS = "\0previous"
 """The name under which a Scan's run holds the event that it took last."""
@@ -16,7 +27,7 @@ def is_held(expression: Expression) -> TypeGuard[Read | Aggregate | Call]:
     if isinstance(expression, Aggregate):
         return expression.function is not Function.AVG
     return isinstance(expression, Read) or (
-        isinstance(expression, Call) and expression.op is Op.MATCHES
+        isinstance(expression, Call) and runs_in_arrow(expression.op)
     )
 
 
@@ -30,10 +41,10 @@ def slot_of(expression: Read | Aggregate | Call) -> Field | Computed:
             return Computed(expression, expression.kind)
         case Read():
             return Field(_name(expression), expression.input)
-        case Call(Op.MATCHES, operands=(Read() as read, Constant(value=str(pattern)))):
-            return Field(_name(read), Search(read.input, pattern))
-        case _:
-            raise TypeError(f"no slot holds {expression}")
+        case Call():
+            [name] = set(map(_name, reads([expression])))
+            unnamed = (map_reads(operand, _unnamed) for operand in expression.operands)
+            return Field(name, replace(expression, operands=tuple(unnamed)))
 
 
 def slots_read(expressions: Iterable[Expression]) -> Iterator[Field | Computed]:
@@ -63,3 +74,7 @@ def counted(aggregate: Aggregate) -> Aggregate:
 
 def _name(read: Read) -> str:
     return PREVIOUS if read.previous else read.name
+
+
+def _unnamed(read: Read) -> Read:
+    return Read(SELF, read.input)

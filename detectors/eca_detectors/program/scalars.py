@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from eca_detectors import opcodes
 from eca_detectors.native import wide
 from eca_detectors.native.jit import inlined
 from eca_detectors.native.memory import (
@@ -15,10 +16,25 @@ from eca_detectors.native.memory import (
     store,
 )
 from eca_detectors.plan import INFINITE_TIME
-from eca_detectors.program import instructions as op
 from eca_detectors.program.instructions import ABOVE, BELOW, SAME, UNORDERED
 from eca_detectors.values.interning import BYTES, FIRST_WORD, SPAN_WORDS
 from eca_detectors.values.rows import NULL
+
+# The opcodes that `occurs`, `add`, `multiply` and `convert` implement.
+SEARCHES = (opcodes.STARTS_WITH, opcodes.ENDS_WITH, opcodes.CONTAINS)
+SUMS = (
+    opcodes.ADD_WORDS, opcodes.ADD_INTS, opcodes.ADD_DECIMALS, opcodes.ADD_FLOATS,
+    opcodes.SUBTRACT_WORDS, opcodes.SUBTRACT_INTS, opcodes.SUBTRACT_DECIMALS,
+    opcodes.SUBTRACT_FLOATS,
+)  # fmt: skip
+PRODUCTS = (
+    opcodes.MULTIPLY_INTS, opcodes.MULTIPLY_DECIMALS, opcodes.MULTIPLY_DECIMAL_BY_INT,
+    opcodes.MULTIPLY_FLOATS, opcodes.DIVIDE_DECIMALS, opcodes.DIVIDE_FLOATS,
+)  # fmt: skip
+CONVERSIONS = (
+    opcodes.INT_TO_FLOAT, opcodes.DECIMAL_TO_FLOAT, opcodes.WORD_TO_FLOAT, opcodes.INT_TO_WORD,
+    opcodes.ROUND_TO_WORD,
+)  # fmt: skip
 
 
 @inlined
@@ -113,14 +129,14 @@ def compare_texts(left: int, right: int, spans: int, words: int) -> int:
 
 @inlined
 def occurs(opcode: int, left: int, right: int, spans: int, words: int) -> bool:
-    """STARTS_WITH, ENDS_WITH and CONTAINS."""
+    """Whether the right text occurs in the left: at its start, at its end, or anywhere."""
     text, size = text_of(left, spans, words)
     part, part_size = text_of(right, spans, words)
     last = size - part_size
     if last < 0:
         return False
-    at = last if opcode == op.ENDS_WITH else 0
-    stop = 0 if opcode == op.STARTS_WITH else last
+    at = last if opcode == opcodes.ENDS_WITH else 0
+    stop = 0 if opcode == opcodes.STARTS_WITH else last
     while at <= stop and _common_prefix(text + at, part, part_size) < part_size:
         at += 1
     return at <= stop
@@ -147,20 +163,20 @@ def _clamped(time: int) -> int:
 @inlined
 def add(opcode: int, result: int, left: int, right: int) -> bool:
     """The additions and subtractions. Returns whether it overflowed."""
-    if opcode == op.ADD_INTS:
+    if opcode == opcodes.ADD_INTS:
         return wide.add_ints(result, left, right)
-    if opcode == op.SUBTRACT_INTS:
+    if opcode == opcodes.SUBTRACT_INTS:
         return wide.subtract_ints(result, left, right)
-    if opcode == op.ADD_DECIMALS:
+    if opcode == opcodes.ADD_DECIMALS:
         return wide.add_decimals(result, left, right)
-    if opcode == op.SUBTRACT_DECIMALS:
+    if opcode == opcodes.SUBTRACT_DECIMALS:
         return wide.subtract_decimals(result, left, right)
     one, other = load(left), load(right)
-    if opcode == op.ADD_WORDS:
+    if opcode == opcodes.ADD_WORDS:
         store(result, _clamped(one + other))
-    elif opcode == op.SUBTRACT_WORDS:
+    elif opcode == opcodes.SUBTRACT_WORDS:
         store(result, _clamped(one - other))
-    elif opcode == op.ADD_FLOATS:
+    elif opcode == opcodes.ADD_FLOATS:
         store(result, as_word(as_float(one) + as_float(other)))
     else:
         store(result, as_word(as_float(one) - as_float(other)))
@@ -170,19 +186,19 @@ def add(opcode: int, result: int, left: int, right: int) -> bool:
 @inlined
 def multiply(opcode: int, result: int, left: int, right: int) -> bool:
     """The multiplications and divisions. Returns whether it overflowed."""
-    if opcode == op.MULTIPLY_INTS:
+    if opcode == opcodes.MULTIPLY_INTS:
         return wide.multiply_ints(result, left, right)
-    if opcode == op.MULTIPLY_DECIMAL_BY_INT:
+    if opcode == opcodes.MULTIPLY_DECIMAL_BY_INT:
         return wide.multiply_decimal_by_int(result, left, right)
-    if opcode == op.MULTIPLY_DECIMALS:
+    if opcode == opcodes.MULTIPLY_DECIMALS:
         return wide.multiply_decimals(result, left, right)
-    if opcode == op.DIVIDE_DECIMALS:
+    if opcode == opcodes.DIVIDE_DECIMALS:
         if load(right) | word_at(right, 1) | word_at(right, 2) | word_at(right, 3):
             return wide.divide_decimals(result, left, right)
         set_null(result, 4)
         return False
     one, other = as_float(load(left)), as_float(load(right))
-    if opcode == op.MULTIPLY_FLOATS:
+    if opcode == opcodes.MULTIPLY_FLOATS:
         store(result, as_word(one * other))
     else:
         store(result, as_word(one / other) if other != 0 else NULL)
@@ -192,15 +208,15 @@ def multiply(opcode: int, result: int, left: int, right: int) -> bool:
 @inlined
 def convert(opcode: int, result: int, value: int) -> None:
     """A time or duration beyond what can be held becomes infinite."""
-    if opcode == op.INT_TO_FLOAT:
+    if opcode == opcodes.INT_TO_FLOAT:
         word = as_word(int_as_float(value))
-    elif opcode == op.DECIMAL_TO_FLOAT:
+    elif opcode == opcodes.DECIMAL_TO_FLOAT:
         word = as_word(wide.decimal_to_float(value))
-    elif opcode == op.WORD_TO_FLOAT:
+    elif opcode == opcodes.WORD_TO_FLOAT:
         word = as_word(float(load(value)))
-    elif opcode == op.INT_TO_WORD and word_at(value, 1) == load(value) >> 63:
+    elif opcode == opcodes.INT_TO_WORD and word_at(value, 1) == load(value) >> 63:
         word = _clamped(load(value))
-    elif opcode == op.INT_TO_WORD:
+    elif opcode == opcodes.INT_TO_WORD:
         word = INFINITE_TIME if word_at(value, 1) >= 0 else -INFINITE_TIME
     elif math.isnan(as_float(load(value))):
         word = NULL

@@ -8,10 +8,12 @@ import json
 
 import pyarrow as pa
 
+from eca_detectors.plan import Call, Constant, Input, Op, Read
+from eca_detectors.plan.format import canonical_hash
 from eca_detectors.values.columns import from_words, to_words
 from eca_detectors.values.groups import intern_groups, members_of
 from eca_detectors.values.keys import attached, detached
-from eca_detectors.values.layout import Bound, Computed, Field, Group, Layout, Mark, Search, Slot
+from eca_detectors.values.layout import Bound, Computed, Field, Group, Layout, Mark, Slot
 from eca_detectors.values.pool import Pool
 from eca_detectors.values.rows import KEY, NULL, SEQ, TIME, Rows, Words, blank
 
@@ -63,10 +65,12 @@ def _column_name(slot: Slot) -> str:
     match slot:
         case Bound(name) | Group(name):
             return json.dumps(["name", name])
-        case Field(name, Search(input_, expression)):
-            return json.dumps(["field", name, input_.column, expression])
-        case Field(name, feature) if not isinstance(feature, Search):
-            return json.dumps(["field", name, feature.column])
+        case Field(name, Input() as input_):
+            return json.dumps(["field", name, input_.column])
+        case Field(name, Call(Op.MATCHES, _, (Read(input=input_), Constant(value=regex)))):
+            return json.dumps(["field", name, input_.column, regex])  # As format 1 names it.
+        case Field(name, call):
+            return json.dumps(["field", name, canonical_hash(call)])
         case Mark(label) | Computed(str(label)):
             return json.dumps(["own", label])
         case _:

@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from eca_detectors.frozen import frozen
-from eca_detectors.plan import EVENT_TIME, SELF, Aggregate, Input, Kind
+from eca_detectors.plan import EVENT_TIME, SELF, Aggregate, Call, Input, Kind
 from eca_detectors.values.rows import HEADER_WORDS, NO_SOURCE, SEQ, TIME, Words
 
 POOLED_KINDS = frozenset({Kind.TEXT, Kind.UUID, Kind.JSON})
@@ -20,16 +20,8 @@ def words_of(kind: Kind) -> int:
     return {Kind.INT: 2, Kind.DECIMAL: 4}.get(kind, 1)
 
 
-@dataclass(frozen=True)
-class Search:
-    """Whether a regular expression occurs in a text input. Arrow tests it as events come in."""
-
-    input: Input
-    expression: str
-    kind = Kind.BOOL
-
-
-Feature = Input | Search
+Feature = Input | Call
+"""A value of one event: an input, or a function of its inputs that Arrow computes at intake."""
 
 
 @dataclass(frozen=True)

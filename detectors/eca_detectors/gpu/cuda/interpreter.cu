@@ -73,6 +73,11 @@ __device__ inline bool compute(
     return false;
 }
 
+__device__ inline bool sees_nulls(word opcode) {
+    return opcode == COPY || opcode == AND || opcode == OR || opcode == IS_NULL
+        || opcode == DISTINCT || opcode == COALESCE;
+}
+
 __device__ inline void compute_with_nulls(
     word opcode, word* result, const word* left, const word* right, word size
 ) {
@@ -112,7 +117,7 @@ __device__ inline bool passes(Machine& machine, const word* candidate) {
         const word* right = operand(machine, at + RIGHT, candidate);
         word* result = machine.registers + at[RESULT + OFFSET];
         word size = at[LEFT + SIZE], right_size = at[RIGHT + SIZE];
-        if (opcode <= COALESCE) {
+        if (sees_nulls(opcode)) {
             compute_with_nulls(opcode, result, left, right, size);
         } else if (is_null(left, size) || is_null(right, right_size)) {
             set_null(result, at[RESULT + SIZE]);

@@ -1,0 +1,15 @@
+"""The operations of the expression interpreter. They are never stored, and their order is free."""
+
+(
+    TEST,  # drops the lanes where LEFT is not true
+    # These see nulls:
+    COPY, AND, OR, IS_NULL, DISTINCT, COALESCE,
+    # These give null for a null:
+    COMPARE_WORDS, COMPARE_FLOATS, COMPARE_TEXTS, COMPARE_INT_TO_FLOAT,
+    NOT, IN, STARTS_WITH, ENDS_WITH, CONTAINS,
+    ADD_WORDS, ADD_INTS, ADD_DECIMALS, ADD_FLOATS,
+    SUBTRACT_WORDS, SUBTRACT_INTS, SUBTRACT_DECIMALS, SUBTRACT_FLOATS,
+    MULTIPLY_INTS, MULTIPLY_DECIMALS, MULTIPLY_DECIMAL_BY_INT, MULTIPLY_FLOATS,
+    DIVIDE_DECIMALS, DIVIDE_FLOATS, LARGER_WORDS, LARGER_FLOATS,
+    INT_TO_FLOAT, DECIMAL_TO_FLOAT, WORD_TO_FLOAT, ROUND_TO_WORD, INT_TO_WORD,
+) = range(37)  # fmt: skip
