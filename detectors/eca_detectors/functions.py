@@ -4,6 +4,8 @@ The compiler, the engine, `forbid` and `explain` all read a function from here. 
 `+` and `<` are not listed, since their types depend on their operands'.
 """
 
+import functools
+import string
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -38,6 +40,20 @@ class ScalarFunction:
     """Which argument is a constant RE2 expression."""
     needs_unicode: bool = False
     """Whether the SQL form is right only in a UTF-8 database."""
+
+
+@functools.cache
+def _lower_sql() -> str:
+    """Postgres's own `lower` depends on the locale, so Arrow's mapping is spelt out."""
+    import pyarrow.compute as pc
+
+    # Only the first two planes have letters with a case.
+    every = "".join(map(chr, [*range(0xD800), *range(0xE000, 0x20000)]))
+    pairs = zip(every, pc.utf8_lower(every).as_py(), strict=True)
+    # `translate` searches its list for each character, so the commonest come first.
+    same = string.ascii_lowercase + string.digits + " .@-_"
+    upper, lower = map("".join, zip(*(pair for pair in pairs if pair[0] != pair[1]), strict=True))
+    return f"translate({{}}, '{same}{upper}', '{same}{lower}')"
 
 
 _TWO_TEXTS = (Kind.TEXT, Kind.TEXT)
@@ -75,6 +91,14 @@ FUNCTIONS = {
         arrow=lambda pc, text, regex: pc.match_substring_regex(text, regex),
         infix="matches",
         regex=1,
+        needs_unicode=True,
+    ),
+    Op.LOWER: ScalarFunction(
+        "lower",
+        (Kind.TEXT,),
+        Kind.TEXT,
+        sql=_lower_sql,
+        arrow=lambda pc, text: pc.utf8_lower(text),
         needs_unicode=True,
     ),
 }

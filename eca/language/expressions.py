@@ -137,6 +137,10 @@ class Expression(SyntaxNode):
         """Whether the RE2 expression is found anywhere in the text."""
         return Operation("matches", self, regex)
 
+    def lower(self) -> Expression:
+        """The text in lower case, letter by letter as Unicode maps it, whatever the locale."""
+        return Operation("lower", self)
+
     def total_seconds(self) -> Expression:
         """A duration as a number of seconds."""
         return Operation("total_seconds", self)

@@ -59,6 +59,8 @@ def _test_of_one(rng, a):
             ~a[field].is_null(),
             ~a["j"]["n"].is_null(),
             a["s"].startswith("a"),
+            compare(a[rng.choice(["s", "ref"])].lower(), "ab"),
+            rng.choice([a["s"], a["j"]["t"]]).lower().matches("^a"),
             a["s"].endswith(rng.choice(["b", "€", ""])),
             a["s"].contains(rng.choice(["b", a["j"]["t"]])),
             a["s"].matches(rng.choice(["^a", "(?i)ab$", "b.$"])),
@@ -91,6 +93,7 @@ def _test_of_two(rng, a, b):
             a["j"] == b["j"],
             a["s"].startswith(b["s"]),
             b["s"].contains(a["s"]),
+            a["s"].lower() == rng.choice([b["s"], b["s"].lower()]),
             a["x"].is_null() | b["ok"],
         ]
     )
@@ -108,6 +111,7 @@ def random_value(rng, a, b):
             a["j"]["n"] + 1,
             b.time - a.time,
             a["due"] + "1h",
+            a["s"].lower(),
             random_test(rng, a, b),
         ]
     )

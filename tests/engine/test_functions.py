@@ -62,3 +62,25 @@ def test_the_interpreter_runs_every_opcode_and_refuses_any_other():
         run_as(opcode)
     with pytest.raises(NotImplementedError, match="no opcode"):
         run_as(max(OPCODES.values()) + 1)
+
+
+Signup, Confirm = (eca.EventType(name, email=str) for name in ("signup", "confirm"))
+SAME = Signup["email"].lower() == Confirm["email"].lower()
+
+
+def test_lower_works_across_events_and_through_a_snapshot():
+    pattern = eca.Seq(Signup, Confirm).where(SAME).select(who=Signup["email"].lower())
+    detector = eca.Detector(pattern)
+    emails = ["ZOË@x.org", None, "İΣ@x.org"]
+    detector.push([eca.Event("signup", at, {"email": email}) for at, email in enumerate(emails)])
+    detector = eca.Detector.restore(pattern, detector.snapshot())
+    emails = ["Zoë@X.org", None, "zoe@x.org", "iσ@x.org"]
+    matches = detector.push([eca.Event("confirm", 5, {"email": email}) for email in emails])
+    assert [match["who"] for match in matches] == ["zoë@x.org", "iσ@x.org"]
+
+
+def test_equal_results_of_functions_are_found_by_an_index():
+    events = [eca.Event("signup", at, {"email": f"User{at}"}) for at in range(500)]
+    events.append(eca.Event("confirm", 500, {"email": "USER7"}))
+    [match] = eca.detect(eca.Seq(Signup, Confirm).where(SAME), events, max_work=10)
+    assert match["signup"]["email"] == "User7"

@@ -20,7 +20,7 @@ from eca_reading import decode_json
 from eca_storage import database, head
 
 INF = float("inf")
-TEXTS = ["", "a", "ab", "Ab", "B", "b€", "a ", "é", "𝄞", "\uffff", "%_\\'", "a\nb", "1"]
+TEXTS = ["", "a", "ab", "Ab", "B", "b€", "a ", "é", "𝄞", "\uffff", "%_\\'", "a\nb", "1", "ÉİΣ"]
 DOCUMENTS = [
     '{"n": 1, "t": "a", "on": true, "list": [1, "a"]}',
     '{"list": [1.0, "a"], "on": true, "t": "a", "n": 1.0}',
@@ -92,7 +92,8 @@ class Writer:
         return self.pick([span, span, abs(span), span * self.column("x", "f"), span + span])
 
     def text(self):
-        return self.pick([self.column("s", "s", "s", "padded", "mood", "address"), self.json()])
+        text = self.pick([self.column("s", "s", "s", "padded", "mood", "address"), self.json()])
+        return self.pick([text, text, text, text.lower()])
 
     def pair(self):
         pick, midnight = self.pick, datetime(2024, 3, 31, tzinfo=UTC)
@@ -169,6 +170,7 @@ def near_misses(t):
         *(f == 2**53 + 1, f > 2**63 - 1, big + 0 == f * 0 + 2.0**53, big * 4 < 2.0**65),
         *(d / 3 * 3 == d, d * Decimal("0.5") * 2 == d, d + 0 == Decimal("0.1"), d == row["r"]),
         *(f * f == INF, f * f == 0, f / 5e-324 == INF, 5e-324 / f == 0, f + f == INF, f != f),
+        row["s"].lower() == "éiσ",
     ]
     return [row.where(test) for test in tests]
 

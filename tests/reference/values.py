@@ -124,6 +124,9 @@ def _strict(name, left, right=None):
     if name in ("negate", "abs"):
         value = from_json(left, "number")
         return None if value is None else -value if name == "negate" else abs(value)
+    if name == "lower":
+        text = plain(from_json(left, "text"))
+        return None if text is None else "".join(letter.lower()[0] for letter in text)
     if name in TEXT:
         left, right = (plain(from_json(value, "text")) for value in (left, right))
         return None if None in (left, right) else TEXT[name](left, right)

@@ -79,6 +79,7 @@ class Op(StrEnum):
     ENDS_WITH = "ends_with"
     CONTAINS = "contains"
     MATCHES = "matches"
+    LOWER = "lower"
 
 
 @dataclass(frozen=True)
