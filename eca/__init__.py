@@ -45,6 +45,12 @@ _LAZY: dict[str, str] = {
 
 if not TYPE_CHECKING:
 
+    def _pattern_html(pattern):
+        return import_module("eca.explain.notebook").pattern_html(pattern)
+
+    # Set here, since drawing needs the compiler, which the language must not import.
+    Pattern._repr_html_ = _pattern_html
+
     def __getattr__(name):
         if name not in _LAZY:
             raise AttributeError(f"module 'eca' has no attribute {name!r}")

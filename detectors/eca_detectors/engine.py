@@ -16,8 +16,8 @@ from eca_detectors.event_columns import EventColumns
 from eca_detectors.event_table import Records
 from eca_detectors.gpu.offload import offload
 from eca_detectors.graph.deadlines import Deadlines
+from eca_detectors.graph.reuse import StateId
 from eca_detectors.graph.timing import TimedGraph
-from eca_detectors.graph.variants import StateId
 from eca_detectors.limits import Limits
 from eca_detectors.operators.report import Report
 from eca_detectors.output import Output

@@ -1,11 +1,11 @@
-"""The operator graph as users see it: one part for each distinct node of the plan."""
+"""Describes the operator graph for `eca explain`: how each node runs, and what it keeps."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from eca_detectors.graph import workshop
-from eca_detectors.graph.demand import unnamed
+from eca_detectors.graph.context import GraphNode
 from eca_detectors.graph.graph import Graph
+from eca_detectors.graph.required_fields import unnamed
 from eca_detectors.limits import Limits
 from eca_detectors.plan import Leaf, Node, Plan
 from eca_detectors.strategies.planner import Strategy, assign, strategy_named
@@ -13,7 +13,9 @@ from eca_detectors.units import FOREVER, from_micros
 
 
 @dataclass(frozen=True)
-class Part:
+class NodeInfo:
+    """A distinct node of the plan, as the engine runs it."""
+
     index: int
     node: Node
     inputs: tuple[int, ...]  # its operands, then the leaves that it watches
@@ -32,19 +34,19 @@ class _Draft:
     roots: list[str] = field(default_factory=list)
 
 
-def describe(plan: Plan, slack: int = 0, strategy: str = "auto") -> list[Part]:
-    """Operands come first. The window aggregates of a `select` count as part of the rule's root."""
+def describe(plan: Plan, slack: int = 0, strategy: str = "auto") -> list[NodeInfo]:
+    """Operands come first. The window aggregates of a `select` count as the rule's root."""
     graph = Graph(plan, slack, Limits())
     strategies = assign(graph, strategy_named(strategy))
-    parts = []
+    infos = []
     for (node, unordered), draft in _drafts(plan, slack, graph).items():
-        part = workshop.Part(unnamed(node), unordered)
-        if isinstance(node, Leaf) and part not in graph.of_part:  # it is a Scan's alone
-            part = workshop.Part(node.unfiltered(node.accepts[0].type), unordered)
+        owner = GraphNode(unnamed(node), unordered)
+        if isinstance(node, Leaf) and owner not in graph.of_node:  # it is a Scan's alone
+            owner = GraphNode(node.unfiltered(node.accepts[0].type), unordered)
         on_gpu = (number for number in draft.operators if strategies[number] is Strategy.GPU)
-        number = next(on_gpu, _main_operator(graph, graph.of_part[part]))
-        parts.append(
-            Part(
+        number = next(on_gpu, _main_operator(graph, graph.of_node[owner]))
+        infos.append(
+            NodeInfo(
                 draft.index,
                 node,
                 tuple(draft.inputs),
@@ -54,20 +56,20 @@ def describe(plan: Plan, slack: int = 0, strategy: str = "auto") -> list[Part]:
                 "; ".join(dict.fromkeys(_state(graph, draft.operators))) or "none",
             )
         )
-    return parts
+    return infos
 
 
-def _drafts(plan: Plan, slack: int, graph: Graph) -> dict[workshop.Part, _Draft]:
-    operators: dict[workshop.Part, list[int]] = {}
+def _drafts(plan: Plan, slack: int, graph: Graph) -> dict[GraphNode, _Draft]:
+    operators: dict[GraphNode, list[int]] = {}
     for number, label in enumerate(graph.labels):
-        operators.setdefault(label.part, []).append(number)
-    drafts: dict[workshop.Part, _Draft] = {}
+        operators.setdefault(label.owner, []).append(number)
+    drafts: dict[GraphNode, _Draft] = {}
 
     def visit(node: Node, unordered: bool, rule: str) -> _Draft:
         children = (*node.children(), *node.watched())
         inputs = [visit(child, unordered, rule).index for child in children]
-        own = list(operators.get(workshop.Part(unnamed(node), unordered), []))
-        draft = drafts.setdefault(workshop.Part(node, unordered), _Draft(len(drafts), inputs, own))
+        own = list(operators.get(GraphNode(unnamed(node), unordered), []))
+        draft = drafts.setdefault(GraphNode(node, unordered), _Draft(len(drafts), inputs, own))
         draft.rules[rule] = None
         return draft
 
@@ -77,12 +79,12 @@ def _drafts(plan: Plan, slack: int, graph: Graph) -> dict[workshop.Part, _Draft]
         root = visit(rule.root, unordered, rule.name)
         root.roots.append(rule.name)
         root.inputs += {leaf.index for leaf in measured if leaf.index < root.index} - {*root.inputs}
-        root.operators += operators[workshop.Part(selection, unordered)]
+        root.operators += operators[GraphNode(selection, unordered)]
     return drafts
 
 
 def _main_operator(graph: Graph, number: int) -> int:
-    """The operator that does a part's work, and not one that only reorders or drops repeats."""
+    """The operator that does a node's work, and not one that only reorders or drops repeats."""
     while graph.labels[number].role in ("reorder", "distinct"):
         number = graph.inputs[number][0]
     return number

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from eca_detectors.clock import Clock
 from eca_detectors.errors import SnapshotError
+from eca_detectors.graph.context import OperatorLabel
 from eca_detectors.graph.graph import Graph
-from eca_detectors.graph.workshop import Label
 from eca_detectors.plan import RulePlan
 from eca_detectors.plan.format import canonical_hash
 from eca_detectors.plan.nodes import Having
@@ -79,7 +79,7 @@ class StateIds:
         self._ids: dict[int, int] = {}  # by the identity of a `Stores`
         self._alike: dict[object, list[Stores]] = {}
 
-    def __call__(self, rule: str, label: Label) -> int:
+    def __call__(self, rule: str, label: OperatorLabel) -> int:
         hashed = hash_of(label)
         if hashed not in self._states[rule].operators:
             raise _other_rules(rule)
@@ -122,8 +122,8 @@ def needs_own_engine(rule: RulePlan, slack: int) -> bool:
 
 
 @lru_cache(maxsize=8192)
-def hash_of(label: Label) -> str:
-    return canonical_hash(*label.part, label.role)
+def hash_of(label: OperatorLabel) -> str:
+    return canonical_hash(*label.owner, label.role)
 
 
 def _stateful(graph: Graph, rule: str) -> dict[str, tuple[int, ...]]:

@@ -6,17 +6,17 @@ from rich.text import Text
 from rich.tree import Tree
 
 from eca.cli.tables import printable
-from eca.explain.graph import Graph, Outlet
-from eca.explain.labels import details, execution, title
-from eca_detectors.explain import Part
+from eca.explain.graph import ExplainedPlan, RuleOutput, execution
+from eca.explain.labels import details, title
+from eca_detectors.explain import NodeInfo
 from eca_detectors.units import SECOND, from_micros
 
 _SHARERS_NAMED = 3
 
 
-def rows(graph: Graph) -> Iterator[dict[str, object]]:
+def rows(graph: ExplainedPlan) -> Iterator[dict[str, object]]:
     """One for each rule. A part that rules share has the same `id` in each."""
-    parts_of: dict[str, list[Part]] = {}
+    parts_of: dict[str, list[NodeInfo]] = {}
     for part in graph.parts:
         for name in part.rules:
             parts_of.setdefault(name, []).append(part)
@@ -31,7 +31,7 @@ def rows(graph: Graph) -> Iterator[dict[str, object]]:
         }
 
 
-def _part_row(part: Part) -> dict[str, object]:
+def _part_row(part: NodeInfo) -> dict[str, object]:
     return {
         "id": part.index,
         "operator": type(part.node).__name__.lower(),
@@ -44,7 +44,7 @@ def _part_row(part: Part) -> dict[str, object]:
     }
 
 
-def trees(graph: Graph) -> Iterator[Tree]:
+def trees(graph: ExplainedPlan) -> Iterator[Tree]:
     """A part is written out the first time that it appears, and later only named."""
     seen: set[int] = set()
     for outlet in graph.outlets:
@@ -54,7 +54,7 @@ def trees(graph: Graph) -> Iterator[Tree]:
         yield tree
 
 
-def _heading(outlet: Outlet) -> Text:
+def _heading(outlet: RuleOutput) -> Text:
     return Text.assemble(
         (printable(outlet.rule.name), "bold green"),
         *(f"\nselect {printable(value)}" for value in outlet.selected),
@@ -63,7 +63,7 @@ def _heading(outlet: Outlet) -> Text:
     )
 
 
-def _grow(tree: Tree, graph: Graph, index: int, rule: str, seen: set[int]) -> None:
+def _grow(tree: Tree, graph: ExplainedPlan, index: int, rule: str, seen: set[int]) -> None:
     part = graph.parts[index]
     label = Text.assemble((f"#{index} ", "dim"), (printable(title(part.node)), "bold"))
     if index in seen:

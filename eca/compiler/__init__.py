@@ -1,6 +1,8 @@
 """Checks patterns and turns them into a plan: plain data, free of user code."""
 
-from eca.compiler.rules import compile_plan
-from eca.compiler.sources import Catalog
+from eca.compiler.constants import TRUE
+from eca.compiler.predicates import connect, test
+from eca.compiler.rules import compile_plan, compile_rule
+from eca.compiler.schemas import Catalog, SchemaRegistry
 
-__all__ = ["Catalog", "compile_plan"]
+__all__ = ["TRUE", "Catalog", "SchemaRegistry", "compile_plan", "compile_rule", "connect", "test"]

@@ -1,12 +1,12 @@
-"""What an aggregate ranges over, and the kind of its result."""
+"""Compiles an aggregate: its range, and the kind of its result."""
 
 from dataclasses import replace
 
 from eca.compiler.arithmetic import divide
-from eca.compiler.calendar import optional_micros, period
 from eca.compiler.coercion import comparable, describe
+from eca.compiler.periods import optional_micros, period
+from eca.compiler.schemas import LeafSchema
 from eca.compiler.scope import Scope, input_of
-from eca.compiler.sources import Source
 from eca.language.aggregates import AggregateFunction
 from eca_detectors import plan
 from eca_detectors.errors import RuleError
@@ -18,12 +18,12 @@ def aggregate(written: AggregateFunction, scope: Scope) -> Expression:
         raise RuleError(f"{scope.place} cannot hold an aggregate: move it to the pattern's having")
     over: str | Window
     if written.windowed:
-        leaf, source = scope.window_leaf(written.leaf)
+        leaf, schema = scope.window_leaf(written.leaf)
         over = _window(written, leaf, scope)
-        sources: tuple[Source, ...] = (source,)
+        schemas: tuple[LeafSchema, ...] = (schema,)
     else:
         over = _gathered_name(written, scope)
-        sources = scope.bindings[over].sources
+        schemas = scope.bindings[over].schemas
     if written.field is None:
         if written.distinct:
             raise RuleError(
@@ -32,7 +32,7 @@ def aggregate(written: AggregateFunction, scope: Scope) -> Expression:
         return plan.Aggregate(Function.COUNT, Kind.INT, over)
     if written.field.previous:
         raise RuleError("an aggregate has no run to look back in: drop .previous")
-    return _of_values(written, over, input_of(written.field, sources))
+    return _of_values(written, over, input_of(written.field, schemas))
 
 
 def with_default(value: Expression, default: Expression) -> Expression:

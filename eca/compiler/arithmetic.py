@@ -1,4 +1,4 @@
-"""Arithmetic on numbers, times and durations, and the kind of each result."""
+"""Types arithmetic on numbers, times and durations."""
 
 from eca.compiler.coercion import alike, as_duration, as_time, describe, read_as
 from eca_detectors.errors import RuleError

@@ -1,8 +1,8 @@
-"""Gives an operand the kind that its place asks for, where the language allows that."""
+"""Converts an operand to the kind that its place needs, where the language allows that."""
 
 from dataclasses import replace
 
-from eca.compiler.constants import beside, exactly
+from eca.compiler.constants import coerce, exactly
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import (
     NUMBERS,
@@ -46,15 +46,15 @@ def comparable(left: Expression, right: Expression) -> tuple[Expression, Express
 
 
 def alike(left: Expression, right: Expression) -> tuple[Expression, Expression]:
-    """Reads JSON, and then constants, as what stands beside them."""
+    """Gives a JSON value, and then a constant, the kind of the other operand."""
     left, right = _json_beside(left, right), _json_beside(right, left)
     if isinstance(right, Constant):
-        return left, beside(right, left.kind)
-    return beside(left, right.kind) if isinstance(left, Constant) else left, right
+        return left, coerce(right, left.kind)
+    return coerce(left, right.kind) if isinstance(left, Constant) else left, right
 
 
 def as_test(value: Expression) -> Expression:
-    value = beside(value, Kind.BOOL) if isinstance(value, Constant) else read_as(value, Kind.BOOL)
+    value = coerce(value, Kind.BOOL) if isinstance(value, Constant) else read_as(value, Kind.BOOL)
     if value.kind is not Kind.BOOL:
         raise RuleError(
             f"a test is true or false, not {describe(value.kind)}: compare it with something, "
@@ -81,7 +81,7 @@ def describe(kind: Kind) -> str:
 
 def _from_seconds(value: Expression, kind: Kind) -> Expression:
     if isinstance(value, Constant):
-        return beside(value, kind)
+        return coerce(value, kind)
     value = read_as(value, Kind.DECIMAL)
     return Call(Op.FROM_SECONDS, kind, (value,)) if value.kind in NUMBERS else value
 
@@ -98,7 +98,7 @@ def _json_beside(value: Expression, other: Expression) -> Expression:
             raise RuleError("JSON holds no times: compare it with text or a number")
         return value
     if isinstance(other, Constant) and other.kind is Kind.FLOAT:
-        return read_as(value, beside(other, Kind.DECIMAL).kind)
+        return read_as(value, coerce(other, Kind.DECIMAL).kind)
     if isinstance(other, Constant) and other.value is None:
         return value
     return read_as(value, JSON_READS[other.kind])

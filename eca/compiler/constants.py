@@ -1,4 +1,4 @@
-"""Python values as a plan's constants, and constants as the kind that stands beside them."""
+"""Turns Python values into constants, and converts constants between kinds."""
 
 import math
 from collections.abc import Callable
@@ -58,8 +58,8 @@ def constant(value: object, labels: Callable[[], Labels] = dict) -> Constant:
     )
 
 
-def beside(written: Constant, kind: Kind) -> Constant:
-    """The constant as it is meant beside a value of `kind`; unchanged, if that says nothing."""
+def coerce(written: Constant, kind: Kind) -> Constant:
+    """Converts a constant for use with a value of `kind`. If it cannot, it is unchanged."""
     if written.value is None:
         return Constant(kind, None)
     if written.kind is kind:
@@ -83,7 +83,7 @@ def beside(written: Constant, kind: Kind) -> Constant:
 def exactly(written: Constant, kind: Kind) -> Constant | None:
     """The number as a constant of `kind`, or None if no value of that kind equals it."""
     if kind is not Kind.INT:
-        converted = beside(written, kind)
+        converted = coerce(written, kind)
         return converted if converted.kind is kind else None
     value = Decimal(float(str(written.value))) if written.kind is Kind.FLOAT else number(written)
     whole = value.is_finite() and value == int(value) and int(value) in _INT64

@@ -1,4 +1,4 @@
-"""Resolves an expression's names and types it."""
+"""Compiles an expression: resolves its names, and types its operations."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -44,13 +44,15 @@ def translate(written: object, scope: Scope) -> Expression:
         case Field():
             return scope.read(written)
         case AggregateFunction(default=None):
-            return _quoting(written, aggregate, written, scope)
+            return _with_code_in_errors(written, aggregate, written, scope)
         case AggregateFunction():
-            value = _quoting(written, aggregate, written, scope)
-            return _quoting(written, with_default, value, translate(written.default, scope))
+            value = _with_code_in_errors(written, aggregate, written, scope)
+            return _with_code_in_errors(
+                written, with_default, value, translate(written.default, scope)
+            )
         case Operation():
             operands = [translate(operand, scope) for operand in written.operands]
-            return _quoting(written, _OPERATIONS[written.operator], *operands)
+            return _with_code_in_errors(written, _OPERATIONS[written.operator], *operands)
         case _:
             return constant(written, lambda: scope.labels)
 
@@ -58,10 +60,12 @@ def translate(written: object, scope: Scope) -> Expression:
 def terms(tests: Iterable[object], scope: Scope) -> Terms:
     """The tests, split at each top-level `&`."""
     written = (term for test in tests for term in split(test, "&"))
-    return tuple(_quoting(term, as_test, translate(term, scope)) for term in written)
+    return tuple(_with_code_in_errors(term, as_test, translate(term, scope)) for term in written)
 
 
-def _quoting(written: object, make: Callable[..., Expression], *operands: object) -> Expression:
+def _with_code_in_errors(
+    written: object, make: Callable[..., Expression], *operands: object
+) -> Expression:
     try:
         return make(*operands)
     except RuleError as error:

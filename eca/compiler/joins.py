@@ -1,30 +1,31 @@
-"""`Before` and `And`."""
+"""Compiles `Before`, `And` and `Seq`, and decides which step tests each term."""
 
 from dataclasses import replace
 
-from eca.compiler.around import Around, Build, Built
-from eca.compiler.calendar import optional_micros
-from eca.compiler.choosers import build_step
+from eca.compiler.context import Build, CompileContext, CompiledPattern
 from eca.compiler.expressions import terms
-from eca.compiler.leaves import push_down
-from eca.compiler.scope import Scope, side_by_side
-from eca.language.operators import Before, JoinPattern
+from eca.compiler.leaves import bare_leaf, push_down
+from eca.compiler.periods import optional_micros
+from eca.compiler.scope import Scope, all_of, with_negated
+from eca.language.operators import Before, First, JoinPattern, Last, Not, Selector, Seq
+from eca.language.patterns import Pattern
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import Context, Pick, mentions, nodes
+from eca_detectors.plan import Context, Expression, Pick, Terms, mentions, nodes
+from eca_detectors.plan.nodes import Absence, Sequence, Step
 
 
-def build_join(join: JoinPattern, around: Around, build: Build) -> Built:
+def build_join(join: JoinPattern, ctx: CompileContext, build: Build) -> CompiledPattern:
     """`And(x, y, z)` is `And(And(x, y), z)`, each term in the innermost that has its names."""
     ordered = isinstance(join, Before)
-    context = join.own_context or around.context
+    context = join.own_context or ctx.context
     if context is Context.CUMULATIVE and len(join.operands) > 2:
         raise RuleError("CUMULATIVE takes exactly two operands: nest the And, or use Scan")
     if ordered:
-        first, pick, gap = build_step(join.operands[0], around, build)
+        first, pick, gap = build_step(join.operands[0], ctx, build)
     else:
-        first, pick, gap = build(join.operands[0], around), Pick.EACH, None
-    others = [build(operand, around) for operand in join.operands[1:]]
-    bindings = side_by_side(first.bindings, *(other.bindings for other in others))
+        first, pick, gap = build(join.operands[0], ctx), Pick.EACH, None
+    others = [build(operand, ctx) for operand in join.operands[1:]]
+    bindings = all_of(first.bindings, *(other.bindings for other in others))
     where = terms(join.modifiers.where, Scope(f"the where of {type(join).__name__}", bindings))
     within = optional_micros(join.within)
 
@@ -40,4 +41,98 @@ def build_join(join: JoinPattern, around: Around, build: Build) -> Built:
     if context is Context.CUMULATIVE:
         for name in first.bindings if ordered else bound:
             bindings[name] = replace(bindings[name], several=True)
-    return Built(node, bindings)
+    return CompiledPattern(node, bindings)
+
+
+def build_sequence(seq: Seq, ctx: CompileContext, build: Build) -> CompiledPattern:
+    ctx.refuse_context("Seq", "choose with First and Last")
+    filled = [index for index, step in enumerate(seq.steps) if not isinstance(step, Not)]
+    steps: list[Step | Absence] = []
+    bound, negated = [], []
+    step_of: dict[str, int] = {}
+    for index, written in enumerate(seq.steps):
+        if isinstance(written, Not):
+            _check_window(written, seq, between=filled[0] < index < filled[-1])
+            leaf, schema = bare_leaf("Not", written.leaf, ctx)
+            steps.append(Absence(leaf, within=optional_micros(written.within)))
+            negated.append((leaf.name, schema))
+            step_of[leaf.name] = index
+            continue
+        if index < filled[-1]:
+            built, pick, gap = build_step(written, ctx, build)
+        else:
+            _check_terminator(written, has_earlier_steps=index > 0)
+            built, pick, gap = build(written, ctx), Pick.EACH, None
+        steps.append(Step(built.node, pick=pick, gap=gap))
+        bound.append(built.bindings)
+        step_of |= dict.fromkeys(built.bindings, index)
+
+    bindings = all_of(*bound)
+    placed: list[Terms] = [() for _ in steps]
+    for term in terms(seq.modifiers.where, with_negated("the where of Seq", bindings, negated)):
+        placed[_place(term, steps, step_of, filled[-1])] += (term,)
+    return CompiledPattern(
+        Sequence(tuple(map(_with_terms, steps, placed)), optional_micros(seq.within)), bindings
+    )
+
+
+def _place(
+    term: Expression, steps: list[Step | Absence], step_of: dict[str, int], terminator: int
+) -> int:
+    """The step that tests a term. Steps are filled from the right, so it is the leftmost read."""
+    names = sorted(mentions(term))
+    absent = [name for name in names if isinstance(steps[step_of[name]], Absence)]
+    if len(absent) > 1:
+        raise RuleError(
+            f"one term of the Seq's where mentions two negated names, {absent[0]!r} and "
+            f"{absent[1]!r}: give each Not a term of its own"
+        )
+    return min((step_of[name] for name in absent or names), default=terminator)
+
+
+def _with_terms(step: Step | Absence, where: Terms) -> Step | Absence:
+    if not where:
+        return step
+    if isinstance(step, Absence):
+        leaf, where = push_down(step.leaf, where)
+        return replace(step, leaf=leaf, where=where)
+    node, where = push_down(step.node, where)
+    return replace(step, node=node, where=where)
+
+
+def _check_window(absence: Not, seq: Seq, between: bool) -> None:
+    if between and absence.within is not None:
+        raise RuleError(
+            f"{absence} lies between two steps, which already bound it: drop its within="
+        )
+    if not between and absence.within is None and seq.within is None:
+        raise RuleError(
+            f"{absence} at the start or end of a Seq needs to know for how long: "
+            "give within= to the Seq or to the Not"
+        )
+
+
+def _check_terminator(step: Pattern, has_earlier_steps: bool) -> None:
+    if has_earlier_steps and isinstance(step, First | Last) and step.per is None:
+        raise RuleError(
+            f"{type(step).__name__} cannot choose the last step of a Seq, which looks back from "
+            "each occurrence of it: for the next y after each x, use Scan(x, y, within=...)"
+        )
+
+
+def build_step(
+    step: Pattern, ctx: CompileContext, build: Build
+) -> tuple[CompiledPattern, Pick, int | None]:
+    """The left operand of `Before`, or an earlier step of `Seq`; with its pick and its gap."""
+    if not isinstance(step, Selector) or step.per is not None or step.tz is not None:
+        return build(step, ctx), Pick.EACH, None
+    refuse_step_modifiers(step)
+    return build(step.operand, ctx.inside(step)), step.pick, optional_micros(step.within)
+
+
+def refuse_step_modifiers(chooser: Selector) -> None:
+    if chooser.modifiers.where or chooser.modifiers.having:
+        raise RuleError(
+            f"{type(chooser).__name__} chooses among a step's candidates here, so it takes no "
+            "where or having: put the test on its operand, or on the pattern around it"
+        )

@@ -1,10 +1,10 @@
-"""Keys: all the leaves of a rule have one, of the same length and comparable kinds, or none has."""
+"""Compiles keys. All leaves of a rule have keys of one length and comparable kinds, or none has."""
 
 from dataclasses import replace
 
 from eca.compiler.coercion import JSON_READS
+from eca.compiler.schemas import LeafSchema
 from eca.compiler.scope import input_of
-from eca.compiler.sources import Source
 from eca.language.expressions import Field
 from eca.language.leaves import Every, Leaf
 from eca.language.patterns import Key
@@ -12,7 +12,7 @@ from eca_detectors.errors import RuleError
 from eca_detectors.plan import Input, Kind, common_kind
 
 
-class Keys:
+class RuleKeys:
     """The keys of one rule's leaves. Until `common` is known, each leaf has its own kinds."""
 
     def __init__(self, common: tuple[Kind, ...] | None = None) -> None:
@@ -20,14 +20,14 @@ class Keys:
         self._seen: list[tuple[Leaf, tuple[Input, ...]]] = []
 
     def add(
-        self, leaf: Leaf, source: Source, key: Key
+        self, leaf: Leaf, schema: LeafSchema, key: Key
     ) -> tuple[tuple[Input, ...], tuple[Kind, ...]]:
         if key and isinstance(leaf, Every):
             raise RuleError(
                 f"{leaf} has no key, so it cannot be in a pattern with .by(...): "
                 "for a timer per key, use At"
             )
-        inputs = tuple(input_of(_key_field(leaf, part), (source,)) for part in key)
+        inputs = tuple(input_of(_key_field(leaf, part), (schema,)) for part in key)
         self._seen.append((leaf, inputs))
         if self._common is None:
             return inputs, tuple(input_.kind for input_ in inputs)

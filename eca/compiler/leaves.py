@@ -1,15 +1,15 @@
-"""Leaves: which events each accepts, and its key."""
+"""Compiles leaves: the events that each accepts, and its key."""
 
 from dataclasses import replace
 from typing import TypeVar
 
-from eca.compiler.around import Around, Built
-from eca.compiler.calendar import ticks
 from eca.compiler.constants import TRUE
+from eca.compiler.context import CompileContext, CompiledPattern
 from eca.compiler.expressions import terms
+from eca.compiler.periods import ticks
 from eca.compiler.predicates import connect, test
-from eca.compiler.scope import Binding, Scope
-from eca.compiler.sources import Source
+from eca.compiler.schemas import LeafSchema
+from eca.compiler.scope import BoundName, Scope
 from eca.language.changes import Enters, Transition, Update
 from eca.language.expressions import Expression
 from eca.language.leaves import Every, Leaf
@@ -30,28 +30,28 @@ from eca_detectors.plan import (
 _Node = TypeVar("_Node", bound=plan.Node)
 
 
-def build_leaf(leaf: Leaf, around: Around) -> Built:
-    source = around.sources.of(leaf)
-    bindings = {leaf.binding: Binding((source,))}
+def build_leaf(leaf: Leaf, ctx: CompileContext) -> CompiledPattern:
+    schema = ctx.schemas.of(leaf)
+    bindings = {leaf.binding: BoundName((schema,))}
     if not isinstance(leaf, Every):
-        return Built(_leaf(leaf, source, around, _tests(leaf)), bindings)
-    around.keys.add(leaf, source, around.key)
+        return CompiledPattern(_leaf(leaf, schema, ctx, _tests(leaf)), bindings)
+    ctx.keys.add(leaf, schema, ctx.key)
     scope = Scope(
         f"the where of {leaf.binding!r}", bindings, dict.fromkeys(leaf.names, leaf.binding)
     )
     tests = terms(_tests(leaf), scope)
-    return Built(nodes.Having(ticks(leaf), tests) if tests else ticks(leaf), bindings)
+    return CompiledPattern(nodes.Having(ticks(leaf), tests) if tests else ticks(leaf), bindings)
 
 
-def bare_leaf(place: str, leaf: Leaf, around: Around) -> tuple[plan.Leaf, Source]:
-    """A leaf where the plan takes no other node. Its `having` tests the event, as `where` does."""
+def bare_leaf(place: str, leaf: Leaf, ctx: CompileContext) -> tuple[plan.Leaf, LeafSchema]:
+    """Compiles a leaf where only a leaf may stand. Its `having` becomes part of its `where`."""
     if isinstance(leaf, Every):
         raise RuleError(
             f"{place} reads events, and {leaf} has none: give an EventType or a table's change"
         )
-    source = around.sources.of(leaf)
+    schema = ctx.schemas.of(leaf)
     tests = [*_tests(leaf), *leaf.modifiers.having]
-    return _leaf(leaf, source, around.inside(leaf), tests), source
+    return _leaf(leaf, schema, ctx.inside(leaf), tests), schema
 
 
 def push_down(node: _Node, where: Terms) -> tuple[_Node, Terms]:
@@ -73,19 +73,21 @@ def _tests(leaf: Leaf) -> list[Expression]:
     return [*leaf.modifiers.where, *keywords]
 
 
-def _leaf(leaf: Leaf, source: Source, around: Around, tests: list[Expression]) -> plan.Leaf:
+def _leaf(
+    leaf: Leaf, schema: LeafSchema, ctx: CompileContext, tests: list[Expression]
+) -> plan.Leaf:
     place = f"the leaf {leaf.binding!r}"
-    scope = Scope(place, {SELF: Binding((source,))}, dict.fromkeys(leaf.names, SELF))
+    scope = Scope(place, {SELF: BoundName((schema,))}, dict.fromkeys(leaf.names, SELF))
     where = terms(tests, scope)
     accepts = tuple(
         Accept(type_, own + where)
-        for type_, own in zip(source.types, _built_in_tests(leaf, scope), strict=True)
+        for type_, own in zip(schema.types, _built_in_tests(leaf, scope), strict=True)
     )
-    return plan.Leaf(leaf.binding, accepts, *around.keys.add(leaf, source, around.key))
+    return plan.Leaf(leaf.binding, accepts, *ctx.keys.add(leaf, schema, ctx.key))
 
 
 def _built_in_tests(leaf: Leaf, scope: Scope) -> list[Terms]:
-    """For each of the leaf's event types, what makes a change one of its own."""
+    """For each event type of an `Update`, `Enters` or `Leaves`, the tests that it implies."""
     if isinstance(leaf, Update) and leaf.columns:
         changed = terms(
             [leaf[name].is_distinct_from(leaf.old[name]) for name in leaf.columns], scope
@@ -110,5 +112,5 @@ def _before_update(read: Read) -> Read:
 
 
 def _fails(condition: Terms) -> plan.Expression:
-    """A row for which the condition is null does not pass either."""
+    """True where the condition is false or null."""
     return test(Op.DISTINCT, connect(Op.AND, condition), TRUE)

@@ -1,86 +1,88 @@
-"""Any pattern to its node."""
+"""Compiles any pattern to its plan node."""
 
 from functools import partial
 
-from eca.compiler.around import Around, Built
-from eca.compiler.calendar import optional_micros
-from eca.compiler.choosers import build_chooser
 from eca.compiler.coercion import as_time, describe
+from eca.compiler.context import CompileContext, CompiledPattern
 from eca.compiler.expressions import terms, translate
-from eca.compiler.joins import build_join
+from eca.compiler.joins import build_join, build_sequence
 from eca.compiler.leaves import bare_leaf, build_leaf
+from eca.compiler.periods import optional_micros, period
 from eca.compiler.scans import build_scan
-from eca.compiler.scope import Bindings, Scope, either
-from eca.compiler.sequences import build_sequence
+from eca.compiler.scope import Bindings, Scope, any_of
 from eca.language.leaves import Leaf
 from eca.language.operators import At, JoinPattern, Once, Or, Selector, Seq
 from eca.language.patterns import Pattern
 from eca.language.scans import Scan
 from eca.language.syntax import brief
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import TIMES, nodes
+from eca_detectors.plan import TIMES, Pick, nodes
 
 
-def build(pattern: Pattern, around: Around) -> Built:
-    around = around.inside(pattern)
+def build(pattern: Pattern, ctx: CompileContext) -> CompiledPattern:
+    ctx = ctx.inside(pattern)
     if pattern.modifiers.where and not isinstance(pattern, Leaf | JoinPattern | Seq | Scan):
         raise RuleError(
             f"{type(pattern).__name__} takes no where: put it on an operand to test what comes in, "
             "or use having to test what goes out"
         )
-    built = _operator(pattern, around)
+    built = _operator(pattern, ctx)
     if not pattern.modifiers.having:
         return built
-    scope = result_scope("having", pattern, built.bindings, around)
-    return Built(nodes.Having(built.node, terms(pattern.modifiers.having, scope)), built.bindings)
+    scope = result_scope("having", pattern, built.bindings, ctx)
+    return CompiledPattern(
+        nodes.Having(built.node, terms(pattern.modifiers.having, scope)), built.bindings
+    )
 
 
-def result_scope(place: str, pattern: Pattern, bindings: Bindings, around: Around) -> Scope:
+def result_scope(place: str, pattern: Pattern, bindings: Bindings, ctx: CompileContext) -> Scope:
     """What `having` and `select` see. A leaf also answers to its earlier names."""
     aliases = dict.fromkeys(pattern.names, pattern.binding) if isinstance(pattern, Leaf) else {}
-    window_leaf = partial(bare_leaf, "an aggregate", around=around)
+    window_leaf = partial(bare_leaf, "an aggregate", ctx=ctx)
     return Scope(place, bindings, aliases, window_leaf=window_leaf)
 
 
-def _operator(pattern: Pattern, around: Around) -> Built:
+def _operator(pattern: Pattern, ctx: CompileContext) -> CompiledPattern:
     match pattern:
         case Leaf():
-            return build_leaf(pattern, around)
+            return build_leaf(pattern, ctx)
         case Or():
-            return _union([build(operand, around) for operand in pattern.operands])
+            return _union([build(operand, ctx) for operand in pattern.operands])
         case JoinPattern():
-            return build_join(pattern, around, build)
+            return build_join(pattern, ctx, build)
         case Seq():
-            return build_sequence(pattern, around, build)
+            return build_sequence(pattern, ctx, build)
         case Scan():
-            return build_scan(pattern, around)
+            return build_scan(pattern, ctx)
         case Selector():
-            return build_chooser(pattern, around, build)
+            return _chooser(pattern, ctx)
         case Once():
-            return _once(pattern, around)
+            return _once(pattern, ctx)
         case At():
-            return _timer(pattern, around)
+            return _timer(pattern, ctx)
     raise RuleError(f"{type(pattern).__name__} is not an operator of the language")
 
 
-def _union(operands: list[Built]) -> Built:
+def _union(operands: list[CompiledPattern]) -> CompiledPattern:
     node = nodes.Union(tuple(operand.node for operand in operands))
-    return Built(node, either(*(operand.bindings for operand in operands)))
+    return CompiledPattern(node, any_of(*(operand.bindings for operand in operands)))
 
 
-def _once(once: Once, around: Around) -> Built:
+def _once(once: Once, ctx: CompileContext) -> CompiledPattern:
     if once.cooldown is None and once.until is None:
         raise RuleError(
             "Once needs to know when to fire again: give cooldown= or until=, "
             "or use First for once ever"
         )
-    operand = build(once.operand, around)
-    until = None if once.until is None else bare_leaf("until=", once.until, around)[0]
-    return Built(nodes.Once(operand.node, optional_micros(once.cooldown), until), operand.bindings)
+    operand = build(once.operand, ctx)
+    until = None if once.until is None else bare_leaf("until=", once.until, ctx)[0]
+    return CompiledPattern(
+        nodes.Once(operand.node, optional_micros(once.cooldown), until), operand.bindings
+    )
 
 
-def _timer(at: At, around: Around) -> Built:
-    operand = build(at.operand, around)
+def _timer(at: At, ctx: CompileContext) -> CompiledPattern:
+    operand = build(at.operand, ctx)
     try:
         when = as_time(translate(at.when, Scope("the time of At", operand.bindings)))
         if when.kind not in TIMES:
@@ -91,8 +93,8 @@ def _timer(at: At, around: Around) -> Built:
         raise RuleError(
             f"At takes a time, not a duration: write x.time + {brief(at.when)}"
         ) from None
-    unless = None if at.unless is None else bare_leaf("unless=", at.unless, around)[0]
-    return Built(nodes.Timer(operand.node, when, unless), operand.bindings)
+    unless = None if at.unless is None else bare_leaf("unless=", at.unless, ctx)[0]
+    return CompiledPattern(nodes.Timer(operand.node, when, unless), operand.bindings)
 
 
 def _is_duration(value: object) -> bool:
@@ -100,3 +102,19 @@ def _is_duration(value: object) -> bool:
         return optional_micros(value) is not None
     except RuleError:
         return False
+
+
+def _chooser(chooser: Selector, ctx: CompileContext) -> CompiledPattern:
+    if chooser.within is not None:
+        raise RuleError(
+            f"within= on {type(chooser).__name__} is the gap to the next step, so it is only for "
+            "the left operand of Before or an earlier step of Seq, without per=: "
+            "move it there or drop it"
+        )
+    if chooser.pick is Pick.EACH and (chooser.per is not None or chooser.tz is not None):
+        raise RuleError("Each takes every occurrence, so it has no per= or tz=: use First or Last")
+    operand = build(chooser.operand, ctx)
+    if chooser.pick is Pick.EACH:
+        return operand
+    node = nodes.Choose(operand.node, chooser.pick, period(chooser.per, chooser.tz))
+    return CompiledPattern(node, operand.bindings)

@@ -1,4 +1,4 @@
-"""Operations that give true, false or null."""
+"""Types the comparisons and logical operations."""
 
 from collections.abc import Sequence
 from decimal import Decimal

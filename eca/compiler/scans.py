@@ -1,14 +1,14 @@
-"""`Scan`: its steps, windows, terms and consumption."""
+"""Compiles `Scan`: its steps, windows, terms and consumption."""
 
 from dataclasses import replace
 
-from eca.compiler.around import Around, Built
-from eca.compiler.calendar import optional_micros
-from eca.compiler.choosers import refuse_step_modifiers
+from eca.compiler.context import CompileContext, CompiledPattern
 from eca.compiler.expressions import terms
+from eca.compiler.joins import refuse_step_modifiers
 from eca.compiler.leaves import bare_leaf, push_down
-from eca.compiler.scope import Binding, Bindings, Scope, side_by_side, with_negated
-from eca.compiler.sources import Source
+from eca.compiler.periods import optional_micros
+from eca.compiler.schemas import LeafSchema
+from eca.compiler.scope import Bindings, BoundName, Scope, all_of, with_negated
 from eca.language.leaves import Leaf, checked_leaf
 from eca.language.operators import Each, Not
 from eca.language.scans import AllOf, Events, Repeat, Scan
@@ -18,26 +18,26 @@ from eca_detectors.plan import Terms, mentions, nodes
 from eca_detectors.plan.nodes import ScanStep
 
 
-def build_scan(scan: Scan, around: Around) -> Built:
-    around.refuse_context("Scan", "use consume=")
+def build_scan(scan: Scan, ctx: CompileContext) -> CompiledPattern:
+    ctx.refuse_context("Scan", "use consume=")
     steps: list[ScanStep] = []
     bound: list[Bindings] = []
-    negated: list[tuple[str, Source]] = []
+    negated: list[tuple[str, LeafSchema]] = []
     for index, written in enumerate(scan.steps):
         last = index == len(scan.steps) - 1
         if isinstance(written, Not):
             _check_absence(written, between=bool(steps) and not last)
-            leaf, source = _leaf(written.leaf, around)
+            leaf, schema = _leaf(written.leaf, ctx)
             steps[-1] = replace(steps[-1], forbidden=(*steps[-1].forbidden, leaf))
-            negated.append((leaf.name, source))
+            negated.append((leaf.name, schema))
             continue
-        leaves = _leaves(written, around, may_be_each=last and index > 0)
+        leaves = _leaves(written, ctx, may_be_each=last and index > 0)
         steps.append(_step(written, tuple(leaf for leaf, _ in leaves), last))
-        bound += [{leaf.name: Binding((source,))} for leaf, source in leaves]
+        bound += [{leaf.name: BoundName((schema,))} for leaf, schema in leaves]
 
     # In the Scan's own where, a repeated name is one event.
-    bindings = side_by_side(*bound)
-    taken = tuple(source for binding in bindings.values() for source in binding.sources)
+    bindings = all_of(*bound)
+    taken = tuple(schema for binding in bindings.values() for schema in binding.schemas)
     scope = replace(with_negated("the where of Scan", bindings, negated), previous=taken)
     where = terms(scan.modifiers.where, scope)
     _check_keys(steps)
@@ -48,24 +48,26 @@ def build_scan(scan: Scan, around: Around) -> Built:
         tuple(steps), *_windows(scan), where, _consumed(scan, bindings), scan.contiguous
     )
     repeated = {leaf.name for step in steps if step.repeated for leaf in step.leaves}
-    return Built(node, {n: replace(b, several=n in repeated) for n, b in bindings.items()})
+    return CompiledPattern(
+        node, {n: replace(b, several=n in repeated) for n, b in bindings.items()}
+    )
 
 
-def _leaf(leaf: Leaf, around: Around) -> tuple[plan.Leaf, Source]:
+def _leaf(leaf: Leaf, ctx: CompileContext) -> tuple[plan.Leaf, LeafSchema]:
     if leaf.modifiers.having:
         raise RuleError(
             f"the leaf {leaf.binding!r} of a Scan has having: use where, or having on the Scan"
         )
-    return bare_leaf("Scan", leaf, around)
+    return bare_leaf("Scan", leaf, ctx)
 
 
 def _leaves(
-    step: Leaf | Repeat | AllOf | Each, around: Around, may_be_each: bool
-) -> list[tuple[plan.Leaf, Source]]:
+    step: Leaf | Repeat | AllOf | Each, ctx: CompileContext, may_be_each: bool
+) -> list[tuple[plan.Leaf, LeafSchema]]:
     if isinstance(step, AllOf):
-        return [_leaf(leaf, around) for leaf in step.leaves]
+        return [_leaf(leaf, ctx) for leaf in step.leaves]
     if not isinstance(step, Each):
-        return [_leaf(step.leaf if isinstance(step, Repeat) else step, around)]
+        return [_leaf(step.leaf if isinstance(step, Repeat) else step, ctx)]
     if not may_be_each:
         raise RuleError(
             "in a Scan, Each is only the last of two or more steps: use the leaf itself, or Repeat"
@@ -73,7 +75,7 @@ def _leaves(
     if (step.within, step.per, step.tz) != (None, None, None):
         raise RuleError("Each takes no within=, per= or tz= in a Scan: use the Scan's within=")
     refuse_step_modifiers(step)
-    return [_leaf(checked_leaf("Each in a Scan", step.operand), around.inside(step))]
+    return [_leaf(checked_leaf("Each in a Scan", step.operand), ctx.inside(step))]
 
 
 def _step(

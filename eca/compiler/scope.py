@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
-from eca.compiler.sources import Source
+from eca.compiler.schemas import LeafSchema
 from eca.language.expressions import Field
 from eca.language.leaves import Leaf
 from eca.language.tables import Labels
@@ -18,34 +18,36 @@ _NAMES_LISTED = 12
 
 
 @dataclass(frozen=True)
-class Binding:
-    """`sources` has one for each branch of an `Or` that binds the name."""
+class BoundName:
+    """`schemas` has one for each branch of an `Or` that binds the name."""
 
-    sources: tuple[Source, ...]
+    schemas: tuple[LeafSchema, ...]
     several: bool = False
 
 
-Bindings = Mapping[str, Binding]
+Bindings = Mapping[str, BoundName]
 
 
 @dataclass(frozen=True)
 class Scope:
+    """`place` names the part of the pattern in error messages."""
+
     place: str
     bindings: Bindings
     aliases: Mapping[str, str] = field(default_factory=dict)
     ambiguous: frozenset[str] = frozenset()
-    previous: tuple[Source, ...] = ()
-    """In a Scan's where, all that a run can take."""
-    window_leaf: Callable[[Leaf], tuple[plan.Leaf, Source]] | None = None
+    previous: tuple[LeafSchema, ...] = ()
+    """In a Scan's where, the schemas that `.previous` may read."""
+    window_leaf: Callable[[Leaf], tuple[plan.Leaf, LeafSchema]] | None = None
     """Where aggregates are allowed, compiles the leaf of a window."""
 
     @property
     def labels(self) -> Labels:
-        sources = (source for bound in self.bindings.values() for source in bound.sources)
-        return {member: label for source in sources for member, label in source.labels.items()}
+        schemas = (schema for bound in self.bindings.values() for schema in bound.schemas)
+        return {member: label for schema in schemas for member, label in schema.labels.items()}
 
     def bound(self, written: str) -> str:
-        """The name in the plan of the leaf that is written so."""
+        """Resolves a leaf's name as written to its name in the plan."""
         name = self.aliases.get(written, written)
         if name in self.ambiguous:
             raise RuleError(
@@ -75,16 +77,16 @@ class Scope:
                 f"{name!r} holds several events in {self.place}, so {field} has no one value: "
                 f"in having or select, use an aggregate such as Max({field})"
             )
-        return Read(name, input_of(field, self.bindings[name].sources))
+        return Read(name, input_of(field, self.bindings[name].schemas))
 
 
-def input_of(field: Field, sources: tuple[Source, ...]) -> Input:
-    """What `field` reads from an event of any of `sources`. One that lacks it gives null."""
-    if field.old and (field.field is None or not any(source.has_old for source in sources)):
+def input_of(field: Field, schemas: tuple[LeafSchema, ...]) -> Input:
+    """What `field` reads from an event of any of `schemas`. One that lacks it gives null."""
+    if field.old and (field.field is None or not any(schema.has_old for schema in schemas)):
         raise RuleError(f"{field} cannot be read: only the columns of an Update have .old")
     input_ = EVENT_TIME
     if field.field is not None:
-        input_ = Input(field.field, _kind(field.field, sources), field.old, field.path)
+        input_ = Input(field.field, _kind(field.field, schemas), field.old, field.path)
     if field.path and input_.kind is not Kind.JSON:
         raise RuleError(
             f"{field} subscripts a value of type {input_.kind}: only JSON has parts, "
@@ -93,13 +95,13 @@ def input_of(field: Field, sources: tuple[Source, ...]) -> Input:
     return input_
 
 
-def _kind(field: str, sources: tuple[Source, ...]) -> Kind:
-    kinds = {source.fields[field]: source.title for source in sources if field in source.fields}
+def _kind(field: str, schemas: tuple[LeafSchema, ...]) -> Kind:
+    kinds = {schema.fields[field]: schema.title for schema in schemas if field in schema.fields}
     if not kinds:
-        known = [name for source in sources for name in source.fields]
+        known = [name for schema in schemas for name in schema.fields]
         hint = "; the event's time is leaf.time" * (field == "time")
         raise RuleError(
-            f"{sources[0].title} has no field {field!r}: {nearest(field, known, 'fields')}{hint}"
+            f"{schemas[0].title} has no field {field!r}: {nearest(field, known, 'fields')}{hint}"
         )
     if len(kinds) > 1:
         clash = " and ".join(f"{kind} in {title}" for kind, title in kinds.items())
@@ -108,7 +110,7 @@ def _kind(field: str, sources: tuple[Source, ...]) -> Kind:
 
 
 def nearest(wanted: str, known: Iterable[str], noun: str) -> str:
-    """The fix for a wrong name: those like it, or else what there is."""
+    """A hint for a misspelt name: similar names, or else a list of the known ones."""
     by_lower = {name.lower(): name for name in known}
     if close := get_close_matches(wanted.lower(), by_lower):
         return f"did you mean {' or '.join(repr(by_lower[name]) for name in close)}?"
@@ -118,9 +120,9 @@ def nearest(wanted: str, known: Iterable[str], noun: str) -> str:
     return f"its {noun} are {listed}{', ...' * (len(by_lower) > _NAMES_LISTED)}"
 
 
-def side_by_side(*operands: Bindings) -> dict[str, Binding]:
+def all_of(*operands: Bindings) -> dict[str, BoundName]:
     """The names of operands that all take part in one occurrence."""
-    joined: dict[str, Binding] = {}
+    joined: dict[str, BoundName] = {}
     for bindings in operands:
         for name, binding in bindings.items():
             if name in joined:
@@ -132,21 +134,23 @@ def side_by_side(*operands: Bindings) -> dict[str, Binding]:
     return joined
 
 
-def either(*operands: Bindings) -> dict[str, Binding]:
+def any_of(*operands: Bindings) -> dict[str, BoundName]:
     """The names of the branches of an `Or`."""
-    joined: dict[str, Binding] = {}
+    joined: dict[str, BoundName] = {}
     for bindings in operands:
         for name, binding in bindings.items():
-            known = joined.get(name, Binding(()))
-            joined[name] = Binding(known.sources + binding.sources, known.several | binding.several)
+            known = joined.get(name, BoundName(()))
+            joined[name] = BoundName(
+                known.schemas + binding.schemas, known.several | binding.several
+            )
     return joined
 
 
-def with_negated(place: str, bound: Bindings, negated: Iterable[tuple[str, Source]]) -> Scope:
-    """A `Not` binds nothing, so it may share a name as long as no term mentions that."""
+def with_negated(place: str, bound: Bindings, negated: Iterable[tuple[str, LeafSchema]]) -> Scope:
+    """The scope of a `where` that sees negated leaves. One may reuse a name that no term reads."""
     bindings, ambiguous = dict(bound), set()
-    for name, source in negated:
+    for name, schema in negated:
         if name in bindings:
             ambiguous.add(name)
-        bindings.setdefault(name, Binding((source,)))
+        bindings.setdefault(name, BoundName((schema,)))
     return Scope(place, bindings, ambiguous=frozenset(ambiguous))

@@ -1,1 +1,1 @@
-"""Tells people about their rules: what is doubtful in them, and how they will run."""
+"""What `eca check` and `eca explain` say of rules: warnings, and how they will run."""

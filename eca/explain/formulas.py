@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import assert_never
 
-from eca.compiler.constants import TRUE
+from eca.compiler import TRUE
 from eca_detectors.functions import FUNCTIONS
 from eca_detectors.plan import Aggregate, Call, Constant, Expression, Input, Kind, Op, Period, Read
 from eca_detectors.units import EPOCH, from_micros

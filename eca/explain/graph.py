@@ -3,17 +3,32 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from eca.explain.boxes import node_box
 from eca.explain.formulas import formula
-from eca.explain.labels import execution
+from eca.explain.labels import node_box
 from eca.explain.svg import Box, draw
-from eca_detectors.explain import Part, describe
+from eca.phrases import listed
+from eca_detectors.explain import NodeInfo, describe
 from eca_detectors.plan import Plan, RulePlan
 from eca_detectors.units import from_micros
 
+# Each has the name by which `--strategy` and the docs know it.
+_STRATEGIES = {
+    "sequential": "on one thread (sequential)",
+    "pps": "as a pipeline stage (pps)",
+    "ups": "on batches in parallel (ups)",
+    "speculative": "on windows in parallel (speculative)",
+    "gpu": "on the GPU (gpu)",
+}
+_STATES = {
+    "none": "no state",
+    "unbounded": "events with no time limit",
+    "one entry a key": "one entry for each key",
+    "the slack": "events until the slack has passed",
+}
+
 
 @dataclass(frozen=True)
-class Outlet:
+class RuleOutput:
     """Where a rule's matches leave the graph. `windows` are the leaves that its `select` reads."""
 
     rule: RulePlan
@@ -41,20 +56,22 @@ class Outlet:
 
 
 @dataclass(frozen=True)
-class Graph:
+class ExplainedPlan:
     """`parts` lists operands first, each at its `index`."""
 
-    parts: list[Part]
-    outlets: list[Outlet]
+    parts: list[NodeInfo]
+    outlets: list[RuleOutput]
 
 
-def graph_of(plan: Plan, slacks: Mapping[str, int] | None = None, strategy: str = "auto") -> Graph:
+def graph_of(
+    plan: Plan, slacks: Mapping[str, int] | None = None, strategy: str = "auto"
+) -> ExplainedPlan:
     """`slacks` gives a rule's slack in microseconds. Only rules with equal slack share parts."""
     groups: dict[int, list[RulePlan]] = {}
     for rule in plan.rules:
         groups.setdefault((slacks or {}).get(rule.name, 0), []).append(rule)
-    parts: list[Part] = []
-    outlets: dict[str, Outlet] = {}
+    parts: list[NodeInfo] = []
+    outlets: dict[str, RuleOutput] = {}
     for slack, rules in groups.items():
         described = describe(plan.subplan(rules), slack, strategy)
         group = [_renumbered(part, described, len(parts)) for part in described]
@@ -63,19 +80,25 @@ def graph_of(plan: Plan, slacks: Mapping[str, int] | None = None, strategy: str 
             leaves = tuple(
                 dict.fromkeys(index_of[rule.name, leaf] for leaf in rule.output.watched())
             )
-            outlets[rule.name] = Outlet(rule, slack, index_of[rule.name, rule.root], leaves)
+            outlets[rule.name] = RuleOutput(rule, slack, index_of[rule.name, rule.root], leaves)
         parts += group
-    return Graph(parts, [outlets[rule.name] for rule in plan.rules])
+    return ExplainedPlan(parts, [outlets[rule.name] for rule in plan.rules])
 
 
-def _renumbered(part: Part, described: list[Part], first: int) -> Part:
+def _renumbered(part: NodeInfo, described: list[NodeInfo], first: int) -> NodeInfo:
     """Also drops the inputs that only a `select` reads: those are shown at the rule's outlet."""
     own = {*part.node.children(), *part.node.watched()}
     inputs = tuple(first + at for at in dict.fromkeys(part.inputs) if described[at].node in own)
     return replace(part, index=first + part.index, inputs=inputs)
 
 
-def to_svg(graph: Graph, rule: str | None = None) -> str:
+def execution(part: NodeInfo) -> list[str]:
+    """How threads share the part's work, and what it remembers."""
+    kept = [_STATES.get(state, state) for state in part.state.split("; ")]
+    return [f"runs {_STRATEGIES[part.strategy]}", f"keeps {listed(kept)}"]
+
+
+def to_svg(graph: ExplainedPlan, rule: str | None = None) -> str:
     """The whole graph, or the parts of one rule, as an `<svg>` element."""
     parts = [part for part in graph.parts if rule is None or rule in part.rules]
     boxes = [_part_box(part, graph) for part in parts]
@@ -87,7 +110,7 @@ def to_svg(graph: Graph, rule: str | None = None) -> str:
     return draw(boxes)
 
 
-def _part_box(part: Part, graph: Graph) -> Box:
+def _part_box(part: NodeInfo, graph: ExplainedPlan) -> Box:
     box = node_box(part.index, part.node, {graph.parts[at].node: at for at in part.inputs})
     notes = [] if box.role == "leaf" else execution(part)
     shared = len(part.rules) > 1
@@ -96,7 +119,7 @@ def _part_box(part: Part, graph: Graph) -> Box:
     )
 
 
-def _outlet_box(index: int, outlet: Outlet) -> Box:
+def _outlet_box(index: int, outlet: RuleOutput) -> Box:
     return Box(
         index,
         "rule",

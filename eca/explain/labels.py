@@ -1,28 +1,12 @@
-"""A plan's nodes in the language's words: a title, and lines of detail."""
+"""Labels a plan's nodes in the language's words: a title, and lines of detail."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import assert_never
 
 from eca.explain.formulas import field, formula, period
-from eca.phrases import listed
-from eca_detectors.explain import Part
+from eca.explain.svg import Box
 from eca_detectors.plan import Context, Leaf, Node, Pick, Terms, nodes
 from eca_detectors.units import from_micros
-
-# Each has the name by which `--strategy` and the docs know it.
-_STRATEGIES = {
-    "sequential": "on one thread (sequential)",
-    "pps": "as a pipeline stage (pps)",
-    "ups": "on batches in parallel (ups)",
-    "speculative": "on windows in parallel (speculative)",
-    "gpu": "on the GPU (gpu)",
-}
-_STATES = {
-    "none": "no state",
-    "unbounded": "events with no time limit",
-    "one entry a key": "one entry for each key",
-    "the slack": "events until the slack has passed",
-}
 
 
 def title(node: Node) -> str:
@@ -31,12 +15,6 @@ def title(node: Node) -> str:
 
 def details(node: Node) -> list[str]:
     return [line for line in _label(node)[1] if line]
-
-
-def execution(part: Part) -> list[str]:
-    """How threads share the part's work, and what it remembers."""
-    kept = [_STATES.get(state, state) for state in part.state.split("; ")]
-    return [f"runs {_STRATEGIES[part.strategy]}", f"keeps {listed(kept)}"]
 
 
 def _label(node: Node) -> tuple[str, list[str]]:
@@ -124,3 +102,15 @@ def _span(word: str, micros: int | None) -> str:
 
 def _where(terms: Terms) -> str:
     return f"where {', '.join(map(formula, terms))}" if terms else ""
+
+
+def node_box(index: int, node: Node, inputs: Mapping[Node, int]) -> Box:
+    bound = node.children()
+    return Box(
+        index,
+        "operator" if bound else "leaf",
+        title(node),
+        details(node),
+        inputs=list(inputs.values()),
+        watched=[at for source, at in inputs.items() if source not in bound],
+    )

@@ -10,7 +10,7 @@ Point = tuple[int, float]
 
 
 @dataclass
-class Layout:
+class BoxLayout:
     """A box's column is just left of its first reader's. An edge that must cross columns gets a
     lane of its own in each, so that it never passes behind a box.
     """

@@ -3,7 +3,7 @@
 from html import escape
 
 from eca.compiler import compile_plan
-from eca.explain.boxes import node_box
+from eca.explain.labels import node_box
 from eca.explain.svg import Box, draw
 from eca.language.patterns import Pattern
 from eca_detectors.errors import RuleError

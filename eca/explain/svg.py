@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
 
-from eca.explain.layout import Layout
+from eca.explain.layout import BoxLayout
 
 _LINE_LENGTH = 38
 _MOST_LINES = 9
@@ -58,7 +58,7 @@ class _Picture:
     def __init__(self, boxes: Sequence[Box]) -> None:
         self._lines = {box.index: _lines(box) for box in boxes}
         heights = {index: len(lines) * _LINE + 2 * _PADDING for index, lines in self._lines.items()}
-        self._layout = Layout(heights, {box.index: box.inputs for box in boxes})
+        self._layout = BoxLayout(heights, {box.index: box.inputs for box in boxes})
         self._widths: dict[int, float] = {}
         for index, column in self._layout.columns.items():
             longest = max(_cells(text) for text, _ in self._lines[index])

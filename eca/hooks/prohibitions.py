@@ -5,9 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from eca.compiler import Catalog
-from eca.compiler.rules import compile_rule
-from eca.compiler.sources import Sources
+from eca.compiler import Catalog, SchemaRegistry, compile_rule
 from eca.hooks import regex, single_change
 from eca.hooks.conditions import Translator
 from eca.hooks.row_values import Row
@@ -75,8 +73,8 @@ def sync_prohibitions(connection: Connection, declared: Declared, *, exact: bool
 
 
 def _compile(prohibition: Prohibition, catalog: Catalog) -> Plan:
-    sources = Sources(catalog)
-    plan = Plan((compile_rule(_NAME, prohibition.leaf, sources),), sources.schemas())
+    schemas = SchemaRegistry(catalog)
+    plan = Plan((compile_rule(_NAME, prohibition.leaf, schemas),), schemas.all())
     if obstacle := single_change.obstacle(plan):
         raise RuleError(f"a trigger sees only the one change, but {obstacle}")
     return plan

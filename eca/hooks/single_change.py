@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable
 
-from eca.compiler import Catalog
-from eca.compiler.rules import compile_rule
-from eca.compiler.sources import Sources
+from eca.compiler import Catalog, SchemaRegistry, compile_rule
 from eca.live.calling import callers
 from eca.rules import Rule
 from eca_detectors.errors import RuleError
@@ -13,19 +11,19 @@ from eca_detectors.plan import Plan, windows
 
 def compile_hooks(rules: Iterable[Rule], catalog: Catalog | None) -> Plan:
     """The plan of the rules that have a coupling. Refuses one that cannot run as a hook."""
-    sources = Sources(catalog)
+    schemas = SchemaRegistry(catalog)
     compiled = []
     for rule in rules:
         if rule.coupling is not None:
             callers(rule)
-            compiled.append(compile_rule(rule.name, rule.pattern, sources))
-            own = Plan((), sources.schemas()).subplan(compiled[-1:])
+            compiled.append(compile_rule(rule.name, rule.pattern, schemas))
+            own = Plan((), schemas.all()).subplan(compiled[-1:])
             if reason := obstacle(own) or _beyond_a_session(rule, own):
                 raise RuleError(
                     f"rule {rule.name!r} cannot run in the writer's transaction: {reason}. "
                     "Without coupling=, the worker runs it after the commit"
                 )
-    return Plan(tuple(compiled), sources.schemas())
+    return Plan(tuple(compiled), schemas.all())
 
 
 def obstacle(plan: Plan) -> str | None:

@@ -106,12 +106,6 @@ class Pattern(Part):
             text += call(".select", full, **dict(modifiers.select))
         return text
 
-    def _repr_html_(self) -> str:
-        # Only a notebook calls this, and drawing needs the compiler, which needs this module.
-        from eca.explain.notebook import pattern_html
-
-        return pattern_html(self)
-
     def _bare_code(self, full: bool) -> str:
         """Its code without the modifiers."""
         raise NotImplementedError

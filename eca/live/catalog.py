@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING
 
-from eca.compiler.sources import Catalog
+from eca.compiler import Catalog
 from eca.phrases import suggestion
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import Kind

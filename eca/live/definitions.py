@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from eca.compiler.rules import compile_rule
-from eca.compiler.sources import Catalog, Sources
+from eca.compiler import Catalog, SchemaRegistry, compile_rule
 from eca.rules import Rule
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import EventSchema, Plan, RulePlan
@@ -17,15 +16,15 @@ def define(
     rules: Iterable[Rule], catalog: Catalog
 ) -> tuple[list[Definition], dict[str, RuleError]]:
     """The definitions of the rules that compile, and the errors of the others, by name."""
-    sources = Sources(catalog)
+    schemas = SchemaRegistry(catalog)
     compiled: list[tuple[Rule, RulePlan]] = []
     errors = {}
     for rule in rules:
         try:
-            compiled.append((rule, _fit_to_run(compile_rule(rule.name, rule.pattern, sources))))
+            compiled.append((rule, _fit_to_run(compile_rule(rule.name, rule.pattern, schemas))))
         except RuleError as error:
             errors[rule.name] = error
-    whole = Plan((), sources.schemas())
+    whole = Plan((), schemas.all())
     return [_definition(rule, whole.subplan([own])) for rule, own in compiled], errors
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from eca.compiler.predicates import test
+from eca.compiler import test
 from eca.why import words
 from eca.why.findings import ExplainContext, OperatorFinding, about, first_where
 from eca.why.replay import RANK, Occurrence

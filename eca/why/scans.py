@@ -8,7 +8,7 @@ taken. If not, the same question at earlier events finds the one that ended it.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from eca.compiler.predicates import connect, test
+from eca.compiler import connect, test
 from eca.phrases import counted, listed
 from eca.why import words
 from eca.why.findings import ExplainContext, OperatorFinding, about, first_where

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from eca.explain.findings import check
+from eca.explain.check import check
 from eca.testing import Sandbox
 from eca.testing.tables import Tables
 from tests.docs.pages import ROOT, blocks, run_python

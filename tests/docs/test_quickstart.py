@@ -4,7 +4,7 @@ import runpy
 import sys
 
 from eca.cli.loading import load_rules
-from eca.explain.findings import check
+from eca.explain.check import check
 from eca.live.catalog import catalog_for
 from tests.docs.pages import ROOT, blocks
 

@@ -20,7 +20,7 @@ from eca import (
     Scan,
     Seq,
 )
-from eca.explain.findings import check
+from eca.explain.check import check
 
 A, B, C = (EventType(name, k=int, x=int) for name in "ABC")
 hot, cool = A.where(A["x"] > 5).named("hot"), A.where(A["x"] <= 5).named("cool")

@@ -9,7 +9,7 @@ from sqlalchemy.ext import asyncio as aio
 
 import eca
 from eca import Count, EcaError, Insert, RuleError, Rules
-from eca.explain.findings import check
+from eca.explain.check import check
 from eca_storage import urls
 from tests.hooks.models import Order, note, notes
 

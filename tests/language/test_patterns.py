@@ -110,3 +110,13 @@ def test_writing_and_compiling_rules_loads_nothing_heavy():
 
 def test_all_that_is_listed_is_exported():
     assert [name for name in eca.__all__ if not hasattr(eca, name)] == []
+
+
+def test_every_concrete_pattern_is_exported():
+    def concrete(base):
+        for each in base.__subclasses__():
+            yield from concrete(each) if each.__subclasses__() else [each]
+
+    names = {each.__name__ for each in concrete(eca.Pattern) if each.__module__.startswith("eca.")}
+    assert "Once" in names
+    assert names <= set(eca.__all__)

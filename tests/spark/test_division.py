@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from eca_reading.event_files import FileOptions
 
 from eca import CHRONICLE, Before, Last, Seq
 from eca.compiler import compile_plan
 from eca_reading import event_files, from_table
+from eca_reading.event_files import FileOptions
 from eca_spark.replay import shuffle_blocks
 from eca_spark.replay.groups import TimeRange, form_groups, selection_for
 from eca_spark.replay.partitions import divide

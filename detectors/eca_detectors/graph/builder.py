@@ -4,14 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import assert_never
 
-from eca_detectors.graph import selectors
-from eca_detectors.graph.demand import Demand, SourceKey, source_key, unnamed
+from eca_detectors.graph import unary
+from eca_detectors.graph.context import BuildContext, GraphNode
 from eca_detectors.graph.joins import build_join
+from eca_detectors.graph.required_fields import RequiredFields, SourceKey, source_key, unnamed
+from eca_detectors.graph.reuse import ALL_KEYS, KeyPartitions, StateId, StateVariants, Streams
 from eca_detectors.graph.scans import build_scan
 from eca_detectors.graph.sequences import build_sequence
-from eca_detectors.graph.shares import ALL_KEYS, Built, Shares
-from eca_detectors.graph.variants import StateId, Variants
-from eca_detectors.graph.workshop import Part, Workshop
 from eca_detectors.operators.base import Resources, Stream
 from eca_detectors.operators.distinct import Distinct
 from eca_detectors.operators.filters import Compute, Filter
@@ -29,7 +28,7 @@ from eca_detectors.sharding import Shard
 from eca_detectors.values.layout import Computed, Field, Layout, Slot
 
 
-class Builder:
+class GraphBuilder:
     def __init__(
         self,
         rules: Plan,
@@ -40,43 +39,45 @@ class Builder:
         state_id: StateId | None = None,
     ) -> None:
         self.router = Router([schema.type for schema in rules.schemas])
-        self.shop = Workshop(resources, Demand(rules.rules), self._build)
+        self.ctx = BuildContext(resources, RequiredFields(rules.rules), self._build)
         self._declared = {s.type: frozenset(dict(s.fields)) for s in rules.schemas}
         self._slack, self._shard = slack, shard
-        self._shares = Shares(self.shop, shares)
-        self._variants = Variants(self.shop, state_id) if state_id else None
-        self._built: Built = {}
+        self._partitions = KeyPartitions(self.ctx, shares)
+        self._variants = StateVariants(self.ctx, state_id) if state_id else None
+        self._built: Streams = {}
         self._sources: dict[SourceKey, Stream] = {}
-        self._selections: Built = {}
+        self._selections: Streams = {}
         self.reports = [self._report(rule) for rule in rules.rules]
 
-    def streams(self) -> dict[Part, Stream]:
-        return {part: stream for (part, share), stream in self._built.items() if share == ALL_KEYS}
+    def streams(self) -> dict[GraphNode, Stream]:
+        return {
+            owner: stream for (owner, share), stream in self._built.items() if share == ALL_KEYS
+        }
 
     def _report(self, rule: RulePlan) -> Report:
-        part = Part(rule.output, self._slack > 0 and rule.is_monotone)
+        owner = GraphNode(rule.output, self._slack > 0 and rule.is_monotone)
         if self._variants:
             self._variants.rule = rule.name
-        selected = self._once("select", part, lambda: self._select(part, rule))
+        selected = self._once("select", owner, lambda: self._select(owner, rule))
         values = {name: _value_slot(at, value) for at, (name, value) in enumerate(rule.values)}
-        report = Report(rule, selected, values, self.shop.resources)
-        self.shop.add(part, ("select", "report", rule.name), report)
+        report = Report(rule, selected, values, self.ctx.resources)
+        self.ctx.add(owner, ("select", "report", rule.name), report)
         return report
 
-    def _select(self, part: Part, rule: RulePlan) -> Stream:
-        shop, expressions = self.shop, rule.output.expressions()
-        stream = self._build(rule.root, part.unordered)
+    def _select(self, owner: GraphNode, rule: RulePlan) -> Stream:
+        ctx, expressions = self.ctx, rule.output.expressions()
+        stream = self._build(rule.root, owner.unordered)
         if rule.root.properties.may_repeat:
-            stream = shop.add(part, "once each", Distinct(stream, by_position=False))
-        stream = selectors.with_aggregates(shop, part, "select", rule.root, stream, expressions)
+            stream = ctx.add(owner, "once each", Distinct(stream, by_position=False))
+        stream = unary.with_aggregates(ctx, owner, "select", rule.root, stream, expressions)
         slots = {_value_slot(at, value): value for at, value in enumerate(expressions)}
         if not (values := {slot: slots[slot] for slot in slots if slot not in stream.layout}):
             return stream
-        return shop.add(part, "select", Compute(stream, values, shop.resources.pool))
+        return ctx.add(owner, "select", Compute(stream, values, ctx.resources.pool))
 
     def _build(self, node: Node, unordered: bool) -> Stream:
-        part = Part(unnamed(node), unordered)
-        stream = self._once("node", part, lambda: self._new(part))
+        owner = GraphNode(unnamed(node), unordered)
+        stream = self._once("node", owner, lambda: self._new(owner))
         if not isinstance(node, Leaf | Ticks):
             return stream
         features = tuple(slot.feature for slot in stream.layout.slots if isinstance(slot, Field))
@@ -84,85 +85,89 @@ class Builder:
             stream.operator, Layout.of_event(node.name, features, stream.layout.key_kinds)
         )
 
-    def _once(self, role: str, part: Part, make: Callable[[], Stream]) -> Stream:
+    def _once(self, role: str, owner: GraphNode, make: Callable[[], Stream]) -> Stream:
         if self._variants:  # Only a restored graph has them, and that is never split by key.
-            return self._variants.once(role, part, make)
-        return self._shares.once(self._built if role == "node" else self._selections, part, make)
+            return self._variants.once(role, owner, make)
+        return self._partitions.once(
+            self._built if role == "node" else self._selections, owner, make
+        )
 
-    def _new(self, part: Part) -> Stream:
-        shop = self.shop
-        match node := nodes.concrete(part.node):
+    def _new(self, owner: GraphNode) -> Stream:
+        ctx = self.ctx
+        match node := nodes.concrete(owner.node):
             case Leaf():
-                return self._leaf(part, node)
+                return self._leaf(owner, node)
             case Ticks():
-                return shop.add(part, "ticks", TickSource(node, shop.resources.limits))
+                return ctx.add(owner, "ticks", TickSource(node, ctx.resources.limits))
             case nodes.Union():
-                return self._union(part, node)
+                return self._union(owner, node)
             case nodes.Join():
-                return build_join(shop, part, node)
+                return build_join(ctx, owner, node)
             case nodes.Sequence():
-                return build_sequence(shop, part, node)
+                return build_sequence(ctx, owner, node)
             case nodes.Scan():
-                return build_scan(shop, part, node)
+                return build_scan(ctx, owner, node)
             case nodes.Choose():
-                return selectors.build_choose(shop, part, node)
+                return unary.build_choose(ctx, owner, node)
             case nodes.Once():
-                return selectors.build_once(shop, part, node)
+                return unary.build_once(ctx, owner, node)
             case nodes.Timer():
-                return selectors.build_timer(shop, part, node)
+                return unary.build_timer(ctx, owner, node)
             case nodes.Having():
-                return selectors.build_having(shop, part, node)
+                return unary.build_having(ctx, owner, node)
             case _:
                 assert_never(node)
 
-    def _leaf(self, part: Part, leaf: Leaf) -> Stream:
-        shop = self.shop
-        if self._slack and not part.unordered:
-            return shop.add(part, "reorder", Gate(self._build(leaf, True)))
-        layout = Layout.of_event(SELF, shop.demand.features(leaf, SELF), leaf.key_kinds)
+    def _leaf(self, owner: GraphNode, leaf: Leaf) -> Stream:
+        ctx = self.ctx
+        if self._slack and not owner.unordered:
+            return ctx.add(owner, "reorder", Gate(self._build(leaf, True)))
+        layout = Layout.of_event(SELF, ctx.required.features(leaf, SELF), leaf.key_kinds)
         streams = []
         for number, accept in enumerate(leaf.accepts):
-            stream = self._source(part, leaf, accept)
+            stream = self._source(owner, leaf, accept)
             if accept.where or stream.layout.slots != layout.slots:
-                stream = shop.add(
-                    part, number, Filter(stream, accept.where, layout, shop.resources.pool)
+                stream = ctx.add(
+                    owner, number, Filter(stream, accept.where, layout, ctx.resources.pool)
                 )
             streams.append(stream)
-        return shop.add(part, "merge", Merge(streams)) if len(streams) > 1 else streams[0]
+        return ctx.add(owner, "merge", Merge(streams)) if len(streams) > 1 else streams[0]
 
-    def _source(self, part: Part, leaf: Leaf, accept: Accept) -> Stream:
+    def _source(self, owner: GraphNode, leaf: Leaf, accept: Accept) -> Stream:
         key = source_key(leaf, accept)
         if key not in self._sources:
-            layout = Layout.of_event(SELF, self.shop.demand.source_features(key), leaf.key_kinds)
+            layout = Layout.of_event(SELF, self.ctx.required.source_features(key), leaf.key_kinds)
             source = Source(
                 self.router.codes[accept.type],
                 self._declared[accept.type],
                 leaf.key,
                 layout,
-                self.shop.resources.pool,
+                self.ctx.resources.pool,
                 self._shard,
             )
             whole_type = replace(leaf, accepts=(Accept(accept.type),))
-            self._sources[key] = self.shop.add(Part(whole_type, part.unordered), "source", source)
+            self._sources[key] = self.ctx.add(
+                GraphNode(whole_type, owner.unordered), "source", source
+            )
         return self._sources[key]
 
-    def _union(self, part: Part, union: nodes.Union) -> Stream:
-        shop = self.shop
-        operands = [self._build(operand, part.unordered) for operand in union.operands]
-        groups = [shop.group(union, n) for n, several in union.names().items() if several]
-        layout = shop.layout(union, [operand.layout for operand in operands], groups)
+    def _union(self, owner: GraphNode, union: nodes.Union) -> Stream:
+        ctx = self.ctx
+        operands = [self._build(operand, owner.unordered) for operand in union.operands]
+        groups = [ctx.group(union, n) for n, several in union.names().items() if several]
+        layout = ctx.layout(union, [operand.layout for operand in operands], groups)
         alike = []
         for number, operand in enumerate(operands):
             own = operand.layout.bindings
             gathered = [group for group in groups if own.get(group.name, group) != group]
             alike.append(
-                shop.add(
-                    part, number, Gather(operand, layout, gathered, shop.resources, cumulate=False)
+                ctx.add(
+                    owner, number, Gather(operand, layout, gathered, ctx.resources, cumulate=False)
                 )
             )
-        stream = shop.add(part, "merge", Merge(shop.aligned(part, "merge", alike)))
+        stream = ctx.add(owner, "merge", Merge(ctx.aligned(owner, "merge", alike)))
         if union.properties.may_repeat:
-            return shop.add(part, "distinct", Distinct(stream, by_position=True))
+            return ctx.add(owner, "distinct", Distinct(stream, by_position=True))
         return stream
 
 

@@ -1,4 +1,4 @@
-"""When each rule next has something to decide, whether or not an event comes."""
+"""Finds each rule's next deadline or tick, for the status of a live rule."""
 
 from collections.abc import Iterable
 from functools import cached_property

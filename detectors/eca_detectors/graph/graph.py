@@ -1,15 +1,14 @@
-"""The operators of a plan, what each gave last, and one step of one of them."""
+"""The operator graph of a plan: runs one operator on one section, and holds it to its limits."""
 
 import threading
 from collections.abc import Iterable, Sequence
 
 from eca_detectors.errors import LimitError
-from eca_detectors.graph.builder import Builder
-from eca_detectors.graph.state_limit import check_after_step, check_at_rest
-from eca_detectors.graph.variants import StateId
-from eca_detectors.graph.workshop import Label
+from eca_detectors.graph.builder import GraphBuilder
+from eca_detectors.graph.context import OperatorLabel
+from eca_detectors.graph.reuse import StateId
 from eca_detectors.limits import Limits
-from eca_detectors.operators.base import Deferred, Heartbeat, Origin, Resources, all_holds
+from eca_detectors.operators.base import Deferred, Heartbeat, Operator, Origin, Resources, all_holds
 from eca_detectors.plan import Plan
 from eca_detectors.section import Section
 from eca_detectors.set_aside import SetAside
@@ -20,7 +19,7 @@ from eca_detectors.values.rows import Rows
 
 
 class Graph:
-    """Operators go by their numbers, and each comes after its inputs."""
+    """Operators are known by their index, and each comes after its inputs."""
 
     def __init__(
         self,
@@ -32,10 +31,10 @@ class Graph:
         state_id: StateId | None = None,
     ) -> None:
         self.pool, self._limits = Pool(), limits
-        builder = Builder(plan, Resources(self.pool, limits), slack, shard, shares, state_id)
+        builder = GraphBuilder(plan, Resources(self.pool, limits), slack, shard, shares, state_id)
         self.router, self.reports = builder.router, builder.reports
-        self.operators = list(builder.shop.operators)
-        self.labels = list(builder.shop.operators.values())
+        self.operators = list(builder.ctx.operators)
+        self.labels = list(builder.ctx.operators.values())
         numbers = {operator: number for number, operator in enumerate(self.operators)}
         self.inputs = [[numbers[each] for each in operator.inputs] for operator in self.operators]
         self.consumers: list[list[int]] = [[] for _ in self.operators]
@@ -46,10 +45,10 @@ class Graph:
             if isinstance(operator, Origin) and operator.type_code is not None:
                 self.sources.setdefault(operator.type_code, []).append(number)
         self.of_rule = {
-            report.rule.name: _closure([numbers[report]], self.inputs) for report in self.reports
+            report.rule.name: _reachable([numbers[report]], self.inputs) for report in self.reports
         }
-        self.of_part = {
-            part: numbers[stream.operator] for part, stream in builder.streams().items()
+        self.of_node = {
+            owner: numbers[stream.operator] for owner, stream in builder.streams().items()
         }
         self.holds: list[Rows | None] = [None] * len(self.operators)
         self.due = [operator.due for operator in self.operators]
@@ -64,7 +63,7 @@ class Graph:
     def step(
         self, number: int, section: Section, rows: Sequence[Rows], holds: Iterable[Rows | None]
     ) -> Rows | Deferred:
-        """Gives an operator its inputs' rows and holds for a section, and notes its own holds."""
+        """Runs an operator on its inputs' rows for one section, and records its holds."""
         operator = self.operators[number]
         if number in self.stopped:
             return operator.nothing
@@ -101,19 +100,19 @@ class Graph:
             self.fail(number, error)
             return self.operators[number].nothing
 
-    def copies(self) -> dict[Label, list[int]]:
+    def copies(self) -> dict[OperatorLabel, list[int]]:
         """The running operators that have state. Those of one label have shares of its keys."""
-        copies: dict[Label, list[int]] = {}
+        copies: dict[OperatorLabel, list[int]] = {}
         for number, operator in enumerate(self.operators):
             if operator.stores and number not in self.stopped:
                 copies.setdefault(self.labels[number], []).append(number)
         return copies
 
     def check_shares(self) -> None:
-        """Holds the copies of an operator to its limit together, while none of them is running."""
+        """Checks `max_state` for the copies of each operator together. None may be running."""
         for numbers in self._split:
             try:
-                check_at_rest([self.operators[number] for number in numbers], self._limits)
+                _check_state_at_rest([self.operators[number] for number in numbers], self._limits)
             except LimitError as error:
                 self.fail(numbers[0], error)
 
@@ -160,13 +159,43 @@ class Graph:
         for store in operator.stores.values():
             store.expire(floor)
         copies = [self.operators[each] for each in self._copies_of.get(number, (number,))]
-        check_after_step(operator, copies, section.swept, self._limits)
+        _check_state_after_step(operator, copies, section.swept, self._limits)
 
 
-def _closure(numbers: list[int], edges: Sequence[Sequence[int]]) -> set[int]:
+def _reachable(numbers: list[int], edges: Sequence[Sequence[int]]) -> set[int]:
     reached = set(numbers)
     while numbers:
         new = set(edges[numbers.pop()]) - reached
         reached |= new
         numbers += new
     return reached
+
+
+def _check_state_at_rest(copies: Sequence[Operator], limits: Limits) -> None:
+    if _size(copies) > limits.max_state:
+        for copy in copies:
+            _sweep(copy)
+        limits.check_state(_size(copies))
+
+
+def _check_state_after_step(
+    operator: Operator, copies: Sequence[Operator], swept: dict[object, int], limits: Limits
+) -> None:
+    """Checks `max_state` while other copies may be running, so each sweeps only itself.
+
+    `swept` has the true sizes of the copies that have been swept in this section.
+    """
+    if _size(copies) > limits.max_state:
+        _sweep(operator)
+        swept[operator] = operator.size
+        limits.check_state(sum(swept.get(copy, 0) for copy in copies))
+
+
+def _size(copies: Sequence[Operator]) -> int:
+    """An upper bound: it includes entries that have expired since the last sweep."""
+    return sum([copy.size for copy in copies])
+
+
+def _sweep(operator: Operator) -> None:
+    for store in operator.stores.values():
+        store.sweep()

@@ -1,6 +1,6 @@
 """Builds `Before` and `And`."""
 
-from eca_detectors.graph.workshop import Part, Workshop, combined
+from eca_detectors.graph.context import BuildContext, GraphNode, partial_layout
 from eca_detectors.operators import candidates
 from eca_detectors.operators.base import Stream
 from eca_detectors.operators.consume import ARRIVAL, Consume
@@ -16,20 +16,20 @@ from eca_detectors.units import FOREVER, or_forever
 from eca_detectors.values.layout import POSITION, Field, Layout
 
 
-def build_join(shop: Workshop, part: Part, join: Join) -> Stream:
-    left = shop.operand(part, "left", join.left, join.within)
-    right = shop.operand(part, "right", join.right, join.within)
-    left, right = shop.aligned(part, "join", [left, right])
+def build_join(ctx: BuildContext, owner: GraphNode, join: Join) -> Stream:
+    left = ctx.operand(owner, "left", join.left, join.within)
+    right = ctx.operand(owner, "right", join.right, join.within)
+    left, right = ctx.aligned(owner, "join", [left, right])
     if join.context is Context.CUMULATIVE:
-        return _cumulative(shop, part, join, left, right)
-    layout = shop.layout(join, [left.layout, right.layout])
+        return _cumulative(ctx, owner, join, left, right)
+    layout = ctx.layout(join, [left.layout, right.layout])
     if join.properties.consumes:
-        return shop.add(part, "consume", _consuming(shop, join, layout, left, right))
+        return ctx.add(owner, "consume", _consuming(ctx, join, layout, left, right))
 
     def probe(role: str, arrivals: Stream, waiting: Stream, edge: int) -> Stream:
-        steps = [_step(shop, join, arrivals, waiting, edge, layout)]
-        return shop.add(
-            part, role, Probe(arrivals, steps, shop.resources, unordered=part.unordered)
+        steps = [_step(ctx, join, arrivals, waiting, edge, layout)]
+        return ctx.add(
+            owner, role, Probe(arrivals, steps, ctx.resources, unordered=owner.unordered)
         )
 
     if join.ordered:
@@ -37,32 +37,36 @@ def build_join(shop: Workshop, part: Part, join: Join) -> Stream:
     # On a tie the left is read first, so the right sees it and it does not see the right.
     from_left = probe("left", left, right, candidates.BEFORE_POSITION)
     from_right = probe("right", right, left, candidates.UP_TO_POSITION)
-    return shop.add(part, "merge", Merge(shop.aligned(part, "merge", [from_left, from_right])))
+    return ctx.add(owner, "merge", Merge(ctx.aligned(owner, "merge", [from_left, from_right])))
 
 
-def _cumulative(shop: Workshop, part: Part, join: Join, left: Stream, right: Stream) -> Stream:
+def _cumulative(
+    ctx: BuildContext, owner: GraphNode, join: Join, left: Stream, right: Stream
+) -> Stream:
     """Pairs as CONTINUOUS does, and then makes one result of each arrival's pairs."""
     names = (join.left if join.ordered else join).names()
-    wanted = shop.demand.fields(join) | {Field(name, EVENT_TIME) for name in names}
-    pair_layout = combined([left.layout, right.layout], wanted, [ARRIVAL])
-    pairs = shop.add(part, "consume", _consuming(shop, join, pair_layout, left, right))
-    groups = [shop.group(join, name) for name in names]
-    layout = shop.layout(join, [pair_layout], groups)
-    return shop.add(part, "gather", Gather(pairs, layout, groups, shop.resources, cumulate=True))
+    wanted = ctx.required.fields(join) | {Field(name, EVENT_TIME) for name in names}
+    pair_layout = partial_layout([left.layout, right.layout], wanted, [ARRIVAL])
+    pairs = ctx.add(owner, "consume", _consuming(ctx, join, pair_layout, left, right))
+    groups = [ctx.group(join, name) for name in names]
+    layout = ctx.layout(join, [pair_layout], groups)
+    return ctx.add(owner, "gather", Gather(pairs, layout, groups, ctx.resources, cumulate=True))
 
 
-def _consuming(shop: Workshop, join: Join, layout: Layout, left: Stream, right: Stream) -> Consume:
+def _consuming(
+    ctx: BuildContext, join: Join, layout: Layout, left: Stream, right: Stream
+) -> Consume:
     edge = candidates.BEFORE_TIME if join.ordered else candidates.UP_TO_TIME
     consumed = Consumed(
         layout.key_kinds,
-        shop.resources.pool,
+        ctx.resources.pool,
         is_kept=_spends_events(join),
         within=or_forever(join.within),
         span=max(join.left.properties.span, join.right.properties.span),
     )
-    finds_left = _step(shop, join, right, left, edge, layout)
-    finds_right = _step(shop, join, left, right, edge, layout)
-    return Consume(finds_left, finds_right, consumed, shop.resources, ordered=join.ordered)
+    finds_left = _step(ctx, join, right, left, edge, layout)
+    finds_right = _step(ctx, join, left, right, edge, layout)
+    return Consume(finds_left, finds_right, consumed, ctx.resources, ordered=join.ordered)
 
 
 def _retention(join: Join) -> Retention:
@@ -90,7 +94,7 @@ def _spends_events(join: Join) -> bool:
 
 
 def _step(
-    shop: Workshop, join: Join, arrivals: Stream, waiting: Stream, edge: int, layout: Layout
+    ctx: BuildContext, join: Join, arrivals: Stream, waiting: Stream, edge: int, layout: Layout
 ) -> Step:
     plan = StepPlan(
         waiting,
@@ -104,4 +108,4 @@ def _step(
         may_share_events=join.may_share_events,
         may_be_spent=_spends_events(join),
     )
-    return Step(plan, arrivals.layout, layout, shop.resources.pool)
+    return Step(plan, arrivals.layout, layout, ctx.resources.pool)

@@ -7,9 +7,9 @@ names that it mentions are bound.
 
 from dataclasses import replace
 
-from eca_detectors.graph.demand import fields_read
+from eca_detectors.graph.context import BuildContext, GraphNode, partial_layout
 from eca_detectors.graph.joins import newest_suffices
-from eca_detectors.graph.workshop import Part, Workshop, combined
+from eca_detectors.graph.required_fields import fields_read
 from eca_detectors.operators import candidates
 from eca_detectors.operators.base import Stream
 from eca_detectors.operators.filters import Filter
@@ -25,27 +25,29 @@ from eca_detectors.values.layout import POSITION, START, Field, Layout, Mark
 _BARRIER = Mark("barrier")
 
 
-def build_sequence(shop: Workshop, part: Part, sequence: Sequence) -> Stream:
+def build_sequence(ctx: BuildContext, owner: GraphNode, sequence: Sequence) -> Stream:
     terminator = sequence.steps[sequence.terminator_index]
     assert isinstance(terminator, nodes.Step)
-    stream = shop.operand(part, "terminator", terminator.node, sequence.within)
+    stream = ctx.operand(owner, "terminator", terminator.node, sequence.within)
     if terminator.where:
-        tested = Filter(stream, terminator.where, stream.layout, shop.resources.pool)
-        stream = shop.add(part, "terminator", tested)
-    wanted = shop.demand.fields(sequence)
+        tested = Filter(stream, terminator.where, stream.layout, ctx.resources.pool)
+        stream = ctx.add(owner, "terminator", tested)
+    wanted = ctx.required.fields(sequence)
     absences = sequence.trailing
     at_deadline = wanted | set(fields_read(term for absence in absences for term in absence.where))
-    stream = _probe(shop, part, "back", stream, _Backwards(shop, part, sequence).plans, at_deadline)
+    stream = _probe(
+        ctx, owner, "back", stream, _StepPlanner(ctx, owner, sequence).plans, at_deadline
+    )
     if not absences:
         return stream
     deadlines = [
         (START, or_forever(sequence.within)) if absence.within is None else (FORMED, absence.within)
         for absence in absences
     ]
-    postponed = Postpone(stream, deadlines, combined([stream.layout], at_deadline, [FORMED]))
+    postponed = Postpone(stream, deadlines, partial_layout([stream.layout], at_deadline, [FORMED]))
     plans = [
         StepPlan(
-            shop.build(absence.leaf, part.unordered),
+            ctx.build(absence.leaf, owner.unordered),
             Retention(sequence.trailing_wait),
             Role.FORBID,
             Pick.LAST,
@@ -57,12 +59,12 @@ def build_sequence(shop: Workshop, part: Part, sequence: Sequence) -> Stream:
         )
         for absence, (mark, delay) in zip(absences, deadlines, strict=True)
     ]
-    return _probe(shop, part, "deadline", shop.add(part, "postpone", postponed), plans, wanted)
+    return _probe(ctx, owner, "deadline", ctx.add(owner, "postpone", postponed), plans, wanted)
 
 
 def _probe(
-    shop: Workshop,
-    part: Part,
+    ctx: BuildContext,
+    owner: GraphNode,
     role: str,
     arrivals: Stream,
     plans: list[StepPlan],
@@ -71,27 +73,27 @@ def _probe(
     """Each step's results carry what later steps read, and the last one's what is `wanted`."""
     if not plans:
         return arrivals
-    arrivals, *operands = shop.aligned(part, role, [arrivals, *(each.operand for each in plans)])
+    arrivals, *operands = ctx.aligned(owner, role, [arrivals, *(each.operand for each in plans)])
     steps, layout = [], arrivals.layout
     for number, (step_plan, given) in enumerate(zip(plans, operands, strict=True)):
         later = plans[number + 1 :]
         fields = wanted | set(fields_read(term for each in later for term in each.terms))
-        operand = shop.narrowed(part, role, given, fields | set(fields_read(step_plan.terms)))
+        operand = ctx.narrowed(owner, role, given, fields | set(fields_read(step_plan.terms)))
         set_so_far = {*layout.slots, *step_plan.marks_of_arrival, *step_plan.marks_of_candidate}
         marks = [m for each in later for m in (each.upper, each.lower) if m and m in set_so_far]
         bound: list[Layout] = [layout, operand.layout] if step_plan.role is Role.BIND else [layout]
-        result = combined(bound, fields, marks)
-        steps.append(Step(replace(step_plan, operand=operand), layout, result, shop.resources.pool))
+        result = partial_layout(bound, fields, marks)
+        steps.append(Step(replace(step_plan, operand=operand), layout, result, ctx.resources.pool))
         layout = result
-    return shop.add(part, role, Probe(arrivals, steps, shop.resources, unordered=part.unordered))
+    return ctx.add(owner, role, Probe(arrivals, steps, ctx.resources, unordered=owner.unordered))
 
 
-class _Backwards:
+class _StepPlanner:
     """Plans the steps before the terminator, from right to left."""
 
-    def __init__(self, shop: Workshop, part: Part, sequence: Sequence) -> None:
+    def __init__(self, ctx: BuildContext, owner: GraphNode, sequence: Sequence) -> None:
         self.plans: list[StepPlan] = []
-        self._shop, self._part, self._sequence = shop, part, sequence
+        self._ctx, self._owner, self._sequence = ctx, owner, sequence
         self._lags, _ = sequence.lags()
         self._bound: set[str] = set()
         self._untested: list[tuple[Absence, StepPlan]] = []
@@ -143,7 +145,7 @@ class _Backwards:
             else (step.leaf, Pick.LAST, None)
         )
         return StepPlan(
-            self._shop.build(node, self._part.unordered),
+            self._ctx.build(node, self._owner.unordered),
             _retention(step, pick, self._lags[at], self._sequence.within),
             Role.BIND if binds else Role.FORBID,
             pick,

@@ -10,7 +10,7 @@ from typing import TypeGuard
 from eca_detectors.errors import EcaError
 from eca_detectors.gpu.support import has_twin
 from eca_detectors.graph.graph import Graph
-from eca_detectors.graph.shares import split_roots
+from eca_detectors.graph.reuse import split_roots
 from eca_detectors.operators.base import Operator
 from eca_detectors.operators.scan.operator import Scanner
 from eca_detectors.plan import Node, Plan
@@ -54,7 +54,7 @@ def assign(graph: Graph, wanted: Strategy) -> list[Strategy]:
     feeds_consumption = [False] * len(graph.operators)
     if wanted is Strategy.AUTO:
         for number in reversed(range(len(graph.operators))):
-            feeds_consumption[number] = graph.labels[number].part.node.properties.consumes or any(
+            feeds_consumption[number] = graph.labels[number].owner.node.properties.consumes or any(
                 feeds_consumption[consumer] for consumer in graph.consumers[number]
             )
     return [

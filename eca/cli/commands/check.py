@@ -13,7 +13,7 @@ from eca.cli.tables import print_rows, printable
 from eca.phrases import counted
 
 if TYPE_CHECKING:
-    from eca.explain.findings import Finding
+    from eca.explain.check import Diagnostic
 
 Strict = Annotated[bool, typer.Option("--strict", help="Exit with 1 on warnings too.")]
 
@@ -27,11 +27,11 @@ def check(source: RulesSource, db: Db = None, json: Json = False, strict: Strict
 
     Exits with 1 if there is an error. Uses the database only for tables given by name.
     """
-    from eca.explain import findings
+    from eca.explain import check as checks
     from eca.live.catalog import catalog_for
 
     rules = load_rules(source)
-    found = findings.check(rules, catalog_for(db))
+    found = checks.check(rules, catalog_for(db))
     if json:
         print_rows(map(asdict, found), as_json=True)
     else:
@@ -40,7 +40,7 @@ def check(source: RulesSource, db: Db = None, json: Json = False, strict: Strict
         raise typer.Exit(1)
 
 
-def _report(found: "list[Finding]", rule_count: int) -> None:
+def _report(found: "list[Diagnostic]", rule_count: int) -> None:
     console = Console(highlight=False, soft_wrap=True)
     for finding in found:
         level = (finding.level, "bold red" if finding.level == "error" else "bold yellow")

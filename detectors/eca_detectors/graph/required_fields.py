@@ -1,4 +1,4 @@
-"""Which fields each node must carry: those that something above it reads, in any rule."""
+"""Finds the fields that each node must carry: those that any rule reads above it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -54,7 +54,7 @@ def in_stable_order(features: Iterable[Feature]) -> tuple[Feature, ...]:
     return tuple(sorted(distinct, key=repr) if len(distinct) > 1 else distinct)
 
 
-class Demand:
+class RequiredFields:
     def __init__(self, rules: Iterable[RulePlan]) -> None:
         self._of_node: dict[Node, set[Field]] = {}
         self._of_source: defaultdict[SourceKey, set[Feature]] = defaultdict(set)

@@ -1,11 +1,11 @@
-"""Builds the nodes that choose among one operand's occurrences, or add values to them."""
+"""Builds the nodes with one operand: `having`, `First`, `Last`, `Once` and `At`."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
 from eca_detectors import plan
-from eca_detectors.graph.workshop import Part, Workshop
+from eca_detectors.graph.context import BuildContext, GraphNode
 from eca_detectors.operators.base import Operator, Stream
 from eca_detectors.operators.distinct_window import DistinctWindowAggregate
 from eca_detectors.operators.filters import Compute, Filter
@@ -22,17 +22,17 @@ from eca_detectors.values.periods import period_bounds
 from eca_detectors.values.rows import Words
 
 
-def build_having(shop: Workshop, part: Part, having: Having) -> Stream:
-    operand = shop.build(having.operand, part.unordered)
-    measured = with_aggregates(shop, part, "having", having.operand, operand, having.terms)
-    return shop.add(
-        part, "having", Filter(measured, having.terms, operand.layout, shop.resources.pool)
+def build_having(ctx: BuildContext, owner: GraphNode, having: Having) -> Stream:
+    operand = ctx.build(having.operand, owner.unordered)
+    measured = with_aggregates(ctx, owner, "having", having.operand, operand, having.terms)
+    return ctx.add(
+        owner, "having", Filter(measured, having.terms, operand.layout, ctx.resources.pool)
     )
 
 
 def with_aggregates(
-    shop: Workshop,
-    part: Part,
+    ctx: BuildContext,
+    owner: GraphNode,
     role: str,
     node: plan.Node,
     stream: Stream,
@@ -45,51 +45,51 @@ def with_aggregates(
             continue
         operator: Operator
         if isinstance(window := aggregate.over, Window):
-            stream, leaf = shop.aligned(
-                part, (role, aggregate), [stream, shop.build(window.leaf, False)]
+            stream, leaf = ctx.aligned(
+                owner, (role, aggregate), [stream, ctx.build(window.leaf, False)]
             )
             measure = DistinctWindowAggregate if aggregate.distinct else WindowAggregate
-            operator = measure(stream, leaf, aggregate, window.looks_back(node), shop.resources)
+            operator = measure(stream, leaf, aggregate, window.looks_back(node), ctx.resources)
         else:
-            operator = TupleAggregate(stream, aggregate, shop.resources)
-        stream = shop.add(part, (role, aggregate), operator)
+            operator = TupleAggregate(stream, aggregate, ctx.resources)
+        stream = ctx.add(owner, (role, aggregate), operator)
     return stream
 
 
-def build_choose(shop: Workshop, part: Part, choose: Choose) -> Stream:
-    operand, period = shop.build(choose.operand, part.unordered), choose.period
+def build_choose(ctx: BuildContext, owner: GraphNode, choose: Choose) -> Stream:
+    operand, period = ctx.build(choose.operand, owner.unordered), choose.period
     if choose.pick is Pick.LAST:
-        return shop.add(part, "last", LastInPeriod(operand, period))
+        return ctx.add(owner, "last", LastInPeriod(operand, period))
 
     def period_end(times: Words) -> Words:
         return _forever(times) if period is None else period_bounds(period, times)[1] - 1
 
-    return shop.add(part, "first", Throttle(operand, None, period_end))
+    return ctx.add(owner, "first", Throttle(operand, None, period_end))
 
 
-def build_once(shop: Workshop, part: Part, once: Once) -> Stream:
+def build_once(ctx: BuildContext, owner: GraphNode, once: Once) -> Stream:
     def cooldown_end(times: Words) -> Words:
         return _forever(times) if once.cooldown is None else times + once.cooldown
 
-    operand, until = _with_reset(shop, part, shop.build(once.operand, part.unordered), once.until)
-    return shop.add(part, "once", Throttle(operand, until, cooldown_end))
+    operand, until = _with_reset(ctx, owner, ctx.build(once.operand, owner.unordered), once.until)
+    return ctx.add(owner, "once", Throttle(operand, until, cooldown_end))
 
 
-def build_timer(shop: Workshop, part: Part, timer: nodes.Timer) -> Stream:
-    operand = shop.build(timer.operand, part.unordered)
-    timed = shop.add(part, "when", Compute(operand, {WHEN: timer.when}, shop.resources.pool))
-    timed, unless = _with_reset(shop, part, timed, timer.unless)
-    layout = shop.layout(timer, [operand.layout])
+def build_timer(ctx: BuildContext, owner: GraphNode, timer: nodes.Timer) -> Stream:
+    operand = ctx.build(timer.operand, owner.unordered)
+    timed = ctx.add(owner, "when", Compute(operand, {WHEN: timer.when}, ctx.resources.pool))
+    timed, unless = _with_reset(ctx, owner, timed, timer.unless)
+    layout = ctx.layout(timer, [operand.layout])
     remembers = not timer.fixed_delay
-    return shop.add(part, "timer", Timer(timed, unless, layout, remembers=remembers))
+    return ctx.add(owner, "timer", Timer(timed, unless, layout, remembers=remembers))
 
 
 def _with_reset(
-    shop: Workshop, part: Part, operand: Stream, reset: Leaf | None
+    ctx: BuildContext, owner: GraphNode, operand: Stream, reset: Leaf | None
 ) -> tuple[Stream, Stream | None]:
     if reset is None:
         return operand, None
-    operand, resets = shop.aligned(part, "reset", [operand, shop.build(reset, part.unordered)])
+    operand, resets = ctx.aligned(owner, "reset", [operand, ctx.build(reset, owner.unordered)])
     return operand, resets
 
 

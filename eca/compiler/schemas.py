@@ -1,4 +1,4 @@
-"""The event types behind leaves, with their fields."""
+"""Finds the event types and fields behind each leaf, and checks that declarations agree."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ Catalog = Callable[[str | None, str], tuple[str, str, Mapping[str, Kind]]]
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class LeafSchema:
     """What one leaf reads. `title` is how messages call it."""
 
     title: str
@@ -25,7 +25,7 @@ class Source:
     labels: Labels = field(default_factory=dict)
 
 
-class Sources:
+class SchemaRegistry:
     """Gathers one schema for each event type. Declarations of a type may differ but not clash."""
 
     def __init__(self, catalog: Catalog | None) -> None:
@@ -33,22 +33,22 @@ class Sources:
         self._tables: dict[tuple[str | None, str], tuple[str, str, Mapping[str, Kind]]] = {}
         self._types: dict[str, tuple[dict[str, Kind], plan.Change | None]] = {}
 
-    def of(self, leaf: Leaf) -> Source:
+    def of(self, leaf: Leaf) -> LeafSchema:
         if isinstance(leaf, ChangeLeaf):
             return self._of_change(leaf)
         if not isinstance(leaf, EventType):
-            return Source("Every", (), {})
+            return LeafSchema("Every", (), {})
         fields = dict(leaf.schema.fields)
         self._declare(leaf.name, fields, None)
-        return Source(f"the event type {leaf.name!r}", (leaf.name,), fields)
+        return LeafSchema(f"the event type {leaf.name!r}", (leaf.name,), fields)
 
-    def schemas(self) -> tuple[EventSchema, ...]:
+    def all(self) -> tuple[EventSchema, ...]:
         return tuple(
             EventSchema(type_, tuple(fields.items()), change)
             for type_, (fields, change) in self._types.items()
         )
 
-    def _of_change(self, leaf: ChangeLeaf) -> Source:
+    def _of_change(self, leaf: ChangeLeaf) -> LeafSchema:
         schema, table, columns = self._table(leaf)
         title = f"the table {table!r}"
         if isinstance(leaf, Truncate):
@@ -56,7 +56,7 @@ class Sources:
         types = tuple(change_type(schema, table, operation) for operation in leaf.operations)
         for type_, operation in zip(types, leaf.operations, strict=True):
             self._declare(type_, columns, plan.Change(schema, table, operation))
-        return Source(title, types, columns, "update" in leaf.operations, leaf.table.labels)
+        return LeafSchema(title, types, columns, "update" in leaf.operations, leaf.table.labels)
 
     def _table(self, leaf: ChangeLeaf) -> tuple[str, str, Mapping[str, Kind]]:
         table = leaf.table

@@ -1,27 +1,68 @@
-"""What is legal but seldom meant."""
+"""`eca check`: all the errors in a set of rules, and warnings of what is legal but seldom meant."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from eca.compiler import Catalog, SchemaRegistry, compile_rule
 from eca.explain.bursts import bursts
 from eca.explain.labels import title
+from eca.hooks.single_change import compile_hooks
 from eca.language.operators import Not, Seq
 from eca.language.patterns import Part, Pattern
+from eca.rules import Rules
 from eca_detectors import plan
+from eca_detectors.errors import RuleError
 from eca_detectors.plan import RulePlan, windows
 
 
-class Doubt(NamedTuple):
+@dataclass(frozen=True)
+class Diagnostic:
+    """`level` is "error" or "warning". An error's `message` includes its fix."""
+
+    rule: str
+    level: str
+    code: str
+    message: str
+    fix: str | None = None
+
+
+def check(rules: Rules, catalog: Catalog | None = None) -> list[Diagnostic]:
+    schemas = SchemaRegistry(catalog)
+    patterns = [(rule.name, rule.pattern) for rule in rules]
+    patterns += [(f"forbid({each.leaf})", each.leaf) for each in rules.prohibitions]
+    found = [each for name, pattern in patterns for each in _diagnose(name, pattern, schemas)]
+    invalid = {each.rule for each in found if each.level == "error"}
+    for rule in rules:
+        try:
+            compile_hooks([] if rule.name in invalid else [rule], catalog)
+        except RuleError as error:
+            message = str(error).removeprefix(f"rule {rule.name!r} ")
+            found.append(Diagnostic(rule.name, "error", "invalid", message))
+    return found
+
+
+def _diagnose(name: str, pattern: Pattern, schemas: SchemaRegistry) -> Iterator[Diagnostic]:
+    try:
+        rule = compile_rule(name, pattern, schemas)
+    except RuleError as error:
+        yield Diagnostic(name, "error", "invalid", str(error).removeprefix(f"rule {name!r}: "))
+        return
+    for warning in dict.fromkeys(_warnings(pattern, rule)):
+        yield Diagnostic(name, "warning", *warning)
+
+
+class _Warning(NamedTuple):
     code: str
     message: str
     fix: str
 
 
-def warnings(pattern: Pattern, rule: RulePlan) -> Iterator[Doubt]:
+def _warnings(pattern: Pattern, rule: RulePlan) -> Iterator[_Warning]:
     parts = list(_descendants(pattern))
     on_purpose = any(isinstance(p, Pattern) and p.modifiers.by == () for p in parts)
     if not on_purpose and _wants_a_key(rule):
-        yield Doubt(
+        yield _Warning(
             "no-key",
             "it has no key, so any event combines with any other, whoever or whatever it is about",
             "add .by('field') with what they must share, or .by() to say that this is meant",
@@ -29,12 +70,12 @@ def warnings(pattern: Pattern, rule: RulePlan) -> Iterator[Doubt]:
     # A window on the root would bound what `select` reads too, so one warning is enough.
     top = rule.root if rule.root.properties.is_unbounded else rule.output
     yield from (_unbounded(node) for node in top.descendants() if node.properties.is_unbounded)
-    yield from (Doubt("burst", *burst) for burst in bursts(pattern))
+    yield from (_Warning("burst", *burst) for burst in bursts(pattern))
     for part in parts:
         if isinstance(part, Seq):
             yield from _early_deadlines(part)
     if rule.needs_end:
-        yield Doubt(
+        yield _Warning(
             "endless-last",
             "Last over the whole history waits for an end that never comes live, "
             "so the worker refuses it",
@@ -54,15 +95,15 @@ def _wants_a_key(rule: RulePlan) -> bool:
     return combines and not (rule.key_kinds or rule.has_ticks)
 
 
-def _unbounded(node: plan.Node) -> Doubt:
+def _unbounded(node: plan.Node) -> _Warning:
     names = ", ".join(node.names())
     if not windows(node.expressions()):
-        return Doubt(
+        return _Warning(
             "unbounded",
             f"the {title(node)} of {names} has no window, so what waits in it may be kept for ever",
             "give it within=",
         )
-    return Doubt(
+    return _Warning(
         "unbounded",
         f"an aggregate's upto= can lie any time before the match of {names}, "
         "so the events that it ranges over are kept for ever",
@@ -70,12 +111,12 @@ def _unbounded(node: plan.Node) -> Doubt:
     )
 
 
-def _early_deadlines(seq: Seq) -> Iterator[Doubt]:
+def _early_deadlines(seq: Seq) -> Iterator[_Warning]:
     filled = [index for index, step in enumerate(seq.steps) if not isinstance(step, Not)]
     for step in seq.steps[filled[-1] + 1 :]:
         if len(filled) > 1 and isinstance(step, Not) and step.within is None:
             leaf = step.leaf.binding
-            yield Doubt(
+            yield _Warning(
                 "early-deadline",
                 f"the wait for {leaf} ends {seq.within!r} after the Seq's first step, not its "
                 "last, so a slow sequence leaves little or no time for it",

@@ -1,4 +1,4 @@
-"""Windows, periods, time zones and schedules."""
+"""Compiles durations, periods, time zones and schedules."""
 
 import re
 from datetime import UTC, datetime

@@ -1,26 +1,26 @@
-"""What passes down a pattern as it is compiled, and what comes back up."""
+"""What the compiler passes down a pattern, and what it gets back."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from eca.compiler.keys import Keys
+from eca.compiler.keys import RuleKeys
+from eca.compiler.schemas import SchemaRegistry
 from eca.compiler.scope import Bindings
-from eca.compiler.sources import Sources
 from eca.language.patterns import Key, Pattern
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import Context, Node
 
 
 @dataclass(frozen=True, eq=False)
-class Around:
+class CompileContext:
     """The nearest `by` and `context`, and what the whole rule shares."""
 
-    sources: Sources
-    keys: Keys
+    schemas: SchemaRegistry
+    keys: RuleKeys
     key: Key = ()
     context: Context = Context.ALL
 
-    def inside(self, pattern: Pattern) -> "Around":
+    def inside(self, pattern: Pattern) -> "CompileContext":
         by, context = pattern.modifiers.by, pattern.modifiers.context
         if by is None and context is None:
             return self
@@ -36,9 +36,9 @@ class Around:
 
 
 @dataclass(frozen=True)
-class Built:
+class CompiledPattern:
     node: Node
     bindings: Bindings
 
 
-Build = Callable[[Pattern, Around], Built]
+Build = Callable[[Pattern, CompileContext], CompiledPattern]
