@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from eca.live.worker import Worker
     from eca.matches import Match, Matches
 
-# Names that load Arrow, Numba, SQLAlchemy or Spark, and so their modules only when first used.
+# These names need Arrow, Numba, SQLAlchemy or Spark, so their modules are imported on first use.
 # Each is also imported under TYPE_CHECKING, and listed in __all__.
 _LAZY: dict[str, str] = {
     "Detector": "eca.detection",

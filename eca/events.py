@@ -1,4 +1,4 @@
-"""An event as users give it and get it back."""
+"""`Event`, which users pass to detection and read from matches, and conversions of its time."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -29,10 +29,10 @@ def micros_to_time(micros: int) -> datetime:
 
 
 class Event:
-    """Something that happened. A field is read by subscript, and a missing one is None.
+    """An application event or a row change. `event["field"]` reads a field; a missing one is None.
 
-    `type` is a name or an `EventType`. `seq` is the arrival number, which detection gives to
-    events that have none. `old` is the row before an update.
+    `type` is a name or an `EventType`. `time` is an aware datetime or seconds since the epoch, in
+    the years 1 to 9999. `data`, `seq` and `old` become the attributes of those names.
     """
 
     __slots__ = ("_data", "_micros", "_old", "_seq", "_type")
@@ -56,7 +56,7 @@ class Event:
     def _of(
         cls, type: str, micros: int, seq: int, data: dict[str, Any], old: dict[str, Any] | None
     ) -> "Event":
-        """From parts that are known to be sound."""
+        """Build an event from values that are already valid, without checking them."""
         event = cls.__new__(cls)
         event._type, event._micros, event._seq = type, micros, seq
         event._data, event._old = data, old
@@ -64,22 +64,27 @@ class Event:
 
     @property
     def type(self) -> str:
+        """The name of the event's type, such as `"login"` or `"orders.update"`."""
         return self._type
 
     @property
     def time(self) -> datetime:
+        """When the event happened, in UTC, to the microsecond."""
         return to_datetime(self._micros)
 
     @property
     def seq(self) -> int | None:
+        """The unique arrival number. Detection numbers events that have none, from 1."""
         return self._seq
 
     @property
     def data(self) -> dict[str, Any]:
+        """All the fields, including undeclared ones. For a delete, they are the old row's."""
         return self._data
 
     @property
     def old(self) -> dict[str, Any] | None:
+        """The row before an update, or None."""
         return self._old
 
     def __getitem__(self, field: str) -> Any:
@@ -91,10 +96,15 @@ class Event:
         return field in self._data
 
     def get(self, field: str, default: Any = None) -> Any:
+        """Return the value of `field`, or `default` if the event does not have it."""
         return self._data.get(field, default)
 
     def __eq__(self, other: object) -> bool:
-        return self._compared() == other._compared() if isinstance(other, Event) else NotImplemented
+        return (
+            self._comparison_key() == other._comparison_key()
+            if isinstance(other, Event)
+            else NotImplemented
+        )
 
     def __hash__(self) -> int:
         return hash((self._type, self._micros, self._seq))
@@ -104,7 +114,7 @@ class Event:
         old = "" if self._old is None else f", old={dict(self._old)!r}"
         return f"Event({self._type!r}, {self.time.isoformat()}, {dict(self._data)!r}{seq}{old})"
 
-    def _compared(self) -> tuple[object, ...]:
+    def _comparison_key(self) -> tuple[object, ...]:
         data, old = (
             {name: value for name, value in side.items() if value is not None}
             for side in (self._data, self._old or {})

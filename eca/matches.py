@@ -1,4 +1,4 @@
-"""A match, and the sequence of matches that detection returns."""
+"""`Match`, and `Matches`, the lazy sequence that detection returns."""
 
 import html
 import operator
@@ -30,7 +30,11 @@ class EventsBySeq(Protocol):
 
 
 class Match:
-    """One occurrence of a rule's pattern. `match[name]` is a bound event or a selected value."""
+    """One occurrence of a rule's pattern, as actions and `detect` receive it.
+
+    `match[name]` is a selected value, or the event or tuple of events bound to that name. It is
+    None for a name that this match leaves unbound. Matches with the same `id` are equal.
+    """
 
     def __init__(self, record: MatchRecord, events: EventsBySeq) -> None:
         self._record = record
@@ -38,32 +42,37 @@ class Match:
 
     @classmethod
     def from_record(cls, record: MatchRecord, events: EventsBySeq) -> "Match":
-        """`events` is asked for the bound events only when they are first read."""
+        """Wrap a record. Its events are looked up in `events` when they are first read."""
         return cls(record, events)
 
     @property
     def rule(self) -> str:
+        """The rule's name, or `"pattern"` for a bare pattern."""
         return self._record.rule
 
     @property
     def id(self) -> str:
-        """32 hex digits, the same wherever and however the match is found."""
+        """32 hex digits, the same in process, live and on Spark. Use it as an idempotency key."""
         return self._record.id
 
     @property
     def time(self) -> datetime:
+        """The time of the event or deadline that completed the match, in UTC."""
         return micros_to_time(self._record.time)
 
     @cached_property
     def key(self) -> tuple[Any, ...]:
+        """The values of the fields in `by`, as a tuple. It is empty if the rule has no key."""
         return self._record.key
 
     @cached_property
     def values(self) -> Mapping[str, Any]:
+        """The values of `select`, by name."""
         return self._record.values
 
     @cached_property
     def bindings(self) -> Mapping[str, Bound]:
+        """The `Event`, or tuple of events, of each bound name."""
         return {
             name: tuple(map(self._event, seqs)) if isinstance(seqs, tuple) else self._event(seqs)
             for name, seqs in self._record.bindings.items()
@@ -71,8 +80,8 @@ class Match:
 
     @cached_property
     def events(self) -> tuple[Event, ...]:
-        """Each once, in position order."""
-        by_position = {(event.time, event.seq): event for event in _flat(self.bindings.values())}
+        """All the bound events, each once, ordered by time and then by `seq`."""
+        by_position = {(event.time, event.seq): event for event in _flatten(self.bindings.values())}
         return tuple(by_position[position] for position in sorted(by_position))
 
     def __getitem__(self, name: str) -> Any:
@@ -93,7 +102,7 @@ class Match:
         return hash(self.id)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy takes its own events along, not the input that they are looked up in."""
+        """Copy only the bound events, not the whole input that they are looked up in."""
         return Match, (self._record, {event.seq: event for event in self.events})
 
     def __repr__(self) -> str:
@@ -111,7 +120,7 @@ class EventSource(Protocol):
 
 
 class MatchPages:
-    """What one call of the engine found, made into Python objects a page at a time."""
+    """The output of one engine call, converted to `Match` objects a page at a time."""
 
     def __init__(self, output: "Output", events: EventSource) -> None:
         self._output = output
@@ -134,6 +143,8 @@ class MatchPages:
 
 
 class _PageEvents:
+    """The events of a page's matches, fetched together when the first of them is read."""
+
     def __init__(self, records: list[MatchRecord], source: EventSource) -> None:
         self._records = records
         self._source = source
@@ -141,25 +152,29 @@ class _PageEvents:
     @cached_property
     def _events(self) -> Mapping[int, Event]:
         bound = chain.from_iterable(record.bindings.values() for record in self._records)
-        return self._source.lookup({seq for seq in _flat(bound) if seq > 0})
+        return self._source.lookup({seq for seq in _flatten(bound) if seq > 0})
 
     def __getitem__(self, seq: int) -> Event:
         return self._events[seq]
 
 
 class Matches(Sequence[Match]):
-    """Matches held as columns: `len()` and `.to_arrow()` build no Python objects."""
+    """A sequence of `Match` that can be indexed, sliced, added and compared like a list.
 
-    def __init__(self, runs: Iterable[tuple[MatchPages, range]], plan: Plan) -> None:
-        self._runs = [run for run in runs if run[1]]
+    It is stored as columns, and builds `Match` objects only for the part that you read. `len()`
+    and `to_arrow()` build none.
+    """
+
+    def __init__(self, slices: Iterable[tuple[MatchPages, range]], plan: Plan) -> None:
+        self._slices = [(pages, rows) for pages, rows in slices if rows]
         self._plan = plan
-        self._starts = [0, *accumulate(len(rows) for _, rows in self._runs)]
+        self._starts = [0, *accumulate(len(rows) for _, rows in self._slices)]
 
     def __len__(self) -> int:
         return self._starts[-1]
 
     def __iter__(self) -> Iterator[Match]:
-        return chain.from_iterable(map(pages.match, rows) for pages, rows in self._runs)
+        return chain.from_iterable(map(pages.match, rows) for pages, rows in self._slices)
 
     @overload
     def __getitem__(self, index: int) -> Match: ...
@@ -171,9 +186,9 @@ class Matches(Sequence[Match]):
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"there is no match {index}: there are {len(self)}")
         at = int(index) % len(self)
-        run = bisect_right(self._starts, at) - 1
-        pages, rows = self._runs[run]
-        return pages.match(rows[at - self._starts[run]])
+        part = bisect_right(self._starts, at) - 1
+        pages, rows = self._slices[part]
+        return pages.match(rows[at - self._starts[part]])
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Matches | list | tuple):
@@ -186,7 +201,7 @@ class Matches(Sequence[Match]):
     def __add__(self, other: list[Match]) -> list[Match]: ...
     def __add__(self, other: "Matches | list[Match]") -> "Matches | list[Match]":
         if isinstance(other, Matches):
-            return Matches(self._runs + other._runs, self._plan)
+            return Matches(self._slices + other._slices, self._plan)
         return [*self, *other] if isinstance(other, list) else NotImplemented
 
     def __radd__(self, other: list[Match]) -> list[Match]:
@@ -196,14 +211,13 @@ class Matches(Sequence[Match]):
         return list, (list(self),)
 
     def to_arrow(self) -> pa.Table:
-        """The columns `rule`, `id`, `time`, `key`, `bindings` (seqs by name) and `values`."""
+        """Return an Arrow table of `rule`, `id`, `time`, `key`, `bindings` (seqs) and `values`."""
         from eca_detectors.output import arrow_schema
 
-        tables = [] if self._runs else [arrow_schema(self._plan).empty_table()]
-        for pages, rows in self._runs:
+        tables = [] if self._slices else [arrow_schema(self._plan).empty_table()]
+        for pages, rows in self._slices:
             table = pages.table
-            whole_run = rows.step == 1
-            tables.append(table.slice(rows.start, len(rows)) if whole_run else table.take([*rows]))
+            tables.append(table[rows.start : rows.stop] if rows.step == 1 else table.take([*rows]))
         return pa.concat_tables(tables, promote_options="permissive")
 
     def __repr__(self) -> str:
@@ -241,15 +255,15 @@ class Matches(Sequence[Match]):
 
     def _slice(self, chosen: range) -> "Matches":
         order = 1 if chosen.step > 0 else -1
-        rising = chosen[::order]
-        runs = []
-        for (pages, rows), start in zip(self._runs, self._starts, strict=False):
-            own = rising[bisect_left(rising, start) : bisect_left(rising, start + len(rows))]
-            if own:
-                runs.append((pages, rows[own[0] - start : own[-1] - start + 1 : own.step][::order]))
-        return Matches(runs[::order], self._plan)
+        wanted = chosen[::order]  # in ascending order
+        slices = []
+        for (pages, rows), start in zip(self._slices, self._starts, strict=False):
+            if own := wanted[bisect_left(wanted, start) : bisect_left(wanted, start + len(rows))]:
+                taken = rows[own[0] - start : own[-1] - start + 1 : own.step]
+                slices.append((pages, taken[::order]))
+        return Matches(slices[::order], self._plan)
 
 
-def _flat(bound: Iterable[Any]) -> Iterator[Any]:
+def _flatten(bound: Iterable[Any]) -> Iterator[Any]:
     for each in bound:
         yield from each if isinstance(each, tuple) else (each,)

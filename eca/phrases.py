@@ -1,4 +1,4 @@
-"""Phrases that messages and reports share."""
+"""Formats counts, lists, durations and hints for error messages and reports."""
 
 from collections.abc import Collection
 from difflib import get_close_matches
@@ -14,18 +14,18 @@ def counted(count: int, noun: str) -> str:
 
 
 def listed(items: Collection[str]) -> str:
-    """As in "a, b and c"."""
+    """Join the items as in "a, b and c"."""
     *others, last = items
     return f"{', '.join(others)} and {last}" if others else last
 
 
 def sentence(text: str) -> str:
-    """With a full stop, unless it ends in a quoted message that has its own mark."""
+    """Add a full stop, unless the text already ends with a punctuation mark."""
     return text if text.endswith((".", "!", "?", "…")) else f"{text}."
 
 
 def rounded_duration(micros: int) -> str:
-    """A measured duration, without the digits that nobody reads: "1h 5m", "2.3s" or "40ms"."""
+    """Format a measured duration, rounded down: "1h 5m", "2.3s" or "40ms"."""
     shown = _rounded_down(micros)
     if SECOND <= shown < 60 * SECOND:
         return f"{shown / SECOND:g}s"
@@ -34,7 +34,7 @@ def rounded_duration(micros: int) -> str:
 
 
 def lateness(delay: int, slack: int) -> str:
-    """Why an event was late. Rounding must not make it seem to have come in time."""
+    """Say why an event was late. Rounding must not make it seem to have come in time."""
     allowed = from_micros(slack)
     if _rounded_down(delay) > slack:
         return f"it came {rounded_duration(delay)} after its time, and the slack is {allowed}"
@@ -42,7 +42,7 @@ def lateness(delay: int, slack: int) -> str:
 
 
 def suggestion(wanted: str, known: Collection[str]) -> str:
-    """What to append to an error about an unknown name; empty if no known one is like it."""
+    """Return a "did you mean" hint for an unknown name, or "" if no known name is similar."""
     near = get_close_matches(wanted, known)
     return f" (did you mean {' or '.join(map(repr, near))}?)" if near else ""
 

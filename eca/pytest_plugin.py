@@ -1,4 +1,4 @@
-"""Fixtures for testing rules. Every pytest run loads this, so each imports what it needs itself."""
+"""The pytest fixtures. Every pytest run loads this module, so they import eca only when used."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def eca_sandbox() -> "Iterator[Callable[..., Sandbox]]":
-    """Makes an `eca.testing.Sandbox`, whose timeline is shown if the test fails."""
+    """A function with the arguments of `Sandbox`. Any failure of the test shows its timeline."""
     from eca.testing import Sandbox
 
     made: list[Sandbox] = []
@@ -30,7 +30,10 @@ def eca_sandbox() -> "Iterator[Callable[..., Sandbox]]":
 
 @pytest.fixture(scope="session")
 def eca_server() -> Iterator[str]:
-    """The URL of the Postgres server for tests: ECA_TEST_SERVER_URL, or else a temporary one."""
+    """The URL of the Postgres server on which `eca_database` creates databases.
+
+    It is `ECA_TEST_SERVER_URL`, whose role needs `CREATEDB`, or else a temporary local server.
+    """
     from eca_storage import urls
     from eca_storage.local_server import temporary_server
 
@@ -43,7 +46,7 @@ def eca_server() -> Iterator[str]:
 
 @pytest.fixture
 def eca_database(eca_server: str, monkeypatch: pytest.MonkeyPatch) -> Iterator[str]:
-    """The URL of a new, empty database. ECA_DATABASE_URL names it for the length of the test."""
+    """The URL of a new, empty database. `ECA_DATABASE_URL` is set to it during the test."""
     from eca_storage.database import URL_VARIABLE
     from eca_storage.rehearsal import temporary_database
 
@@ -54,7 +57,7 @@ def eca_database(eca_server: str, monkeypatch: pytest.MonkeyPatch) -> Iterator[s
 
 @pytest.fixture
 def eca_live(eca_database: str) -> "Iterator[Callable[..., LiveSandbox]]":
-    """Starts an `eca.testing.LiveSandbox` on `eca_database`, and stops it after the test."""
+    """A function `(rules, **options)` that runs a `LiveSandbox` on `eca_database` for the test."""
     from eca.testing import LiveSandbox
 
     with ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""A set of rules: each a pattern, with a condition and an action."""
+"""`Rules`, the set in which users declare their rules, prohibitions and excluded columns."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ _INT32 = 2**31 - 1
 
 @dataclass(frozen=True)
 class Rule:
-    """`slack` and `timeout` are in microseconds."""
+    """A pattern with its condition, action and options. Durations are in microseconds."""
 
     name: str
     pattern: Pattern
@@ -36,7 +36,7 @@ class Rule:
 
 @dataclass(frozen=True)
 class Prohibition:
-    """A change that the database refuses, with `message`."""
+    """A row change that the database refuses, with `message` as the error."""
 
     leaf: ChangeLeaf
     message: str
@@ -44,7 +44,7 @@ class Prohibition:
 
 @dataclass(frozen=True)
 class Exclusion:
-    """Columns that capture leaves out. `schema` is None where the table's name gives none."""
+    """Columns that are not captured. `schema` is None if the table's name is unqualified."""
 
     schema: str | None
     table: str
@@ -52,7 +52,10 @@ class Exclusion:
 
 
 class Rules:
-    """Rules by name, in the order in which they were added."""
+    """A set of rules, each with a pattern, an optional condition and an action.
+
+    Iteration gives the rules in the order in which they were added, and `rules[name]` gives one.
+    """
 
     def __init__(self) -> None:
         self._rules: dict[str, Rule] = {}
@@ -71,8 +74,21 @@ class Rules:
         timeout: Duration | None = None,
         coupling: Coupling | None = None,
     ) -> Callable[[_Action], _Action]:
-        """Decorates `action(match)` or `action(match, db)`, which runs for each match that passes
-        `when`. The rule has the function's name, unless `name` gives another.
+        """Return a decorator that adds a rule for `pattern`, with the function as its action.
+
+        The action takes `(match)` or `(match, db)`, where `db` is a SQLAlchemy Connection in the
+        firing's transaction. It may be `async`.
+
+        - `when`: the condition, a function like the action. If it returns false, the firing is
+          skipped.
+        - `name`: identifies the rule across deploys. By default it is the function's name.
+        - `slack`: how long to wait for events that arrive out of order. By default it is five
+          seconds if the pattern has an `EventType`, and otherwise zero.
+        - `retries`: how many more attempts follow a failed one.
+        - `priority`: due firings with a higher priority start first.
+        - `timeout`: how long one attempt may run. By default there is no limit.
+        - `coupling`: `"immediate"` or `"deferred"` makes the rule a hook, which `attach` runs in
+          the writer's transaction.
         """
         checked_pattern("rules.on", pattern)
 
@@ -105,17 +121,21 @@ class Rules:
         timeout: Duration | None = None,
         coupling: Coupling | None = None,
     ) -> Rule:
-        """Adds a rule without a decorator. One with no action only records its matches."""
-        name = self._free_name(name, action)
+        """Add a rule without a decorator. If it has no `action`, it only records its matches.
+
+        `pattern`, `name`, `when`, `slack`, `retries`, `priority`, `timeout` and `coupling` are as
+        for `on`. A rule whose action is missing or is a lambda needs a name.
+        """
+        name = self._unique_name(name, action)
         try:
             rule = Rule(
                 name,
                 checked_pattern("a rule", pattern),
-                _function("the action", action),
-                _function("when=", when),
+                _checked_function("the action", action),
+                _checked_function("when=", when),
                 None if slack is None else to_micros(slack),
-                _whole("retries", retries, 0),
-                _whole("priority", priority, -_INT32),
+                _checked_int("retries", retries, 0),
+                _checked_int("priority", priority, -_INT32),
                 None if timeout is None else to_micros(timeout),
                 coupling,
             )
@@ -129,7 +149,7 @@ class Rules:
         return rule
 
     def forbid(self, change: ChangeLeaf, message: str) -> None:
-        """Makes the database refuse the change, with `message` as its error."""
+        """Make Postgres refuse `change`, such as `Delete(table)`, with `message` as the error."""
         if not isinstance(change, ChangeLeaf):
             raise RuleError(
                 f"forbid takes one change to a table, such as Delete(table), not {brief(change)}"
@@ -139,7 +159,7 @@ class Rules:
         self.prohibitions.append(Prohibition(change, message))
 
     def exclude(self, table: object, *columns: str) -> None:
-        """Keeps columns, such as secrets or large documents, out of the captured changes."""
+        """Leave `columns` of `table`, such as secrets or large documents, out of the history."""
         found = table_of(table)
         if not columns or not all(isinstance(column, str) for column in columns):
             raise RuleError("exclude takes column names, as in exclude(table, 'password', 'token')")
@@ -160,7 +180,7 @@ class Rules:
     def __repr__(self) -> str:
         return f"<Rules: {', '.join(self._rules) or 'none'}>"
 
-    def _free_name(self, name: str | None, action: Function | None) -> str:
+    def _unique_name(self, name: str | None, action: Function | None) -> str:
         if name is None:
             name = getattr(action, "__name__", "<lambda>")
             if name == "<lambda>":
@@ -171,14 +191,14 @@ class Rules:
         return name
 
 
-def _function(what: str, function: Function | None) -> Function | None:
+def _checked_function(what: str, function: Function | None) -> Function | None:
     if function is None or callable(function):
         return function
     hint = ": put an expression in the pattern's .having(...)" * isinstance(function, Expression)
     raise RuleError(f"{what} must be a function of the match, not {brief(function)}{hint}")
 
 
-def _whole(what: str, number: int, least: int) -> int:
+def _checked_int(what: str, number: int, least: int) -> int:
     if not isinstance(number, int) or isinstance(number, bool) or not least <= number <= _INT32:
         raise RuleError(
             f"{what}= takes a whole number from {least:,} to {_INT32:,}, not {brief(number)}"

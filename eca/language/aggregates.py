@@ -11,6 +11,8 @@ from eca_detectors.plan import Function
 
 
 class AggregateFunction(Expression):
+    """The base of `Count`, `Sum`, `Avg`, `Min` and `Max`."""
+
     function: ClassVar[Function]
     leaf: Leaf
     field: Field | None
@@ -32,6 +34,16 @@ class AggregateFunction(Expression):
         distinct: bool = False,
         default: object = None,
     ) -> None:
+        """`of` is a field such as `leaf["x"]`, or for `Count` also a leaf. Without `within` or
+        `per`, the aggregate covers the events that the match binds to the leaf's name.
+
+        - `within`: cover all the leaf's events with the same key, in this much time up to the
+          match.
+        - `per`, `tz`: cover them from the start of the current period, as in `First`.
+        - `upto`: end the window at the event bound to this leaf, instead of at the match.
+        - `distinct`: take each value once.
+        - `default`: the result if there are no values.
+        """
         name = type(self).__name__
         field = of if isinstance(of, Field) else None
         leaf = of.leaf if isinstance(of, Field) else of
@@ -64,7 +76,7 @@ class AggregateFunction(Expression):
 
 
 class Count(AggregateFunction):
-    """How many events of a leaf there are, or how many values of a field are not null."""
+    """The number of a leaf's events, or of a field's values that are not null."""
 
     function = Function.COUNT
 

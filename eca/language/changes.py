@@ -13,42 +13,42 @@ from eca_detectors.plan import SELF
 
 
 class ChangeLeaf(Leaf):
+    """The base of the leaves that match row changes."""
+
     operations: ClassVar[tuple[str, ...]]
+    verb: ClassVar[str | None] = None  # ends the default name, if the operation does not
     table: Table
 
     def __init__(self, table: object) -> None:
+        """`table` is a SQLAlchemy mapped class or `Table`, or a name such as `"sales.orders"`."""
         found = table_of(table)
-        name = change_type(found.schema, found.name, self._verb())
+        name = change_type(found.schema, found.name, self.verb or self.operations[0])
         self._set(table=found, names=(name,))
-
-    @classmethod
-    def _verb(cls) -> str:
-        return cls.operations[0]
 
     def _source_code(self, full: bool) -> str:
         return f"{type(self).__name__}({self.table.code})"
 
 
 class Insert(ChangeLeaf):
-    """Each row inserted into a table: a SQLAlchemy mapped class or `Table`, or a name."""
+    """Matches each row inserted into a table. Its default name is like `"orders.insert"`."""
 
     operations = ("insert",)
 
 
 class Delete(ChangeLeaf):
-    """Each row deleted from a table. Its fields are the old row's."""
+    """Matches each row deleted from a table. Its fields are the old row's."""
 
     operations = ("delete",)
 
 
 class Truncate(ChangeLeaf):
-    """Each `TRUNCATE` of a table. It has no fields."""
+    """Matches each `TRUNCATE` of a table. It has no fields."""
 
     operations = ("truncate",)
 
 
 class Update(ChangeLeaf):
-    """Each updated row; with `columns`, only those where one of them really changed."""
+    """Matches each updated row of `table`; with `columns`, only if one of their values changed."""
 
     operations = ("update",)
     columns: tuple[str, ...]
@@ -84,6 +84,8 @@ class ConditionRow(Named):
 
 
 class Transition(ChangeLeaf):
+    """The base of `Enters` and `Leaves`, which test a row before and after its change."""
+
     test: Expression | None
     equal: tuple[tuple[str, object], ...]
 
@@ -94,6 +96,9 @@ class Transition(ChangeLeaf):
         /,
         **equal: object,
     ) -> None:
+        """`table` is as for `Insert`. The condition is `cond`, a function such as
+        `lambda row: row["total"] > 100`, or keywords (`equal`) such as `status="open"`, or both.
+        """
         super().__init__(table)
         name = type(self).__name__
         if not (callable(cond) or (cond is None and equal)):
@@ -120,20 +125,14 @@ class Transition(ChangeLeaf):
 
 
 class Enters(Transition):
-    """A change after which the row passes the condition, and before which it did not."""
+    """Matches an insert or update that makes a row start to satisfy a condition."""
 
     operations = ("insert", "update")
-
-    @classmethod
-    def _verb(cls) -> str:
-        return "enters"
+    verb = "enters"
 
 
 class Leaves(Transition):
-    """A change before which the row passed the condition, and after which it does not."""
+    """Matches an update or delete that makes a row stop satisfying a condition."""
 
     operations = ("update", "delete")
-
-    @classmethod
-    def _verb(cls) -> str:
-        return "leaves"
+    verb = "leaves"

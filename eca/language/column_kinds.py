@@ -1,4 +1,4 @@
-"""What a column holds, as rules see it: the form that Postgres's `to_json` gives it."""
+"""Maps SQLAlchemy column types to field kinds, by how Postgres's `to_json` writes them."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from eca_detectors.plan import Kind
 
 _POSTGRES = postgresql.dialect()  # type: ignore[no-untyped-call]
 
-# The first that fits counts: some of these classes derive from later ones.
+# The first match wins: some of these classes derive from later ones.
 _KINDS: tuple[tuple[Any, Kind], ...] = (
     (types.Boolean, Kind.BOOL),
     (types.Integer, Kind.INT),
@@ -33,7 +33,7 @@ def kind_of(column_type: types.TypeEngine[Any]) -> Kind:
 
 
 def enum_labels(column_type: types.TypeEngine[Any]) -> Labels:
-    """SQLAlchemy stores a member's name, unless the column says otherwise."""
+    """The text that an Enum column stores for each member: by default, the member's name."""
     stored = _stored(column_type)
     if not isinstance(stored, types.Enum) or stored.enum_class is None:
         return {}
@@ -42,7 +42,7 @@ def enum_labels(column_type: types.TypeEngine[Any]) -> Labels:
 
 
 def _stored(column_type: types.TypeEngine[Any]) -> types.TypeEngine[Any]:
-    """The type that Postgres has, behind variants, decorators and domains."""
+    """Unwrap variants, decorators and domains, down to the type that Postgres stores."""
     column_type = column_type._variant_mapping.get("postgresql", column_type)
     if isinstance(column_type, postgresql.DOMAIN):
         return _stored(column_type.data_type)

@@ -1,4 +1,4 @@
-"""Durations: a `timedelta`, a number of seconds, or text such as "1h30m" and "5 minutes"."""
+"""Parses durations: a `timedelta`, a number of seconds, or text such as "1h30m" and "5 minutes"."""
 
 import math
 import re
@@ -15,7 +15,7 @@ from eca_detectors.units import DAY, MICROSECOND, SECOND
 Duration = timedelta | int | float | Decimal | str
 
 _LONGEST = limits.DURATION_YEARS * 366 * DAY
-_SPELLINGS = {
+_UNIT_NAMES = {
     7 * DAY: ("w", "week", "weeks"),
     DAY: ("d", "day", "days"),
     3_600 * SECOND: ("h", "hr", "hrs", "hour", "hours"),
@@ -24,7 +24,7 @@ _SPELLINGS = {
     1_000: ("ms", "millisecond", "milliseconds"),
     1: ("us", "microsecond", "microseconds"),
 }
-_UNITS = {word: micros for micros, words in _SPELLINGS.items() for word in words}
+_UNITS = {word: micros for micros, words in _UNIT_NAMES.items() for word in words}
 _NUMBER = r"[0-9]{1,30}(?:\.[0-9]{1,30})?"
 _PART = re.compile(rf"({_NUMBER}) *([A-Za-z]+)[ ,]*")
 

@@ -30,20 +30,21 @@ _KINDS: dict[object, Kind] = {
 
 
 class Leaf(Pattern, Named):
-    names: tuple[str, ...]
-    """Its default name, then each that `named` gave it."""
+    """A pattern that matches single events. `leaf["field"]` is an `Expression` for a field."""
+
+    names: tuple[str, ...]  # the default name, then each one given by `named`
 
     @property
     def binding(self) -> str:
-        """The name that its event is bound to."""
+        """The name to which the leaf's event is bound."""
         return self.names[-1]
 
     def named(self, name: str) -> Self:
-        """The same leaf, bound under another name."""
+        """Return a copy that binds its event to `name`, for expressions and `match[name]`."""
         return self._replace(names=(*self.names, checked_name(name, "a leaf's name")))
 
     def where(self, /, *terms: Expression, **equal: object) -> Self:
-        """Tests of the event alone. A keyword says that a field equals a value."""
+        """Keep only events that pass `terms`, and whose fields equal the keywords in `equal`."""
         return super().where(*terms)._modified(equal=(*self.modifiers.equal, *equal.items()))
 
     def __getitem__(self, field: str) -> Field:
@@ -54,7 +55,7 @@ class Leaf(Pattern, Named):
 
     @property
     def time(self) -> Field:
-        """The event's time."""
+        """An expression for the event's time."""
         return Field(self, None)
 
     @property
@@ -81,10 +82,14 @@ class Leaf(Pattern, Named):
 
 
 class EventType(Leaf):
-    """An application's event, and its fields: `EventType("login", user=str, ok=bool)`."""
+    """Declares and matches the application events called `name`: `EventType("login", ok=bool)`.
+
+    `fields` gives each field's type: `int`, `float`, `bool`, `str`, `Decimal`, `datetime`, `date`,
+    `timedelta`, `UUID`, or `dict` or `list` for JSON. Any field can be null.
+    """
 
     name: str
-    """The type's name, whatever name it is bound under."""
+    """The name of the event type. `named` does not change it."""
     fields: Mapping[str, type]
     schema: EventSchema
 
@@ -99,7 +104,11 @@ class EventType(Leaf):
 
 
 class Every(Leaf):
-    """Occurs at each time of a cron schedule in the zone `tz`, or each multiple of a duration."""
+    """Occurs on a `schedule`, and binds the name `"tick"`.
+
+    The schedule is a cron expression in the time zone `tz`, such as `"0 2 * * *"`, or a duration,
+    whose multiples count from the epoch.
+    """
 
     schedule: Duration
     tz: str | None
@@ -120,7 +129,7 @@ def checked_leaf(place: str, leaf: object) -> Leaf:
 
 
 def _field_type(event_type: str, field: str, written: object) -> object:
-    """Any field may be null and JSON holds anything, so `int | None` and `list[str]` are plain."""
+    """Reduce `int | None` to `int` and `list[str]` to `list`, and check the result."""
     plain = written
     if get_origin(plain) in (Union, UnionType):
         options = [option for option in get_args(plain) if option is not NoneType]

@@ -1,4 +1,4 @@
-"""How large a rule may be. docs/language.md states these."""
+"""Limits on the size of a rule. docs/language.md lists them."""
 
 PATTERN_DEPTH = 32
 PATTERN_LEAVES = 1_000

@@ -11,7 +11,7 @@ from eca_detectors.plan import Context, Pick
 
 
 class Or(Pattern):
-    """The occurrences of all the operands. Several of them may bind the same name."""
+    """Occurs whenever one of its `operands` does. Several of them may bind the same name."""
 
     operands: tuple[Pattern, ...]
 
@@ -26,6 +26,8 @@ class Or(Pattern):
 
 
 class JoinPattern(Pattern):
+    """The base of `And` and `Before`, which pair occurrences under a context."""
+
     operands: tuple[Pattern, ...]
     within: Duration | None
     own_context: Context | None
@@ -49,11 +51,14 @@ class JoinPattern(Pattern):
 
 
 class And(JoinPattern):
-    """All the operands, in any order. The context says which occurrences pair."""
+    """Matches all the `operands`, in any order, at most `within` apart.
+
+    `context` chooses which occurrences are paired and consumed. By default it is `ALL`.
+    """
 
 
 class Before(JoinPattern):
-    """`x`, and at a later time `y`. The context says which occurrences pair."""
+    """Matches `x` and, at a strictly later time, `y`. `within` and `context` are as for `And`."""
 
     def __init__(
         self, x: Pattern, y: Pattern, within: Duration | None = None, context: Context | None = None
@@ -64,6 +69,8 @@ class Before(JoinPattern):
 
 
 class Selector(Pattern):
+    """The base of `First`, `Last` and `Each`, which choose among a pattern's occurrences."""
+
     pick: ClassVar[Pick]
     operand: Pattern
     within: Duration | None
@@ -78,6 +85,10 @@ class Selector(Pattern):
         per: Duration | None = None,
         tz: str | None = None,
     ) -> None:
+        """`x` is the pattern to choose from. In a step of `Seq` or `Before`, `within` limits the
+        gap to the next step. `per` chooses once in each period instead: a duration, or `"day"`,
+        `"week"` or `"month"` in the time zone `tz` (UTC by default).
+        """
         self._set(operand=checked_pattern(type(self).__name__, x), within=within, per=per, tz=tz)
         self._hold(x)
 
@@ -87,25 +98,28 @@ class Selector(Pattern):
 
 
 class First(Selector):
-    """The oldest of a step's candidates; or the first per key, in each period or ever."""
+    """Chooses a step's oldest candidate or, elsewhere, the first occurrence for each key."""
 
     pick = Pick.FIRST
 
 
 class Last(Selector):
-    """The newest of a step's candidates; or the last per key, in each period or ever."""
+    """Chooses a step's newest candidate or, elsewhere, the last occurrence for each key."""
 
     pick = Pick.LAST
 
 
 class Each(Selector):
-    """All of a step's candidates; as the last step of a `Scan`, every event that fits it."""
+    """Chooses all of a step's candidates. At the end of a `Scan`, every event that fits matches."""
 
     pick = Pick.EACH
 
 
 class Not(Part):
-    """A step of `Seq` or `Scan` at which the leaf must not occur."""
+    """A step of `Seq` or `Scan` at which `leaf` must not occur. At the end, it sets a deadline.
+
+    As the first or last step of a `Seq`, it can have a window of its own, `within`.
+    """
 
     leaf: Leaf
     within: Duration | None
@@ -118,7 +132,11 @@ class Not(Part):
 
 
 class Seq(Pattern):
-    """Steps in order, found by looking back from each occurrence of the last. Consumes nothing."""
+    """Matches `steps` in order, inside the duration `within`. A step is a pattern or a `Not`.
+
+    It looks back from each occurrence of the last step, and consumes nothing, so every
+    combination of earlier steps is a match unless `First` or `Last` chooses one.
+    """
 
     steps: tuple[Pattern | Not, ...]
     within: Duration | None
@@ -134,7 +152,10 @@ class Seq(Pattern):
 
 
 class Once(Pattern):
-    """One occurrence of `x` per key, then none until `cooldown` has passed or `until` occurs."""
+    """Lets one occurrence of `x` through for each key, and suppresses the following ones.
+
+    It lets another through once more than `cooldown` has passed, or the leaf `until` has occurred.
+    """
 
     operand: Pattern
     cooldown: Duration | None
@@ -152,7 +173,10 @@ class Once(Pattern):
 
 
 class At(Pattern):
-    """A timer per key: `x` sets it to `when` and occurs again then, unless `unless` clears it."""
+    """Delays `x` until `when`, an expression for a time, with one timer for each key.
+
+    A later `x` moves the timer, and the leaf `unless` clears it.
+    """
 
     operand: Pattern
     when: object

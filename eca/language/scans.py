@@ -12,7 +12,7 @@ from eca_detectors.errors import RuleError
 
 
 class Events(SyntaxNode):
-    """A length counted in events of a `Scan`'s stream, not in time."""
+    """A length of `count` events, instead of a duration, for a `Scan`'s `within` and `every`."""
 
     count: int
 
@@ -24,7 +24,7 @@ class Events(SyntaxNode):
 
 
 class Repeat(Part):
-    """A step of `Scan` that takes from `min` to `max` events, and binds them as a tuple."""
+    """A step of `Scan` that takes `min` to `max` events of `leaf`, and binds them as a tuple."""
 
     leaf: Leaf
     min: int
@@ -43,7 +43,7 @@ class Repeat(Part):
 
 
 class AllOf(Part):
-    """A step of `Scan` that takes one event for each leaf, in any order."""
+    """A step of `Scan` that takes one event for each of the `leaves`, in any order."""
 
     leaves: tuple[Leaf, ...]
 
@@ -61,7 +61,16 @@ ScanStep = Leaf | Repeat | AllOf | Not | Each
 
 
 class Scan(Pattern):
-    """Steps in order, found by one run forward through each window, which never backtracks."""
+    """Matches `steps` in order, by one forward pass through each window, without backtracking.
+
+    A step is a leaf, `Repeat`, `AllOf`, `Not` or, at the end, `Each`. Every event that fits the
+    first step opens a window.
+
+    - `within`: the window's length, a duration or `Events(n)`. It is required.
+    - `every`: with `Events(n)`, a window opens at every n-th event instead.
+    - `consume`: the leaves whose events a match uses up, or `True` for all.
+    - `contiguous`: if true, an event that no step takes fails the window.
+    """
 
     steps: tuple[ScanStep, ...]
     within: Duration | Events | None

@@ -1,4 +1,4 @@
-"""What all parts of the language share: they never change, and they print as code."""
+"""The base class of patterns and expressions, and helpers that print them as Python code."""
 
 import copy
 from datetime import date, timedelta
@@ -12,7 +12,7 @@ from eca_detectors.plan import Context
 
 
 class SyntaxNode:
-    """`repr` is the code that builds it. `str` is the same, with leaves by their names."""
+    """An immutable node. `repr` is the code that builds it; `str` shows leaves by name only."""
 
     def code(self, full: bool) -> str:
         raise NotImplementedError
@@ -39,7 +39,7 @@ class SyntaxNode:
 
 
 class Verbatim(str):
-    """Code that is already written."""
+    """Text that `code_of` prints as it is, without quotes."""
 
     def __repr__(self) -> str:
         return str(self)
@@ -76,12 +76,12 @@ def call(function: str, full: bool, /, *arguments: object, **keywords: object) -
 
 
 def given(**options: object) -> dict[str, object]:
-    """The options that are not at a default of None or False."""
+    """Drop the options that have their default value, None or False."""
     return {name: v for name, v in options.items() if v is not None and v is not False}
 
 
 def brief(value: object) -> str:
-    """The value as a message quotes it."""
+    """Format a value for an error message, in at most 120 characters."""
     if isinstance(value, int) and value.bit_length() > 400:
         return f"a number of {value.bit_length()} bits"
     text = code_of(value, False)

@@ -1,4 +1,4 @@
-"""The table that a row change is about: a SQLAlchemy model or `Table`, or a name."""
+"""Resolves a leaf's table argument: a SQLAlchemy model or `Table`, or a name."""
 
 import re
 import sys
@@ -11,7 +11,7 @@ from eca_detectors.errors import RuleError
 from eca_detectors.plan import Kind
 
 Labels = Mapping[tuple[type[Enum], str], str]
-"""The text that a table stores for each member, by its class and name, of a Python enum."""
+"""Maps a Python enum member, by its class and name, to the text that the table stores."""
 
 _IDENTIFIER = r'"(?:[^"\0]|"")+"|[^."\0]+'
 _QUALIFIED = re.compile(rf"(?:({_IDENTIFIER})\.)?({_IDENTIFIER})")
@@ -19,7 +19,7 @@ _QUALIFIED = re.compile(rf"(?:({_IDENTIFIER})\.)?({_IDENTIFIER})")
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """`columns` is None for a table given by name: the database knows them."""
+    """A leaf's table. If it was given by name, `columns` is None and comes from the database."""
 
     schema: str | None
     name: str
@@ -31,7 +31,7 @@ class Table:
 def table_of(table: object) -> Table:
     if isinstance(table, str):
         return _by_name(table)
-    # Whoever holds a model has imported SQLAlchemy; eca must also work where it is not installed.
+    # A caller with a model has imported SQLAlchemy. Other callers may not have it installed.
     if "sqlalchemy" in sys.modules and (declared := _declared(table)):
         return declared
     raise RuleError(
