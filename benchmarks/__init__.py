@@ -1,1 +1,1 @@
-"""Speed, as ratios within one run. docs/benchmarks.md has the figures and how to repeat them."""
+"""The benchmarks. docs/benchmarks.md has their figures, methods and commands."""

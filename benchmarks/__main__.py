@@ -17,9 +17,7 @@ def parse() -> argparse.Namespace:
     choices = f"{', '.join(SUITES)} (by default, all these) or {JAVA}"
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=choices)
     parser.add_argument("--java", action="store_true", help="also run Siddhi and Flink")
-    mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--quick", action="store_true", help="a tenth of the events, one round")
-    mode.add_argument("--write", action="store_true", help="store the figures in the docs")
+    page.add_modes(parser)
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - {*SUITES, JAVA}:
         parser.error(f"there is no suite {min(unknown)!r}: choose from {choices}")
@@ -30,14 +28,10 @@ def parse() -> argparse.Namespace:
     return arguments
 
 
-def store(name: str, text: str) -> None:
-    page.write(name, text)
-    if name in CHARTED:
-        from benchmarks import chart
+def draw_chart() -> None:
+    from benchmarks import chart
 
-        path = page.PAGE.with_suffix(".svg")
-        chart.draw([page.read(each) for each in CHARTED], path)
-        page.write("chart", f"![The speed of each peer relative to eca]({path.name})")
+    chart.draw([page.read(name) for name in CHARTED], page.PAGE.with_suffix(".svg"))
 
 
 def main() -> None:
@@ -48,11 +42,11 @@ def main() -> None:
     for name in arguments.suites:
         began = time.perf_counter()
         suite = importlib.import_module(f"benchmarks.suites.{name}")
-        tables = suite.run(Settings(arguments.quick))
-        text = "\n\n".join([*tables, page.provenance(*getattr(suite, "versions", list)())])
-        print(f"## {name} ({time.perf_counter() - began:.0f} s)\n\n{text}\n", flush=True)
-        if arguments.write:
-            store(name, text)
+        results = suite.run(Settings(arguments.quick))
+        print(f"\n## {name} ({time.perf_counter() - began:.0f} s)\n")
+        page.publish(name, results, arguments.write)
+        if arguments.write and name in CHARTED:
+            draw_chart()
 
 
 if __name__ == "__main__":

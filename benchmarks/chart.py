@@ -1,4 +1,4 @@
-"""Draws the page's tables of peers, so that the chart always shows what they say."""
+"""Draws the chart of docs/benchmarks.md from the page's own tables, so that the two agree."""
 
 from pathlib import Path
 

@@ -4,7 +4,7 @@ import argparse
 import os
 
 from benchmarks import page
-from benchmarks.harness import markdown_table, ratio_table
+from benchmarks.harness import Results, markdown_table, ratio_table
 from benchmarks.live import actions, backlog, deploys, neighbours, open_transaction, response, tpcb
 from benchmarks.live.stage import Stage
 from benchmarks.suites import Settings
@@ -25,9 +25,7 @@ PARTS = {
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.database", description=__doc__)
     parser.add_argument("--only", action="append", choices=PARTS, help="run just this part")
-    mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--quick", action="store_true", help="a tenth of the work, one round")
-    mode.add_argument("--write", action="store_true", help="store the figures in the docs")
+    page.add_modes(parser)
     arguments = parser.parse_args()
     if arguments.write and arguments.only:
         parser.error("--write needs all the parts")
@@ -46,15 +44,10 @@ def main() -> None:
                 [(postgres,)] = connection.execute("SHOW server_version")
         figures += report.figures
         ratios += report.ratios
-    software = f"PostgreSQL {postgres.split()[0]}", *page.versions("SQLAlchemy", "psycopg")
-    tables = [
-        markdown_table(["Measure", "Result"], figures),
-        *([ratio_table(ratios)] if ratios else []),
-        f"{page.provenance(*software)} The load average was {load:.1f} at the start.",
-    ]
-    print(text := "\n\n".join(tables))
-    if arguments.write:
-        page.write("database", text)
+    tables = [markdown_table(["Measure", "Result"], figures), *[ratio_table(ratios)] * bool(ratios)]
+    software = [f"PostgreSQL {postgres.split()[0]}", *page.versions("SQLAlchemy", "psycopg")]
+    software.append(f"a load average of {load:.1f} at the start")
+    page.publish("database", Results(tables, software=software), arguments.write)
 
 
 if __name__ == "__main__":

@@ -32,7 +32,6 @@ from eca_detectors.output import Output
 from eca_reading import from_table
 
 EXAMPLES = Path(__file__).parents[1] / "tests" / "conformance" / "cases.json"
-AIM = 5
 SECOND = 1_000_000
 SLACK = 40
 COMPARED = "sequential", "gpu"
@@ -114,7 +113,7 @@ def run(plan, batches, strategy, slack=0):
 
 
 def check(pattern, count, *, stragglers):
-    """In batches of very different sizes. Returns the number of matches."""
+    """Compare GPU and CPU on batches of very different sizes, and return the match count."""
     plan, random = compile_plan(pattern), np.random.default_rng(2)
     events, slack = from_table(random_events(count, keys=5), plan), SLACK * stragglers
     events = events.take(np.argsort(np.arange(count) + random.uniform(0, slack, count)))
@@ -163,7 +162,7 @@ def time_all(count, rounds):
             rates = [rate(count, seconds) for seconds in (cpu, gpu, auto)]
             rows.append((name, f"{2 * window:,}", *rates, f"{cpu / gpu:.2f}x"))
     header = "Rule", "Events in a window", "CPU", "`gpu`", "`auto`", "`gpu` against CPU"
-    print(f"\nEvents a second, over {count:,}. The aim for heavy rules is {AIM}x, on 16 cores.\n")
+    print(f"\nEvents a second, over {count:,}.\n")
     print(markdown_table(header, rows))
 
 

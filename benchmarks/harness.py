@@ -1,11 +1,11 @@
-"""Times contenders side by side, and prints what came of it."""
+"""Times contenders side by side, checks their answers, and formats the results as tables."""
 
 import gc
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 ROUNDS = 5
 
@@ -56,7 +56,7 @@ def timed(
 
 
 def medians(measures: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, float]:
-    """Interleaves the rounds, so that a machine that drifts does so for all alike."""
+    """Each measure's median. Rounds are interleaved, so that drift affects all of them alike."""
     samples: dict[str, list[float]] = {name: [] for name in measures}
     for _ in range(rounds):
         for name, measure in measures.items():
@@ -64,16 +64,17 @@ def medians(measures: Mapping[str, Callable[[], float]], rounds: int = ROUNDS) -
     return {name: statistics.median(values) for name, values in samples.items()}
 
 
-@dataclass(frozen=True)
-class Ratio:
+class Ratio(NamedTuple):
     measure: str
     value: float
-    aim: float
-    at_most: bool = False
 
-    @property
-    def is_met(self) -> bool:
-        return self.value <= self.aim if self.at_most else self.value >= self.aim
+
+class Results(NamedTuple):
+    """What a benchmark prints. `diagnostics` are for tuning, and are not stored in the docs."""
+
+    tables: Sequence[str] = ()
+    diagnostics: Sequence[str] = ()
+    software: Sequence[str] = ()  # the versions of what only this benchmark uses
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -82,16 +83,7 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> s
 
 
 def ratio_table(ratios: Iterable[Ratio]) -> str:
-    rows = [
-        (
-            ratio.measure,
-            times(ratio.value),
-            f"{'at most ' if ratio.at_most else ''}{ratio.aim:g}x",
-            "met" if ratio.is_met else "missed",
-        )
-        for ratio in ratios
-    ]
-    return markdown_table(["Measure", "Ratio", "Aim", ""], rows)
+    return markdown_table(["Comparison", "Ratio"], [(name, times(value)) for name, value in ratios])
 
 
 def times(ratio: float) -> str:

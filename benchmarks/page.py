@@ -1,12 +1,41 @@
-"""Keeps each suite's tables in docs/benchmarks.md, between two comments that name the suite."""
+"""Prints a benchmark's tables, and stores them between two comments in docs/benchmarks.md."""
 
+import argparse
 import os
 import platform
 import re
 from importlib.metadata import version
 from pathlib import Path
 
+from benchmarks.harness import Results
+
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+_MEASURED_ON = "Measured on"
+
+
+def add_modes(parser: argparse.ArgumentParser) -> None:
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--quick", action="store_true", help="a tenth of the work, one round")
+    mode.add_argument("--write", action="store_true", help="store the figures in the docs")
+
+
+def publish(name: str, results: Results, store: bool) -> None:
+    """Print the results, and with `store` replace the page's section `name`."""
+    software = [f"With {', '.join(results.software)}."] if results.software else []
+    print(*results.tables, *results.diagnostics, *software, machine(), sep="\n\n", flush=True)
+    if store and results.tables:
+        set_machine(machine())
+        write(name, "\n\n".join([*results.tables, *software]))
+
+
+def set_machine(sentence: str, page: Path = PAGE) -> None:
+    """Name the page's machine. Figures from another one say so, until they are measured again."""
+    previous = read("machine", page)
+    for name in re.findall(r"<!-- (\w+): begin -->", page.read_text(encoding="utf-8")):
+        figures, found, rest = read(name, page).partition(_MEASURED_ON)
+        own = found + rest or previous
+        write(name, f"{figures.strip()}\n\n{own * (own != sentence)}".strip(), page)
+    write("machine", sentence, page)
 
 
 def _span(text: str, name: str) -> tuple[int, int]:
@@ -27,16 +56,12 @@ def write(name: str, content: str, page: Path = PAGE) -> None:
     page.write_text(f"{text[:start]}\n{content}\n\n{text[stop:]}", encoding="utf-8")
 
 
-def provenance(*more: str) -> str:
-    """The hardware and the versions, as a sentence."""
+def machine() -> str:
+    """The hardware and the versions that all benchmarks share, as a sentence."""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    machine = f"{_processor()} ({os.cpu_count()} CPUs, {memory:.0f} GiB, {platform.system()})"
-    software = [
-        f"Python {platform.python_version()}",
-        *versions("NumPy", "Numba", "PyArrow"),
-        *more,
-    ]
-    return f"Measured on {machine} with eca {version('eca-engine')}, {', '.join(software)}."
+    hardware = f"{_processor()} ({os.cpu_count()} CPUs, {memory:.0f} GiB, {platform.system()})"
+    software = [f"Python {platform.python_version()}", *versions("NumPy", "Numba", "PyArrow")]
+    return f"{_MEASURED_ON} {hardware} with eca {version('eca-engine')}, {', '.join(software)}."
 
 
 def versions(*packages: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Pushes of one event each into a detector that is under way."""
+"""Times pushes of single events into a detector whose windows are already full."""
 
 import time
 

@@ -9,16 +9,7 @@ import pyarrow.compute as pc
 
 import eca
 from benchmarks import page
-from benchmarks.harness import (
-    Contender,
-    Ratio,
-    check,
-    markdown_table,
-    race,
-    rate,
-    ratio_table,
-    times,
-)
+from benchmarks.harness import Contender, Results, check, markdown_table, race, rate, times
 from benchmarks.quotes import Query, Quotes, q1, q2, q3
 from benchmarks.suites import Settings
 from eca_detectors.operators.scan.operator import Scanner
@@ -28,12 +19,10 @@ from eca_detectors.operators.scan.speculation.speculator import Counts
 PAPER_QUOTES, NEAR_QUOTES = 500_000, 100_000
 VERSIONS = (2, 4, 8, 16, 32)
 MODELS = {"Markov": None, "0%": 0.0, "50%": 0.5, "100%": 1.0}
-PREDICTABLE = 0.25
-"""A completion rate this close to 0 or 1 counts as predictable."""
 
 
 @dataclass(frozen=True)
-class Result:
+class Measurement:
     query: Query
     quotes: Quotes
     is_scan_bound: bool
@@ -42,7 +31,7 @@ class Result:
     seconds: dict[str, float]
 
 
-def settings_of(settings: Settings) -> Iterator[tuple[Query, Quotes, bool]]:
+def cases(settings: Settings) -> Iterator[tuple[Query, Quotes, bool]]:
     """Sizes at which about 100%, 50% and 10% of the windows match.
 
     The index answers the paper's queries a block at a time. Only a term between two events, as in
@@ -61,7 +50,7 @@ def answer_of(matches: Any) -> tuple[int, int]:
     return len(matches), sum(pc.sum(chunk.items.flatten()).as_py() or 0 for chunk in chunks)
 
 
-def measure(query: Query, quotes: Quotes, is_scan_bound: bool, rounds: int) -> Result:
+def measure(query: Query, quotes: Quotes, is_scan_bound: bool, rounds: int) -> Measurement:
     def engine(strategy: str, threads: int) -> Contender:
         return Contender(
             lambda: eca.detect(query.pattern, quotes.table, strategy=strategy, threads=threads),
@@ -80,10 +69,10 @@ def measure(query: Query, quotes: Quotes, is_scan_bound: bool, rounds: int) -> R
     }
     answer = python_answer(found)
     seconds = race(contenders, answer, rounds)
-    return Result(query, quotes, is_scan_bound, len(matches) / windows, answer, seconds)
+    return Measurement(query, quotes, is_scan_bound, len(matches) / windows, answer, seconds)
 
 
-def counts_of(result: Result, versions: int, fixed: float | None) -> Counts:
+def counts_of(result: Measurement, versions: int, fixed: float | None) -> Counts:
     detector = eca.Detector(result.query.pattern, strategy="speculative", threads=versions)
     (scanner,) = (each for each in detector._engine._graph.operators if isinstance(each, Scanner))
     assert scanner.speculator is not None
@@ -93,20 +82,25 @@ def counts_of(result: Result, versions: int, fixed: float | None) -> Counts:
     return scanner.speculator.counts
 
 
-def speeds(results: list[Result]) -> str:
-    def row(result: Result) -> list[str]:
+def speeds(results: list[Measurement]) -> str:
+    def row(result: Measurement) -> list[str]:
         python, alone, *others = result.seconds.values()
         rates = [rate(result.quotes.count, seconds) for seconds in (python, alone)]
         gains = [times(alone / seconds) for seconds in others]
         completion = f"{result.completion:.0%}"
         return [result.query.name, completion, *rates, times(python / alone), *gains]
 
-    header = ["Query", "Completed", "Python", "Sequential", "Gain", "Speculative", "Auto"]
+    header = ["Quotes a second", "Completed", "Python", "eca", "Gain", "`speculative`", "`auto`"]
     return markdown_table(header, map(row, results))
 
 
-def useful_work(results: list[Result]) -> str:
-    def row(result: Result, model: str) -> list[str]:
+def useful_work(results: list[Measurement]) -> str:
+    """The share of speculative work that belonged to confirmed windows, with k versions at once.
+
+    It is counted, not timed, so it needs no k cores. It varies a little with the input's sections.
+    """
+
+    def row(result: Measurement, model: str) -> list[str]:
         counts = [counts_of(result, versions, MODELS[model]) for versions in VERSIONS]
         shares = [f"{c.useful_pieces / c.pieces:.0%}" if c.pieces else "none run" for c in counts]
         return [result.query.name, model, *shares]
@@ -120,31 +114,13 @@ def useful_work(results: list[Result]) -> str:
     return markdown_table(header, rows)
 
 
-def ratios(results: list[Result]) -> Iterator[Ratio]:
-    def gains(chosen: list[Result], slower: str, faster: str) -> list[float]:
-        return [result.seconds[slower] / result.seconds[faster] for result in chosen]
-
-    over_python = gains(results, "Python", "sequential")
-    yield Ratio("Sequential against Python, best", max(over_python), 20)
-    yield Ratio("Sequential against Python, worst", min(over_python), 20)
-    for result in results:
-        if result.is_scan_bound and min(result.completion, 1 - result.completion) < PREDICTABLE:
-            (gain,) = gains([result], "sequential", "speculative")
-            yield Ratio(f"Speculation on 2 threads, {result.query.name}", gain, 1.3)
-    yield Ratio("Auto on 2 threads, worst", min(gains(results, "sequential", "auto")), 0.95)
-
-
-def run(settings: Settings) -> list[str]:
-    results = [measure(*setting, settings.rounds) for setting in settings_of(settings)]
-    return [speeds(results), useful_work(results), ratio_table(ratios(results))]
+def run(settings: Settings) -> Results:
+    results = [measure(*case, settings.rounds) for case in cases(settings)]
+    return Results([speeds(results)], [useful_work(results)])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks.scan", description=__doc__)
-    mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--quick", action="store_true", help="a tenth of the quotes, one round")
-    mode.add_argument("--write", action="store_true", help="store the figures in the docs")
+    page.add_modes(parser)
     arguments = parser.parse_args()
-    print(text := "\n\n".join([*run(Settings(arguments.quick)), page.provenance()]))
-    if arguments.write:
-        page.write("scan", text, page.PAGE.with_name("scan.md"))
+    page.publish("scan", run(Settings(arguments.quick)), arguments.write)

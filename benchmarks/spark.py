@@ -1,7 +1,7 @@
 """r5 on Spark, from Parquet, at two sizes and with one memory setting.
 
-It is set against the least that a job of its kind costs (the same read, shuffle and sort, into a
-`mapInArrow` that does nothing), and against the same rule in Spark SQL.
+It is compared with the cheapest job of its kind (the same read, shuffle and sort, into a
+`mapInArrow` that does nothing), and with the same rule in Spark SQL.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from pyspark.sql import SparkSession, functions
 
 import eca
 from benchmarks import page
-from benchmarks.harness import Ratio, markdown_table, medians, rate, ratio_table, timed
+from benchmarks.harness import Ratio, Results, markdown_table, medians, rate, ratio_table, timed
 from benchmarks.workloads import R5, Answer, Workload
 from eca_spark.session import spark_session
 
@@ -93,20 +93,20 @@ def measure(spark: SparkSession, events: int, rounds: int) -> dict[str, float]:
         return medians({name: timed(partial(checked, name)) for name in runs}, rounds)
 
 
-def report(seconds: dict[int, dict[str, float]]) -> str:
+def report(seconds: dict[int, dict[str, float]]) -> list[str]:
     small, large = seconds
     rows = [
         (name, *(f"{own[name]:.1f} s ({rate(n, own[name])}/s)" for n, own in seconds.items()))
         for name in (ECA, EMPTY, SQL)
     ]
     growth = seconds[large][ECA] / seconds[small][ECA]
-    ratios = [Ratio(f"Time for {GROWTH} times the events", growth, 12, at_most=True)]
+    ratios = [Ratio(f"Time for {GROWTH} times the events", growth)]
     ratios += [
-        Ratio(f"Time against the empty job, {n:,} events", own[ECA] / own[EMPTY], 1.5, at_most=True)
+        Ratio(f"Time against the empty job, {n:,} events", own[ECA] / own[EMPTY])
         for n, own in seconds.items()
     ]
     table = markdown_table(["r5", *(f"{n:,} events" for n in seconds)], rows)
-    return f"{table}\n\n{ratio_table(ratios)}"
+    return [table, ratio_table(ratios)]
 
 
 def main() -> None:
@@ -119,10 +119,8 @@ def main() -> None:
         measure(spark, _WARM_UP_EVENTS, 1)
         sizes = arguments.events, arguments.events * GROWTH
         tables = report({events: measure(spark, events, arguments.rounds) for events in sizes})
-    method = f"Rounds: {arguments.rounds}. Heap: {MEMORY}."
-    print(text := f"{tables}\n\n{page.provenance(*page.versions('PySpark'))} {method}")
-    if arguments.write:
-        page.write("spark", text, page.PAGE.with_name("backfill.md"))
+    software = [*page.versions("PySpark"), f"heap: {MEMORY}", f"rounds: {arguments.rounds}"]
+    page.publish("spark", Results(tables, software=software), arguments.write)
 
 
 if __name__ == "__main__":

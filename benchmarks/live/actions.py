@@ -39,7 +39,7 @@ def run(stage: Stage, settings: Settings) -> Report:
             (f"A one-`INSERT` action, {mode}", f"{rate(count, seconds['worker'])} firings/s"),
         ]
         ratio = seconds["loop"] / seconds["worker"]
-        ratios.append(Ratio(f"The action against the loop, {mode}", ratio, 0.5))
+        ratios.append(Ratio(f"The action against the loop, {mode}", ratio))
     return Report(figures, ratios)
 
 

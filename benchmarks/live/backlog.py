@@ -79,11 +79,8 @@ def run(stage: Stage, settings: Settings) -> Report:
         (f"{title}, drained and detected", f"{rate(count, seconds['worker'])} changes/s"),
         ("The worker's peak memory", f"{peak / 1e6:.0f} MB"),
     ]
-    ratios = [
-        Ratio(f"{title}, against the bare drain", seconds["bare"] / seconds["worker"], 0.4),
-        Ratio("The worker's peak memory, against 1 GB", peak / 1e9, 1, at_most=True),
-    ]
-    return Report(figures, ratios)
+    ratio = seconds["bare"] / seconds["worker"]
+    return Report(figures, [Ratio(f"{title}, against the bare drain", ratio)])
 
 
 def _seconds(db: Database, count: int, work: Callable[[int], None]) -> float:

@@ -97,4 +97,4 @@ def run(stage: Stage, settings: Settings) -> Report:
         (f"{title} from a deploy each", f"{seconds['apart'] * 1000:.1f} ms"),
     ]
     ratio = seconds["apart"] / seconds["together"]
-    return Report(figures, [Ratio(f"{title} from a deploy each, against one", ratio, 1.3, True)])
+    return Report(figures, [Ratio(f"{title} from a deploy each, against one", ratio)])

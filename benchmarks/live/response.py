@@ -35,10 +35,10 @@ def run(stage: Stage, settings: Settings) -> Report:
     title = f"From write to action at {PER_SECOND} changes/s"
     return Report(
         [
-            (f"{title}, p50 (aim: 20 ms)", f"{median:.1f} ms"),
-            (f"{title}, p99 (aim: 100 ms)", f"{tail:.1f} ms"),
+            (f"{title}, p50", f"{median:.1f} ms"),
+            (f"{title}, p99", f"{tail:.1f} ms"),
             (
-                "Idle CPU, of one core (aim: 2%)",
+                "Idle CPU, of one core",
                 f"{worker + backends:.1%}: the worker {worker:.1%}, Postgres {backends:.1%}",
             ),
         ]

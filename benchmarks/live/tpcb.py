@@ -51,7 +51,7 @@ def run(stage: Stage, settings: Settings) -> Report:
         for title, name in zip(titles, names, strict=True)
     ]
     ratio = seconds["alone"] / seconds["worked"]
-    return Report(figures, [Ratio(f"{titles[2]}, against TPC-B alone", ratio, 0.5)])
+    return Report(figures, [Ratio(f"{titles[2]}, against TPC-B alone", ratio)])
 
 
 def _seconds(db: Database, count: int) -> float:

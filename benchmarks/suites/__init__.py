@@ -1,4 +1,4 @@
-"""What the benchmark command runs. A suite is a module whose `run(settings)` gives tables."""
+"""The suites of `python -m benchmarks`. Each is a module whose `run(settings)` gives `Results`."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,7 +25,7 @@ class Settings:
         return events // QUICK_SHARE if self.quick else events
 
     def sized(self, workload: Workload) -> Workload:
-        """A copy, so that its events are freed with it."""
+        """Copy the workload at this run's size, so that its events are freed with the copy."""
         answer = None if self.quick else workload.answer
         return replace(workload, events=self.count(workload.events), answer=answer)
 

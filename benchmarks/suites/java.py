@@ -3,29 +3,20 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from benchmarks.harness import check, medians, timed
+from benchmarks.harness import Results, check, medians, timed
 from benchmarks.peers import jvm
 from benchmarks.suites import Settings, engine, fused_answer
 from benchmarks.suites.peers import ENGINE, tables
 from benchmarks.workloads import WORKLOADS, Answer, Workload
 
 ROUNDS = 3
-AIMS = [
-    ("r5", [jvm.SIDDHI.name], 25),
-    ("seq3", [jvm.SIDDHI.name, jvm.FLINK.name], 25),
-    ("chronicle", [jvm.FLINK.name], 10),
-]
 
 
-def versions() -> list[str]:
-    return [*(f"{peer.name} {peer.version}" for peer in (jvm.SIDDHI, jvm.FLINK)), jvm.version()]
-
-
-def run(settings: Settings) -> list[str]:
-    workloads = map(settings.sized, WORKLOADS)
-    return tables(
-        {each.name: _rates(each, min(ROUNDS, settings.rounds)) for each in workloads}, AIMS
-    )
+def run(settings: Settings) -> Results:
+    rounds = min(ROUNDS, settings.rounds)
+    rates = {each.name: _rates(each, rounds) for each in map(settings.sized, WORKLOADS)}
+    peers = [f"{peer.name} {peer.version}" for peer in (jvm.SIDDHI, jvm.FLINK)]
+    return Results(tables(rates), software=[*peers, jvm.version()])
 
 
 def _rates(workload: Workload, rounds: int) -> dict[str, float]:

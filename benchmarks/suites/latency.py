@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.families import Family
-from benchmarks.harness import check, markdown_table, medians
+from benchmarks.harness import Results, check, markdown_table, medians
 from benchmarks.pushes import SinglePushes
 from benchmarks.suites import Settings
 from benchmarks.workloads import sum_of_values
@@ -31,7 +31,7 @@ print("sums:", [match["s"] for match in detect(rule.by("k"), events)])
 FIRST_ANSWER = "sums: [42]"
 
 
-def run(settings: Settings) -> list[str]:
+def run(settings: Settings) -> Results:
     median, slow = push_seconds(settings.count(PUSHES))
     script = [sys.executable, "-c", FIRST_MATCH]
     show_help = _process([str(Path(sysconfig.get_path("scripts"), "eca")), "--help"], "Usage")
@@ -47,14 +47,14 @@ def run(settings: Settings) -> list[str]:
         }
         seconds = medians(measures, settings.rounds)
     rows = [
-        _row("One-event push to r5, median", median, 200e-6),
-        ("One-event push to r5, 99th percentile", _duration(slow), "", ""),
-        _row("1,000 rules to a ready `Detector`", seconds["compile"], 2),
-        _row("`eca --help`", seconds["help"], 0.3),
-        _row("First match in a new process, warm kernel cache", seconds["warm"], 2),
-        _row("First match in a new process, cold kernel cache", cold, 20),
+        ("One-event push to r5, median", median),
+        ("One-event push to r5, 99th percentile", slow),
+        ("1,000 rules to a ready `Detector`", seconds["compile"]),
+        ("`eca --help`", seconds["help"]),
+        ("First match in a new process, warm kernel cache", seconds["warm"]),
+        ("First match in a new process, cold kernel cache", cold),
     ]
-    return [markdown_table(["Measure", "Time", "Aim", ""], rows)]
+    return Results([markdown_table(["Measure", "Time"], [(n, _duration(s)) for n, s in rows])])
 
 
 def push_seconds(count: int) -> list[float]:
@@ -95,10 +95,6 @@ def _process(command: list[str], expected: str, **variables: str) -> Callable[[]
         return elapsed
 
     return seconds
-
-
-def _row(measure: str, seconds: float, aim: float) -> tuple[str, ...]:
-    return measure, _duration(seconds), _duration(aim), "met" if seconds <= aim else "missed"
 
 
 def _duration(seconds: float) -> str:

@@ -3,27 +3,13 @@
 import polars
 
 from benchmarks import page
-from benchmarks.harness import Contender, Ratio, markdown_table, race, rate, ratio_table
+from benchmarks.harness import Contender, Results, markdown_table, race, rate, times
 from benchmarks.peers import duckdb_joins, fused, polars_joins, python_loop
 from benchmarks.suites import Settings, engine
 from benchmarks.workloads import WORKLOADS, Workload
 
 ENGINE, FUSED, LOOP, POLARS, DUCKDB = "eca", "Fused kernel", "Python loop", "Polars", "DuckDB"
 PEERS = {FUSED: fused, LOOP: python_loop, POLARS: polars_joins, DUCKDB: duckdb_joins}
-
-# The workload, the peers of which the fastest counts, and the engine's aim against that one.
-AIMS = [
-    ("r5", [LOOP], 5),
-    ("r5", [POLARS, DUCKDB], 2),
-    ("seq3", [LOOP], 2),
-    ("seq3", [POLARS], 1),
-    ("chronicle", [LOOP], 4),
-    ("chronicle", [FUSED], 0.3),
-]
-
-
-def versions() -> list[str]:
-    return page.versions("Polars", "DuckDB")
 
 
 def contenders(workload: Workload) -> dict[str, Contender]:
@@ -35,30 +21,25 @@ def contenders(workload: Workload) -> dict[str, Contender]:
     return {ENGINE: engine(workload), **peers}
 
 
-def run(settings: Settings) -> list[str]:
+def run(settings: Settings) -> Results:
     if polars.thread_pool_size() != 1:
         raise RuntimeError("Polars must start with POLARS_MAX_THREADS=1")
     rates = {}
     for workload in map(settings.sized, WORKLOADS):
         seconds = race(contenders(workload), workload.answer, settings.rounds)
         rates[workload.name] = {name: workload.events / each for name, each in seconds.items()}
-    return tables(rates, AIMS)
+    return Results(tables(rates), software=page.versions("Polars", "DuckDB"))
 
 
-def tables(
-    rates: dict[str, dict[str, float]], aims: list[tuple[str, list[str], float]]
-) -> list[str]:
-    names = dict.fromkeys(name for each in rates.values() for name in each)
-    rows = [
-        [name, *(rate(each[name], 1) if name in each else "" for each in rates.values())]
-        for name in names
+def tables(rates: dict[str, dict[str, float]]) -> list[str]:
+    """Each contender's events a second on each workload, and the engine's speed over theirs."""
+    speeds, gains = [], []
+    for name in dict.fromkeys(name for each in rates.values() for name in each):
+        cells = [(each[ENGINE], each.get(name)) for each in rates.values()]
+        speeds.append([name, *(rate(own, 1) if own else "" for _, own in cells)])
+        if name != ENGINE:
+            gains.append([name, *(times(ours / own) if own else "" for ours, own in cells)])
+    return [
+        markdown_table(["Events a second", *rates], speeds),
+        markdown_table(["eca's speed against", *rates], gains),
     ]
-    ratios = [
-        Ratio(
-            f"{workload} against {'the faster of ' * (len(peers) > 1)}{' and '.join(peers)}",
-            rates[workload][ENGINE] / max(rates[workload][peer] for peer in peers),
-            aim,
-        )
-        for workload, peers, aim in aims
-    ]
-    return [markdown_table(["Events a second", *rates], rows), ratio_table(ratios)]

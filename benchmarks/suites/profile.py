@@ -1,4 +1,8 @@
-"""Where the engine's time goes on one thread, by the stage that a function's file belongs to."""
+"""Where the engine's time goes on one thread, for tuning.
+
+Each function's own time under `cProfile` is added to the stage that its file belongs to. The
+profiler slows Python but not kernels, so it overstates "100 rules", the last of the sweeps.
+"""
 
 import cProfile
 import statistics
@@ -6,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.families import Family
-from benchmarks.harness import check, markdown_table
+from benchmarks.harness import Results, check, markdown_table
 from benchmarks.peers import aip
 from benchmarks.suites import Settings, engine, fused_answer, sweeps
 from benchmarks.workloads import R5, WORKLOADS, Answer, Workload
@@ -20,7 +24,7 @@ STAGES = {
 REST = "The rest: compiling, validating, copying, reporting"
 
 
-def run(settings: Settings) -> list[str]:
+def run(settings: Settings) -> Results:
     workloads = {each.name: settings.sized(each) for each in WORKLOADS}
     workloads["r5, long window"] = replace(workloads["r5"], window=100 * R5.window)
     columns = {
@@ -31,7 +35,7 @@ def run(settings: Settings) -> list[str]:
     rows = [
         [stage, *(f"{each[stage]:.0f}" for each in columns.values())] for stage in (*STAGES, REST)
     ]
-    return [markdown_table(["Nanoseconds an event", *columns], rows)]
+    return Results(diagnostics=[markdown_table(["Nanoseconds an event", *columns], rows)])
 
 
 def _stages(workload: Workload, answer: Answer, settings: Settings) -> dict[str, float]:

@@ -19,7 +19,16 @@ import pyarrow as pa
 import eca
 from benchmarks import new_keys
 from benchmarks.families import Family
-from benchmarks.harness import Ratio, check, markdown_table, medians, rate, ratio_table, timed
+from benchmarks.harness import (
+    Ratio,
+    Results,
+    check,
+    markdown_table,
+    medians,
+    rate,
+    ratio_table,
+    timed,
+)
 from benchmarks.peers import fused
 from benchmarks.pushes import SinglePushes
 from benchmarks.suites import ROOT, Settings, fused_answer
@@ -32,14 +41,14 @@ from benchmarks.workloads import (
     sum_of_values,
 )
 
-Findings = tuple[list[tuple[str, str]], list[Ratio]]
+Measurements = tuple[list[tuple[str, str]], list[Ratio]]
 """Cases with what was measured, and the ratios between them."""
 
 AGGREGATE_WINDOWS = (10, 1_000, 100_000)
 PUSHES = 500
 
 
-def run(settings: Settings) -> list[str]:
+def run(settings: Settings) -> Results:
     parts = [
         keys_and_windows(settings, R5),
         keys_and_windows(settings, CHRONICLE_PAIRS),
@@ -48,10 +57,8 @@ def run(settings: Settings) -> list[str]:
         single_pushes(settings),
         long_stream(settings),
     ]
-    return [
-        markdown_table(["Case", "Measured"], [row for rows, _ in parts for row in rows]),
-        ratio_table(ratio for _, ratios in parts for ratio in ratios),
-    ]
+    cases = markdown_table(["Case", "Measured"], [row for rows, _ in parts for row in rows])
+    return Results([cases, ratio_table(ratio for _, ratios in parts for ratio in ratios)])
 
 
 def _detect(
@@ -63,7 +70,7 @@ def _detect(
 
 
 def _with_keys(workload: Workload, kind: type) -> tuple[Any, pa.Table]:
-    """The same events, with each key spelt as text or as a random UUID."""
+    """The same events, with each key written as text or as a random UUID."""
     if kind is UUID:
         random = np.random.default_rng(2)
         keys = pa.array([random.bytes(16) for _ in range(workload.keys + 1)], pa.uuid())
@@ -73,7 +80,7 @@ def _with_keys(workload: Workload, kind: type) -> tuple[Any, pa.Table]:
     return workload.rule(workload.window, kind), table
 
 
-def keys_and_windows(settings: Settings, full: Workload) -> Findings:
+def keys_and_windows(settings: Settings, full: Workload) -> Measurements:
     base = settings.sized(full)
     hot, long = replace(base, keys=1), replace(base, window=100 * base.window)
     cases = {
@@ -93,10 +100,12 @@ def keys_and_windows(settings: Settings, full: Workload) -> Findings:
         )
         for name, each in seconds.items()
     ]
-    # Output size is set aside by counting a match as one more event.
+    # The cases differ in their output, so each match counts as one more event.
     speeds = {name: (base.events + answers[name][0]) / each for name, each in seconds.items()}
     usual = speeds.pop("integer keys")
-    return rows, [Ratio(f"{base.name}, {name}", each / usual, 0.5) for name, each in speeds.items()]
+    return rows, [
+        Ratio(f"{base.name}, {name}: speed", each / usual) for name, each in speeds.items()
+    ]
 
 
 def _rolling(window: int) -> Any:
@@ -104,7 +113,7 @@ def _rolling(window: int) -> Any:
     return a.by("k").select(s=eca.Sum(a["x"], within=window), m=eca.Max(a["x"], within=window))
 
 
-def aggregate_windows(settings: Settings) -> Findings:
+def aggregate_windows(settings: Settings) -> Measurements:
     events = settings.count(1_000_000)
     measures = {}
     for window in AGGREGATE_WINDOWS:
@@ -116,7 +125,7 @@ def aggregate_windows(settings: Settings) -> Findings:
     seconds = medians(measures, settings.rounds)
     shortest, *_, longest = seconds.values()
     rows = [(name, f"{each / events * 1e9:.0f} ns an event") for name, each in seconds.items()]
-    return rows, [Ratio("Aggregates, longest window against shortest", shortest / longest, 0.5)]
+    return rows, [Ratio("Aggregates, longest window against shortest: speed", shortest / longest)]
 
 
 def _push_all(family: Family) -> Callable[[], float]:
@@ -125,7 +134,7 @@ def _push_all(family: Family) -> Callable[[], float]:
 
     def seconds() -> float:
         detector = eca.Detector(rules, threads=1)
-        gc.collect()  # which compiling puts off, and the `latency` suite counts
+        gc.collect()  # Otherwise the garbage from compiling is collected during the push.
         began = time.perf_counter()
         matches = detector.push(table)
         elapsed = time.perf_counter() - began
@@ -136,7 +145,7 @@ def _push_all(family: Family) -> Callable[[], float]:
     return seconds
 
 
-def many_rules(settings: Settings) -> Findings:
+def many_rules(settings: Settings) -> Measurements:
     """A group has a hundredth of the events and of the keys, so state and output stay alike."""
     events = settings.count(500_000)
     families = {
@@ -146,10 +155,10 @@ def many_rules(settings: Settings) -> Findings:
     seconds = medians({name: _push_all(each) for name, each in families.items()}, settings.rounds)
     few, many = seconds.values()
     rows = [(name, f"{rate(events, each)} events/s") for name, each in seconds.items()]
-    return rows, [Ratio("1,000 rules against 10", few / many, 0.5)]
+    return rows, [Ratio("1,000 rules against 10: speed", few / many)]
 
 
-def single_pushes(settings: Settings) -> Findings:
+def single_pushes(settings: Settings) -> Measurements:
     """A key gets two events in a window in all three cases, so matches are equally frequent."""
     count = settings.count(PUSHES)
     spare = count * (settings.rounds + 1)
@@ -167,7 +176,7 @@ def single_pushes(settings: Settings) -> Findings:
     seconds = medians(measures, settings.rounds)
     (_, little), *others = seconds.items()
     rows = [(name, f"{each * 1e6:,.0f} µs") for name, each in seconds.items()]
-    return rows, [Ratio(f"{name}: time", each / little, 2, at_most=True) for name, each in others]
+    return rows, [Ratio(f"{name}: time", each / little) for name, each in others]
 
 
 def _stream(events: int, peaks: list[float]) -> Callable[[], float]:
@@ -185,7 +194,7 @@ def _stream(events: int, peaks: list[float]) -> Callable[[], float]:
     return seconds
 
 
-def long_stream(settings: Settings) -> Findings:
+def long_stream(settings: Settings) -> Measurements:
     sizes = {f"{size / 1e6:g}M": size for size in map(settings.count, (2_000_000, 20_000_000))}
     peaks: dict[str, list[float]] = {name: [] for name in sizes}
     measures = {name: _stream(size, peaks[name]) for name, size in sizes.items()}
@@ -200,10 +209,6 @@ def long_stream(settings: Settings) -> Findings:
     ]
     short, long = sizes
     return rows, [
-        Ratio(
-            f"{long} events against {short}: memory", peak[long] / peak[short], 1.2, at_most=True
-        ),
-        Ratio(
-            f"{long} events against {short}: time", seconds[long] / seconds[short], 11, at_most=True
-        ),
+        Ratio(f"{long} events against {short}: memory", peak[long] / peak[short]),
+        Ratio(f"{long} events against {short}: time", seconds[long] / seconds[short]),
     ]

@@ -1,10 +1,18 @@
-"""The sweeps of Cugola and Margara: one thing at a time varies from r5, under both policies."""
+"""The engine against automata (AIP), on the parameter sweeps of Cugola and Margara, for tuning.
+
+Each sweep changes one parameter of r5, with `Last` steps and with `Each` steps. In the last sweep
+an event concerns a tenth of the rules.
+
+As published, AIP has no index on keys, so its cost grows with the window, and much of the engine's
+gain comes from its index. AIP gets each rule's events already filtered, while the engine's time
+includes compiling the rules and routing the events.
+"""
 
 from dataclasses import replace
 from functools import cache
 
 from benchmarks.families import Family
-from benchmarks.harness import Contender, markdown_table, race, times
+from benchmarks.harness import Contender, Results, markdown_table, race, times
 from benchmarks.peers import aip
 from benchmarks.suites import Settings, engine
 
@@ -18,7 +26,7 @@ SWEEPS = {
 }
 
 
-def run(settings: Settings) -> list[str]:
+def run(settings: Settings) -> Results:
     @cache  # most sweeps pass through the base case
     def cells(family: Family) -> list[str]:
         family = replace(family)  # so that the cache does not keep its events
@@ -34,4 +42,4 @@ def run(settings: Settings) -> list[str]:
             label = f"{sweep}: {next(iter(point.values())):,}"
             rows.append([label, *cells(family), *cells(replace(family, each=True))])
     columns = [f"`{policy}`: {of}" for policy in ("Last", "Each") for of in ("AIP", "eca", "gain")]
-    return [markdown_table(["Nanoseconds an event", *columns], rows)]
+    return Results(diagnostics=[markdown_table(["Nanoseconds an event", *columns], rows)])

@@ -8,17 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import (
-    Contender,
-    Ratio,
-    markdown_table,
-    medians,
-    race,
-    rate,
-    ratio_table,
-    timed,
-    times,
-)
+from benchmarks.harness import Contender, Results, markdown_table, medians, race, rate, timed, times
 from benchmarks.suites import Settings, engine, fused_answer
 from benchmarks.workloads import (
     CHRONICLE_PAIRS,
@@ -82,38 +72,36 @@ def chain_answer(workload: Workload) -> Answer:
 JOIN_HEAVY = Workload("join-heavy ALL", near_pairs, sum_of_spans, 2, 1, 250, events=200_000)
 DEEP = Workload("deep CHRONICLE", chain, sum_of_spans, DEPTH, 1, 100_000)
 
-# The workload, its answer by other means, the strategy on two threads, and the aim.
+# The workload, an independent way to its answer, and the strategy on two threads.
 CASES = [
-    (R5, fused_answer, "auto", 1.5),
-    (CHRONICLE_PAIRS, fused_answer, "auto", 1.5),
-    (JOIN_HEAVY, near_pairs_answer, "ups", 1.3),
-    (DEEP, chain_answer, "pps", 1.3),
+    (R5, fused_answer, "auto"),
+    (CHRONICLE_PAIRS, fused_answer, "auto"),
+    (JOIN_HEAVY, near_pairs_answer, "ups"),
+    (DEEP, chain_answer, "pps"),
 ]
 
 
-def run(settings: Settings) -> list[str]:
-    rows, costs, ratios = [], [], []
-    for full, answer, strategy, aim in CASES:
+def run(settings: Settings) -> Results:
+    gains, details = [], []
+    for full, answer, strategy in CASES:
         workload = settings.sized(full)
         contenders = {name: engine(workload, 1, name) for name in STRATEGIES}
         contenders["two threads"] = engine(workload, 2, strategy)
-        seconds = race(contenders, answer(workload), settings.rounds)
-        rows.append([workload.name, *(rate(workload.events, each) for each in seconds.values())])
-        gain = min(seconds[name] for name in STRATEGIES) / seconds["two threads"]
-        costs.append([workload.name, *_cost_of_threads(contenders, strategy, settings.rounds)])
-        ratios.append(Ratio(f"{workload.name}, `{strategy}` on two threads", gain, aim))
-    header = ["Events a second", *(f"`{name}`, one" for name in STRATEGIES), "Two threads"]
-    cost_header = [
-        "On two threads",
-        "Cores kept busy",
-        "CPU time, against one thread",
-        "Gain of two separate runs",
-    ]
-    return [markdown_table(header, rows), ratio_table(ratios), markdown_table(cost_header, costs)]
+        *alone, two = race(contenders, answer(workload), settings.rounds).values()
+        *costs, separate = _cost_of_threads(contenders, strategy, settings.rounds)
+        rates = [rate(workload.events, each) for each in (min(alone), two)]
+        gains.append([f"{workload.name}, `{strategy}`", *rates, times(min(alone) / two), separate])
+        details.append([workload.name, *(rate(workload.events, each) for each in alone), *costs])
+    header = ["Events a second", "One thread", "Two threads", "Gain", "Gain of two separate runs"]
+    more = [*(f"`{name}`, one" for name in STRATEGIES), "Cores busy on two", "CPU time, two to one"]
+    return Results([markdown_table(header, gains)], [markdown_table(["", *more], details)])
 
 
 def _cost_of_threads(contenders: dict[str, Contender], strategy: str, rounds: int) -> list[str]:
-    """The gain is about the first of these divided by the second, and at most the third."""
+    """The cores kept busy, the CPU time against one thread, and the gain of two separate runs.
+
+    A second thread's gain is about the first divided by the second, and at most the third.
+    """
     one, two = contenders[strategy].run, contenders["two threads"].run
 
     def both() -> list[Any]:

@@ -1,13 +1,19 @@
+import importlib
+import pkgutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
+import benchmarks
+import eca_detectors
 from benchmarks import page
-from benchmarks.__main__ import JAVA, SUITES
 from benchmarks.harness import Contender, race
 from benchmarks.peers import duckdb_joins, polars_joins, python_loop
-from benchmarks.suites import engine
+from benchmarks.suites import engine, profile
 from benchmarks.workloads import WORKLOADS
+
+SECTIONS = ["peers", "java", "threads", "shapes", "latency", "scan", "database", "spark"]
 
 # Short windows, so that many events lie exactly on a bound.
 SMALL = {
@@ -41,12 +47,43 @@ def test_a_wrong_answer_is_refused():
         race({"alone": wrong}, expected=right.run())
 
 
-@pytest.mark.parametrize("name", [*SUITES, JAVA])
-def test_a_suite_replaces_only_its_own_figures(name, tmp_path):
-    copy = tmp_path / "page.md"
-    copy.write_bytes(page.PAGE.read_bytes())
-    others = [other for other in (*SUITES, JAVA) if other != name]
+def test_the_benchmarks_name_modules_that_exist():
+    for module in pkgutil.walk_packages(benchmarks.__path__, "benchmarks."):
+        if module.name != "benchmarks.chart":  # It needs Matplotlib, which is optional.
+            importlib.import_module(module.name)
+    stems = {path.stem for path in Path(eca_detectors.__file__).parent.rglob("*.py")}
+    assert {stem for stage in profile.STAGES.values() for stem in stage} - stems == set()
+
+
+@pytest.fixture
+def copy(tmp_path):
+    path = tmp_path / "page.md"
+    path.write_bytes(page.PAGE.read_bytes())
+    return path
+
+
+@pytest.mark.parametrize("name", SECTIONS)
+def test_a_suite_replaces_only_its_own_figures(name, copy):
+    others = [other for other in SECTIONS if other != name]
     page.write(name, "old", copy)
     page.write(name, "| new |", copy)
     assert page.read(name, copy) == "| new |"
     assert [page.read(other, copy) for other in others] == [page.read(other) for other in others]
+
+
+def test_figures_from_another_machine_say_so(copy):
+    first, second = "Measured on one machine.", "Measured on another."
+    page.set_machine(first, copy)
+    for name in SECTIONS:
+        page.write(name, "| old |", copy)
+    assert copy.read_text().count("Measured on") == 1
+
+    page.set_machine(second, copy)
+    page.write("peers", "| new |", copy)
+    assert page.read("machine", copy) == second
+    assert page.read("peers", copy) == "| new |"
+    assert page.read("java", copy) == f"| old |\n\n{first}"
+
+    page.set_machine(first, copy)
+    assert page.read("peers", copy) == f"| new |\n\n{second}"
+    assert page.read("java", copy) == "| old |"
