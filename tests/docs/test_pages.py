@@ -1,4 +1,4 @@
-"""What the manual shows must work: its Python runs, its commands exist, its links resolve."""
+"""The manual must be true: its Python runs, and its commands and links exist."""
 
 import re
 import shlex
@@ -8,7 +8,7 @@ import pytest
 import typer
 
 from eca.cli.app import build
-from tests.docs.pages import PAGES, blocks, name_of, prose, run_python, run_tests
+from tests.docs.pages import PAGES, ROOT, blocks, name_of, prose, run_python, run_tests
 
 TESTED_APART = {"docs/backfill.md", "docs/cookbook.md", "docs/quickstart.md"}
 WITH_PYTHON = [p for p in PAGES if blocks(p, "python") and name_of(p) not in TESTED_APART]
@@ -71,3 +71,9 @@ def test_the_links_resolve(page):
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(link)
     assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"^\|.*", prose(ROOT / "README.md"), re.M))
+    pages = [name_of(page) for page in ROOT.glob("docs/*.md")]
+    assert [page for page in pages if not any(f"({page})" in row for row in listed)] == []
