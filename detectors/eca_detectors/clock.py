@@ -24,9 +24,9 @@ class Clock:
     last_seq: int = NULL  # the highest among the events of time `now`
 
     def admit(self, events: EventColumns, *, sorts: bool = False) -> tuple[EventColumns, Words]:
-        """Moves on event by event. Returns those in time, sorted, and the rows of the late.
+        """Advances past the events. Returns those that are in time, sorted, and the late rows.
 
-        If it `sorts`, they count as having come in position order, and so do the rows.
+        With `sorts`, the events are sorted first, and the row numbers are those after sorting.
         """
         times, seqs = events.positions()
         late = _NO_ROWS
@@ -50,7 +50,7 @@ class Clock:
             self.now, self.last_seq, self.first = time, NULL, min(self.first, time)
 
     def beat(self, next_time: int = FOREVER) -> Interval:
-        """Closes a section, after which comes an event of `next_time`."""
+        """Advances the heartbeat at the end of a section. The next event is at `next_time`."""
         since = max(self.heartbeat, self.first - 1)
         self.heartbeat = max(self.heartbeat, min(self.now - self.slack, next_time))
         return Interval(since, self.heartbeat, self.heartbeat)
@@ -68,7 +68,7 @@ def in_position_order(events: pa.Table) -> pa.Table:
 
 
 def _follows(times: Words, seqs: Words, time: int, seq: int) -> bool:
-    """Whether the events are in order, and after a position."""
+    """Whether the events are in order, and none precedes the position (`time`, `seq`)."""
     if len(times) and (int(times[0]), int(seqs[0])) < (time, seq):
         return False
     if len(times) < 2 or (rises := times[1:] > times[:-1]).all():

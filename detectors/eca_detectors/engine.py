@@ -1,4 +1,4 @@
-"""Runs a plan over event tables. It knows events only by their seqs, and time as it is told."""
+"""The engine: runs a plan over event tables. It does no I/O, and has no clock of its own."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -45,15 +45,17 @@ __all__ = ["Engine", "Limits", "in_position_order"]
 MAX_THREADS = 1024
 
 _ROUND = 1 << 21
-"""Threads stop after this many events, so that the pool can be collected."""
+"""Threads are joined after this many events, so that the pool can be collected."""
 
 _BULK = 1 << 16
-"""A first push this large is taken as a sign of large ones, for which splitting keys pays."""
+"""If the first push is this large, later ones are expected to be, and splitting keys pays."""
 
 _DEFAULT_LIMITS = Limits()
 
 
 class Engine:
+    """Events go in as typed columns, and matches come out naming their events by `seq`."""
+
     _graph: TimedGraph
     _deadlines: Deadlines
 
@@ -85,7 +87,7 @@ class Engine:
         threads: int | None = None,
         limits: Limits = _DEFAULT_LIMITS,
     ) -> Self:
-        """`plan` has the rules of the snapshot, or some of them."""
+        """An engine from a snapshot. `plan` has the snapshot's rules, or some of them."""
         saved, stopped = snapshot.read(state)
         engine = cls(plan, saved.clock.slack, strategy, threads, limits)
         names = [rule.name for rule in plan.rules]
@@ -132,7 +134,7 @@ class Engine:
         return sum(movable.is_on_device for movable in self._movables)
 
     def push(self, table: pa.Table | Records, *, sorts: bool = False) -> Output:
-        """Takes the rows of an event table in the order of their arrival, unless it `sorts`."""
+        """Feeds events in the order of the rows, or with `sorts` in the order of their times."""
         with self._call() as known_failures:
             newest = self._clock.now
             if newest == -FOREVER and len(table) >= _BULK and not known_failures:
@@ -212,7 +214,7 @@ class Engine:
         return live[live > 0]
 
     def state_sizes(self, rules: Iterable[str] | None = None) -> dict[str, int]:
-        """Entries per rule. They include what has expired since the last sweep."""
+        """The entries of each rule's state, with those that have expired since the last sweep."""
         operators, of_rule = self._graph.operators, self._graph.of_rule
         return {
             rule: 0
@@ -237,7 +239,7 @@ class Engine:
         allow_speculation(graph, self._strategy, self._threads)
 
     def _spread_keys(self) -> None:
-        """Not where a GPU may take a node: it needs the rows of all keys at once to be of use."""
+        """Splits keys among threads, unless a GPU may take a node: that needs all keys at once."""
         is_free = self._strategy is Strategy.AUTO and not self._movables
         if is_free and (shares := key_shares(self.plan, self._threads)) > 1:
             self._use(self._new_graph(shares=shares))

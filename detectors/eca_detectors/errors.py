@@ -1,4 +1,4 @@
-"""What detection can refuse, and why."""
+"""The errors and warnings that eca raises."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Immutable values that are nested deeply and looked up often, such as the nodes of a plan."""
+"""A frozen dataclass that caches its hash, for deeply nested values such as plan nodes."""
 
 from dataclasses import dataclass
 from typing import Any, TypeVar, dataclass_transform
@@ -10,7 +10,6 @@ _HASH = "_hash"
 
 @dataclass_transform(frozen_default=True)
 def frozen(cls: Class) -> Class:
-    """A frozen dataclass that computes its hash once, where a plain one walks all of itself."""
     made: Any = dataclass(frozen=True)(cls)
     walk = made.__hash__
 
@@ -20,7 +19,7 @@ def frozen(cls: Class) -> Class:
         return self._hash  # type: ignore[no-any-return]
 
     def without_hash(self: Any) -> dict[str, Any]:
-        """Text hashes differently in each process."""
+        """The hash is not pickled, since text hashes differently in each process."""
         return {name: value for name, value in vars(self).items() if name != _HASH}
 
     made._hash, made.__hash__, made.__getstate__ = None, known_hash, without_hash

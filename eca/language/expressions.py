@@ -16,6 +16,12 @@ _PREFIX = {"negate": "-", "~": "~"}
 
 
 class Expression(SyntaxNode):
+    """A value computed from events, such as `order["total"] * 2 > 100`.
+
+    Build one from a leaf's fields with `+ - * /`, comparisons, `&`, `|`, `~` and the methods below.
+    Nulls behave as in SQL.
+    """
+
     depth = 1
     size = 1
 
@@ -179,7 +185,7 @@ class Operation(Expression):
 
 
 class Named(SyntaxNode):
-    """What an expression reads an event from: it is known by the name that it binds."""
+    """A leaf as expressions see it: by the name that it binds."""
 
     @property
     def binding(self) -> str:

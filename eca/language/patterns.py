@@ -1,4 +1,4 @@
-"""What every pattern has: its modifiers."""
+"""The base class of patterns, with its modifiers: `where`, `by`, `having` and the others."""
 
 from __future__ import annotations
 
@@ -51,12 +51,15 @@ class Part(SyntaxNode):
 
 
 class Pattern(Part):
-    """Yields occurrences. Each modifier returns a new pattern, and their order does not matter."""
+    """What a rule looks for: a leaf, or an operator over other patterns.
+
+    Each method returns a new pattern, and the order of the calls does not matter.
+    """
 
     modifiers = Modifiers()
 
     def where(self, /, *terms: Expression, **equal: object) -> Self:
-        """Tests that are part of matching: what fails is no candidate, and consumes nothing."""
+        """Adds tests that apply while matching. Events that fail are not chosen or consumed."""
         if equal:
             field = next(iter(equal))
             raise RuleError(
@@ -66,7 +69,10 @@ class Pattern(Part):
         return self._modified(where=self.modifiers.where + checked_tests("where", terms))
 
     def by(self, *fields: str | Field) -> Self:
-        """Only events with equal values of these fields combine. `by()`: no key, on purpose."""
+        """Sets the key: only events with equal values in these fields combine.
+
+        `by()` says that the pattern has no key on purpose.
+        """
         for field in fields:
             if not isinstance(field, str | Field):
                 raise RuleError(f"by takes field names, as in by('a', 'b'), not {brief(field)}")
@@ -75,17 +81,17 @@ class Pattern(Part):
         return self._modified(by=fields)
 
     def having(self, *terms: Expression) -> Self:
-        """Drops finished occurrences, after selection and consumption."""
+        """Adds tests of finished occurrences, which may use aggregates."""
         return self._modified(having=self.modifiers.having + checked_tests("having", terms))
 
     def select(self, /, **values: object) -> Self:
-        """Values to report with each match, as `match[name]`."""
+        """Adds values to report with each match, as `match[name]`."""
         for name in values:
             checked_name(name, "a selected value's name")
         return self._modified(select=tuple((dict(self.modifiers.select) | values).items()))
 
     def context(self, context: Context) -> Self:
-        """The context of each `Before` and `And` here and below that has no nearer one."""
+        """Sets the context of each `Before` and `And` in the pattern that has no nearer one."""
         return self._modified(context=checked_context(context))
 
     def code(self, full: bool) -> str:

@@ -1,4 +1,4 @@
-"""Whether exact arithmetic can overflow: for any events, or for those whose numbers are known."""
+"""Bounds the numbers in expressions, to tell whether exact arithmetic can overflow."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -32,7 +32,7 @@ _FINEST = 10.0**-DECIMAL_DIGITS
 
 @dataclass
 class Magnitudes:
-    """What is known of the events' exact numbers, by column. Without a column, anything goes."""
+    """Bounds on the events' exact numbers, by column. An unlisted column may hold any value."""
 
     largest: dict[str, float] = field(default_factory=dict)  # of the absolute values
     places: dict[str, int] = field(default_factory=dict)  # no decimal has more

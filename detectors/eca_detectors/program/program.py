@@ -1,4 +1,4 @@
-"""A program, ready to be handed to kernels."""
+"""A linked program of the expression interpreter, ready to be handed to kernels."""
 
 from collections.abc import Iterable, Mapping
 
@@ -39,11 +39,11 @@ class Program:
             self.image[op.BLAMED] = len(self.image) + self.register_words
             self.loaded_words += self.register_words + op.LANES
 
-    def loaded(self) -> "Loaded":
-        return Loaded(self)
+    def loaded(self) -> "LoadedProgram":
+        return LoadedProgram(self)
 
 
-class Loaded:
+class LoadedProgram:
     """A program with registers of its own, for one thread to run inside a `with`."""
 
     def __init__(self, program: Program) -> None:

@@ -23,7 +23,7 @@ PREVIOUS = "\0previous"
 
 
 def is_held(expression: Expression) -> TypeGuard[Read | Aggregate | Call]:
-    """Whether it has a slot of its own. An average is computed from a sum and a count."""
+    """Whether rows hold the value in a slot. An average is computed from a sum and a count."""
     if isinstance(expression, Aggregate):
         return expression.function is not Function.AVG
     return isinstance(expression, Read) or (
@@ -32,7 +32,7 @@ def is_held(expression: Expression) -> TypeGuard[Read | Aggregate | Call]:
 
 
 def slot_of(expression: Read | Aggregate | Call) -> Field | Computed:
-    """Where a value lies that programs read and do not compute."""
+    """The slot of a value for which `is_held` is true."""
     match expression:
         case Aggregate(function, input=input_):
             repeats_matter = input_ is not None and function not in (Function.MIN, Function.MAX)
