@@ -118,10 +118,13 @@ def test_an_action_that_a_stop_cuts_off_is_not_a_suspect(shop, release):
         ([("a", 0), ("a", 0)], 0, False),
         ([("a", 2), ("b", 0)], 0, False),
         ([("a", 2), ("a", 0)], 0, True),
-        ([("a", 2), ("a", 2), ("mine", 0)], 0, False),
+        ([("a", 2), ("a", 2), ("mine", 0)], 0, True),
+        ([("a", 2), ("a", 2), ("mine", 0), ("mine", 0)], 0, False),
+        ([("a", 2), ("a", 2), ("mine", 2)], 0, False),
+        ([*((rule, 2) for rule in "abcdefgh"), ("mine", 0)], 0, False),
         ([("a", 2), ("a", 2)], 2, False),
         ([("a", 11), ("b", 11)], 2, True),
-        ([(rule, 11) for rule in "abcdef"], 0, False),
+        ([(rule, 11) for rule in "abcdefghij"], 0, False),
     ],
 )
 def test_a_spare_thread_is_only_for_a_rule_that_slow_ones_keep_waiting(ages, each, may_start):

@@ -137,8 +137,8 @@ class Dispatcher(Loop):
             if not usage.is_clogged:
                 ahead = sum(n for level, n in by_priority.items() if level > runnable.rule.priority)
                 room[name] = self._settings.concurrency - ahead - by_rule[name]
-            elif usage.may_use_spare(name):
-                room[name] = 1 - by_rule[name]
+            else:
+                room[name] = usage.spare_share(name) - by_rule[name]
         return {name: threads for name, threads in room.items() if threads > 0}
 
     def _claim(self, connection: Connection, ready: Mapping[str, int]) -> bool:

@@ -1,7 +1,8 @@
 """Decides which rules may take an action thread, so that none can keep the others from running.
 
 `concurrency` attempts run at a time. Slow or hung attempts could come to hold all those threads.
-While they do, each other rule may run one attempt at a time on a spare thread.
+While they do, each other rule may use half of the spare threads that are free, so that some are
+left even if it hangs too.
 """
 
 from collections import Counter
@@ -13,7 +14,7 @@ SLOW = 1.0
 HUNG = 10.0
 """Seconds after which it does not keep slow rules waiting either, and shows in the status."""
 
-SPARE_THREADS = 4
+SPARE_THREADS = 8
 
 MAX_LEFT_BEHIND = 32
 """A rule with so many threads stuck past its timeout gets no more. Python cannot end them."""
@@ -54,11 +55,14 @@ class ThreadUsage:
     def may_start(self, rule: str) -> bool:
         if self.is_blocked(rule):
             return False
-        return len(self._ages) < self._concurrency or self.may_use_spare(rule)
+        return len(self._ages) < self._concurrency or self.running[rule] < self.spare_share(rule)
 
-    def may_use_spare(self, rule: str) -> bool:
-        if self.running[rule] or len(self._ages) >= self._concurrency + SPARE_THREADS:
-            return False
+    def spare_share(self, rule: str) -> int:
+        """How many attempts the rule may run at once while others hold the ordinary threads."""
+        others = len(self._ages) - self.running[rule]
+        half = (self._concurrency + SPARE_THREADS - others + 1) // 2
         if self._seconds_each.get(rule, 0) > SLOW:  # `concurrency` is meant to limit just these.
-            return sum(age > HUNG for _, age in self._ages) >= self._concurrency
-        return self.is_clogged
+            return min(half, sum(age > HUNG for _, age in self._ages) >= self._concurrency)
+        if not self.is_clogged:
+            return 0
+        return min(half, 1 if rule in self._slow_rules else self._concurrency)
