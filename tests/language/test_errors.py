@@ -59,7 +59,6 @@ WHEN_COMPILED = [
     ("A.where(A['x'].startswith('1'))", "works on text"),
     ("A.where(A['x'].lower() == 'a')", "works on text"),
     ("A.having(Max(A['s'], within=5).lower() == 'a')", "only on the fields of one event"),
-    ("A.by(A['s'].lower())", "by takes field names"),
     ("A.where(A['s'].matches('(?=a)'))", "RE2", "lookaround"),
     ("A.where(A['s'].matches('('))", "missing )"),
     ("A.where(A['s'].matches(A['s']))", "plain text"),
@@ -133,6 +132,7 @@ WHEN_COMPILED = [
 ]
 
 WHEN_BUILT = [
+    ("A.by(A['s'].lower())", "by takes field names"),
     ("(A['x'] > 1) and (A['x'] < 5)", "`and`", "write &"),
     ("1 < A['x'] < 5", "a < b < c", "(a < b) & (b < c)"),
     ("A['x'] > 1 & A['k'] < 5", "parentheses"),
