@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from eca.backfills import backfill
     from eca.detection import Detector, detect
     from eca.events import Event
-    from eca.hooks.attaching import attach
-    from eca.live.emitting import emit
+    from eca.hooks.attach import attach
+    from eca.live.emit import emit
     from eca.live.worker import Worker
     from eca.matches import Match, Matches
 
@@ -38,9 +38,9 @@ _LAZY: dict[str, str] = {
     "Matches": "eca.matches",
     "Worker": "eca.live.worker",
     "backfill": "eca.backfills",
-    "attach": "eca.hooks.attaching",
+    "attach": "eca.hooks.attach",
     "detect": "eca.detection",
-    "emit": "eca.live.emitting",
+    "emit": "eca.live.emit",
 }
 
 if not TYPE_CHECKING:

@@ -48,7 +48,7 @@ def eca_server() -> Iterator[str]:
 def eca_database(eca_server: str, monkeypatch: pytest.MonkeyPatch) -> Iterator[str]:
     """The URL of a new, empty database. `ECA_DATABASE_URL` is set to it during the test."""
     from eca_storage.database import URL_VARIABLE
-    from eca_storage.rehearsal import temporary_database
+    from eca_storage.testing import temporary_database
 
     with temporary_database(eca_server) as url:
         monkeypatch.setenv(URL_VARIABLE, url)

@@ -3,7 +3,7 @@
 import pytest
 
 from eca_storage.local_server import temporary_server
-from eca_storage.rehearsal import temporary_database
+from eca_storage.testing import temporary_database
 
 pytest_plugins = ["pytester"]
 

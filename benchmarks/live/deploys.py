@@ -8,7 +8,7 @@ from benchmarks.live.stage import Database, Report, Stage, cpu_seconds
 from benchmarks.suites import Settings
 from eca import Count, Insert, Last, Not, Rules, Seq
 from eca.language.patterns import Pattern
-from eca.live.installing import install
+from eca.live.installer import install
 
 RULES = 300
 WRITES = 200

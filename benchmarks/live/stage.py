@@ -14,8 +14,8 @@ import sqlalchemy as sa
 
 from benchmarks.harness import Ratio
 from benchmarks.suites import ROOT
-from eca.cli.loading import load_rules
-from eca.live.installing import install
+from eca.cli.rules_loader import load_rules
+from eca.live.installer import install
 from eca_storage import database, urls
 
 _PATIENCE = 900  # seconds

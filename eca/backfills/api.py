@@ -8,12 +8,12 @@ from typing import Any, Unpack
 from pyspark.sql import DataFrame, SparkSession
 
 from eca.backfills.history import StoredHistory
+from eca.catalog import catalog_for
 from eca.compiler import compile_plan
 from eca.detection.arrivals import InputOptions, checked_options
 from eca.detection.results import DEFAULT_LIMITS
 from eca.events import Time, time_to_micros
 from eca.language.patterns import Pattern
-from eca.live.catalog import catalog_for
 from eca.rules import Rules
 from eca_detectors.engine import Limits
 from eca_detectors.errors import EcaError

@@ -20,8 +20,8 @@ from eca_spark.replay.groups import TimeRange
 from eca_spark.replay.job import ReplayJob
 from eca_spark.sources.history import MOST_CONNECTIONS
 from eca_spark.tasks import Batches, map_tables, spread
-from eca_storage import database, past_firings
-from eca_storage.past_firings import Span
+from eca_storage import backfill_firings, database
+from eca_storage.backfill_firings import FiringRange
 
 ADDED, LOST, SAME = "added", "lost", "same"
 
@@ -64,15 +64,17 @@ def _comparable(past: StoredHistory, period: TimeRange) -> TimeRange:
 def _stored(spark: SparkSession, past: StoredHistory, replay: ReplayJob) -> DataFrame:
     since, until = max(replay.period.since, MIN_TIME), min(replay.period.until, MAX_TIME)
     with database.session(past.url) as connection:
-        whole = [Span(rule.name, since, until, past.last_firing) for rule in replay.plan.rules]
-        spans = [s for span in whole for s in past_firings.split(connection, span, _TASK_ROWS)]
+        whole = [
+            FiringRange(rule.name, since, until, past.last_firing) for rule in replay.plan.rules
+        ]
+        spans = [s for span in whole for s in backfill_firings.split(connection, span, _TASK_ROWS)]
     frame, read = spread(spark, spans, partial(_read, past.url))
     return map_tables(frame.coalesce(MOST_CONNECTIONS), read, _STORED)
 
 
-def _read(url: str, span: Span) -> Iterator[pa.Table]:
+def _read(url: str, span: FiringRange) -> Iterator[pa.Table]:
     with database.session(url) as connection:
-        rows = past_firings.read(connection, span)
+        rows = backfill_firings.read(connection, span)
         while chunk := list(islice(rows, firing_rows.CHUNK)):
             yield pa.table(list(map(list, zip(*chunk, strict=True))), schema=_STORED)
 

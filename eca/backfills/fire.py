@@ -16,7 +16,7 @@ from eca_detectors.units import FOREVER, MAX_TIME
 from eca_spark.replay.job import ReplayJob
 from eca_spark.sources.history import MOST_CONNECTIONS
 from eca_spark.tasks import Batches, gather, map_tables
-from eca_storage import database, firings, past_firings
+from eca_storage import backfill_firings, database, firings
 from eca_storage.firings import NewFiring
 
 _MARKED = firing_rows.SCHEMA.append(pa.field("new", pa.bool_()))
@@ -96,7 +96,7 @@ def _mark(url: str, batches: Batches) -> Iterator[pa.Table]:
         for batch in batches:
             given = sorted(firing_rows.from_batches(iter([batch])), key=lambda each: each.rule)
             for chunk in _chunks(given):
-                new = {firing.id for firing in past_firings.not_yet_fired(connection, chunk)}
+                new = {firing.id for firing in backfill_firings.not_yet_fired(connection, chunk)}
                 marks = pa.array([firing.id in new for firing in chunk])
                 yield firing_rows.to_table(chunk).append_column("new", marks)
 
@@ -106,8 +106,8 @@ def _enqueue(url: str, batches: Batches) -> Counter[str]:
     with database.session(url) as connection:
         for chunk in _chunks(firing_rows.from_batches(batches)):
             with database.transaction(connection):
-                past_firings.lock(connection, chunk[0].rule)
-                still_new = past_firings.not_yet_fired(connection, chunk)
+                backfill_firings.lock(connection, chunk[0].rule)
+                still_new = backfill_firings.not_yet_fired(connection, chunk)
                 queued += firings.enqueue(connection, still_new, backfilled=True)
     return queued
 

@@ -17,7 +17,7 @@ from eca_detectors.units import FOREVER
 from eca_spark.replay import job
 from eca_spark.replay.groups import HistoryCutoff
 from eca_spark.sources.history import HistorySource
-from eca_storage import head, past_firings, schema
+from eca_storage import backfill_firings, head, schema
 from eca_storage.database import Connection
 from eca_storage.head import Head
 from eca_storage.stored_rules import Place, StoredRule
@@ -35,7 +35,7 @@ class StoredHistory:
     def read(cls, url: str, rules: Iterable[Rule], plan: Plan) -> Self:
         slacks = {rule.name: live_slack(rule, plan) for rule in rules}
         with schema.installed(url) as connection:
-            installed, last_firing = past_firings.checkpoint(connection)
+            installed, last_firing = backfill_firings.checkpoint(connection)
             return cls(url, latest_head(connection), installed, slacks, last_firing)
 
     def replay(

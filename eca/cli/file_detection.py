@@ -13,9 +13,9 @@ from rich.console import Console
 from rich.progress import Progress, TaskID
 
 from eca.cli.file_options import parse_time_flag
-from eca.cli.loading import load_rules
 from eca.cli.match_output import print_counts, print_matches
-from eca.cli.tables import printable
+from eca.cli.output import printable
+from eca.cli.rules_loader import load_rules
 from eca.compiler import compile_plan
 from eca.detection.arrivals import require_distinct
 from eca.detection.whole import replay
@@ -85,7 +85,7 @@ def _describe_table(
     db: str | None, schema: str | None, table: str
 ) -> tuple[str, str, Mapping[str, Kind]]:
     """Most rules name no table, and then no database library is loaded."""
-    from eca.live.catalog import catalog_for
+    from eca.catalog import catalog_for
 
     return catalog_for(db)(schema, table)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from eca.cli.tables import print_rows
+from eca.cli.output import print_rows
 from eca_detectors.plan import Plan
 from eca_reading.match_files import json_lines, match_rows
 

@@ -1,8 +1,12 @@
 """Arguments and options that several commands share."""
 
-from typing import Annotated
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from eca_storage.database import Connection
 
 Db = Annotated[
     str | None,
@@ -16,6 +20,8 @@ Db = Annotated[
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON lines instead of a table.")]
 
+RuleName = Annotated[str, typer.Argument(metavar="RULE", help="An installed rule's name.")]
+
 RulesSource = Annotated[
     str,
     typer.Argument(
@@ -24,3 +30,38 @@ RulesSource = Annotated[
         help="A Python file or module that holds the rules. Add :name to choose among several.",
     ),
 ]
+
+
+_PANEL = "Spark"
+
+Master = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL",
+        help="A Spark master, or sc://HOST for Spark Connect. Default: local[*].",
+        rich_help_panel=_PANEL,
+    ),
+]
+
+Conf = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="KEY=VALUE", help="A Spark setting. May be repeated.", rich_help_panel=_PANEL
+    ),
+]
+
+Partitions = Annotated[
+    int | None,
+    typer.Option(
+        min=1,
+        help="How many tasks share a rule's work. Default: by the events and the cores.",
+        rich_help_panel=_PANEL,
+    ),
+]
+
+
+def connect(db: str | None) -> "AbstractContextManager[Connection]":
+    """Connects to the database of `--db`, which must have this release's schema."""
+    from eca_storage import database, schema
+
+    return schema.installed(database.resolve_url(db))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
-from eca.cli.tables import printable
+from eca.cli.output import printable
 from eca.events import micros_to_time
 from eca.why import words
 from eca.why.answer import Answer

@@ -9,16 +9,15 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from eca.console import actions, pages
-from eca.console.access import Access
-from eca.console.guard import Guard
-from eca.console.messages import Messages
+from eca.console import forms, pages
+from eca.console.forms import FlashMessages
+from eca.console.security import AccessPolicy, SecurityMiddleware
 from eca_detectors.errors import EcaError
 from eca_storage import urls
 from eca_storage.errors import StorageError
 
 
-def build(url: str, access: Access) -> Guard:
+def build(url: str, access: AccessPolicy) -> SecurityMiddleware:
     # Names go in the query, since a rule may be called "a/b", or "..".
     routes = [
         Route("/", pages.overview),
@@ -28,20 +27,22 @@ def build(url: str, access: Access) -> Guard:
         Route("/why", pages.why),
         Route("/troubles", pages.troubles),
         Route("/login", pages.login),
-        Route("/login", actions.login, methods=["POST"]),
-        Route("/pause", actions.pause, methods=["POST"]),
-        Route("/resume", actions.resume, methods=["POST"]),
-        Route("/retry", actions.retry, methods=["POST"]),
+        Route("/login", forms.login, methods=["POST"]),
+        Route("/pause", forms.pause, methods=["POST"]),
+        Route("/resume", forms.resume, methods=["POST"]),
+        Route("/retry", forms.retry, methods=["POST"]),
         Mount("/static", StaticFiles(packages=[(__package__, "static")])),
     ]
     errors = (HTTPException, EcaError, StorageError)
     app = Starlette(routes=routes, exception_handlers=dict.fromkeys(errors, pages.error))
-    app.state.url, app.state.access, app.state.messages = url, access, Messages()
+    app.state.url, app.state.access, app.state.messages = url, access, FlashMessages()
     app.state.database = urls.parse(url).get("dbname", "")
-    return Guard(app, access)
+    return SecurityMiddleware(app, access)
 
 
-def serve(app: Guard, address: str, port: int, announce: Callable[[str], None]) -> None:
+def serve(
+    app: SecurityMiddleware, address: str, port: int, announce: Callable[[str], None]
+) -> None:
     """Until it is interrupted. `announce` gets the page's URL once that can be opened."""
     is_ipv6 = ":" in address
     try:
@@ -54,7 +55,7 @@ def serve(app: Guard, address: str, port: int, announce: Callable[[str], None]) 
         server_for(app).run([listener])
 
 
-def server_for(app: Guard) -> uvicorn.Server:
+def server_for(app: SecurityMiddleware) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
         log_level="warning",

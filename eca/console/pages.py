@@ -1,7 +1,7 @@
 """The console's pages. Each reads the database, on a thread of its own, and fills a template."""
 
 import threading
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 
 from markupsafe import Markup
 from starlette.exceptions import HTTPException
@@ -9,14 +9,13 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
 from eca.cli.file_options import parse_time_flag
-from eca.console import timelines
-from eca.console.guard import is_public
-from eca.console.rendering import render, visible
-from eca.console.requests import connected, is_from_script, number, own_page
+from eca.console import timeline
+from eca.console.rendering import is_from_script, render, visible
+from eca.console.security import is_public, own_page
 from eca.explain.graph import graph_of, to_svg
-from eca.live import operating
-from eca.live.firing_pages import find_page
-from eca.live.status import status
+from eca.firing_search import find_page
+from eca.live import admin
+from eca.live.status import read_status
 from eca.phrases import sentence
 from eca.why import firing_status
 from eca.why.keys import key_fields
@@ -24,7 +23,8 @@ from eca.why.query import QueryLimits, ask_why
 from eca_detectors.errors import EcaError
 from eca_detectors.plan import format as plan_format
 from eca_detectors.records import MatchRecord
-from eca_storage import inquiries, stored_rules
+from eca_storage import schema, stats, stored_rules
+from eca_storage.database import Connection
 from eca_storage.errors import StorageError
 from eca_storage.firings import STATES
 
@@ -38,18 +38,18 @@ _one_replay_at_a_time = threading.Lock()
 
 def overview(request: Request) -> Response:
     with connected(request) as connection:
-        found, activity = status(connection), inquiries.activity(connection, _HOUR, _BARS)
-        latest = operating.list_firings(connection, limit=_LATEST_FIRINGS)
+        found, activity = read_status(connection), stats.activity(connection, _HOUR, _BARS)
+        latest = admin.list_firings(connection, limit=_LATEST_FIRINGS)
     return render(request, "overview", found, activity=activity, firings=latest)
 
 
 def rule(request: Request) -> Response:
     name = request.query_params.get("name", "")
     with connected(request) as connection:
-        stored = operating.find_rule(connection, name)
-        live = status(connection)
-        activity = inquiries.activity(connection, _HOUR, _BARS).get(name)
-        latest = operating.list_firings(connection, rule=name, limit=_LATEST_FIRINGS)
+        stored = admin.find_rule(connection, name)
+        live = read_status(connection)
+        activity = stats.activity(connection, _HOUR, _BARS).get(name)
+        latest = admin.list_firings(connection, rule=name, limit=_LATEST_FIRINGS)
     plan = plan_format.loads(stored.plan)
     return render(
         request,
@@ -71,10 +71,10 @@ def firings(request: Request) -> Response:
         query.get(n) or None for n in ("rule", "state", "before", "after")
     )
     key = query.getlist("key") if any(query.getlist("key")) else []
-    limit = number(request, "limit", _PAGE_ROWS, _MOST_ROWS)
+    limit = _number(request, "limit", _PAGE_ROWS, _MOST_ROWS)
     found, problem = None, None
     with connected(request) as connection:
-        live, names = status(connection), sorted(stored_rules.load(connection))
+        live, names = read_status(connection), sorted(stored_rules.load(connection))
         try:
             found = find_page(
                 connection, rule=name, state=state, key=key, before=before, after=after, limit=limit
@@ -99,14 +99,14 @@ def firings(request: Request) -> Response:
 def firing(request: Request) -> Response:
     id = request.query_params.get("id", "")
     with connected(request) as connection:
-        if not (found := operating.list_firings(connection, id=id)):
+        if not (found := admin.list_firings(connection, id=id)):
             raise HTTPException(404, f"there is no firing {id}")
         record = MatchRecord.from_json(found[0].record)
         fate = firing_status.of_firing(
-            connection, operating.find_rule(connection, record.rule), found[0]
+            connection, admin.find_rule(connection, record.rule), found[0]
         )
-        timeline = timelines.of_firing(connection, found[0], record)
-        live = status(connection)
+        entries = timeline.of_firing(connection, found[0], record)
+        live = read_status(connection)
     return render(
         request,
         "firing",
@@ -115,22 +115,20 @@ def firing(request: Request) -> Response:
         firing=found[0],
         record=record,
         fate=fate,
-        timeline=timeline,
+        timeline=entries,
     )
 
 
 def why(request: Request) -> Response:
     query, default = request.query_params, QueryLimits()
     name, key = query.get("rule"), query.getlist("key")
-    limit = number(request, "limit", default.limit, _MOST_ROWS)
-    search = number(request, "search", default.search, 2**62)
+    limit = _number(request, "limit", default.limit, _MOST_ROWS)
+    search = _number(request, "search", default.search, 2**62)
     fields, answer, problem = [], None, None
     with connected(request) as connection:
-        live, names = status(connection), sorted(stored_rules.load(connection))
+        live, names = read_status(connection), sorted(stored_rules.load(connection))
         if name:
-            fields = key_fields(
-                plan_format.loads(operating.find_rule(connection, name).plan).rules[0]
-            )
+            fields = key_fields(plan_format.loads(admin.find_rule(connection, name).plan).rules[0])
         if name and (key or not fields):
             try:
                 until = parse_time_flag("until", query.get("until") or None)
@@ -151,7 +149,7 @@ def why(request: Request) -> Response:
         options={"until": query.get("until", ""), "limit": limit, "search": search},
         problem=problem,
         answer=answer,
-        timeline=answer and timelines.of_answer(answer),
+        timeline=answer and timeline.of_answer(answer),
     )
 
 
@@ -166,7 +164,9 @@ def login(request: Request) -> Response:
 def troubles(request: Request) -> Response:
     """All that is refreshed of a page whose own content stands still."""
     with connected(request) as connection:
-        return render(request, "base", status(connection), about=request.query_params.get("rule"))
+        return render(
+            request, "base", read_status(connection), about=request.query_params.get("rule")
+        )
 
 
 def error(request: Request, error: Exception) -> Response:
@@ -180,8 +180,20 @@ def error(request: Request, error: Exception) -> Response:
     live = None
     if code != 503 and not is_public(request.scope["path"]):
         with suppress(StorageError), connected(request) as connection:
-            live = status(connection)
+            live = read_status(connection)
     back, recovers = getattr(request.state, "back", None), code == 503 and request.method == "GET"
     return render(
         request, "error", live, status=code, problem=problem, back=back, recovers=recovers
     )
+
+
+def connected(request: Request) -> AbstractContextManager[Connection]:
+    """Each request has its own, so the console outlives a restart of the database."""
+    return schema.installed(request.app.state.url)
+
+
+def _number(request: Request, name: str, default: int, most: int) -> int:
+    text = request.query_params.get(name) or str(default)
+    if not (text.isascii() and text.isdigit() and len(text) < 20 and 1 <= int(text) <= most):
+        raise HTTPException(400, f"{name} must be a whole number from 1 to {most:,}")
+    return int(text)

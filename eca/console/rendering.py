@@ -10,10 +10,9 @@ from markupsafe import Markup, escape
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
-from eca.console.requests import is_from_script
 from eca.events import time_to_micros
-from eca.live.errors import headline
 from eca.live.status import Status
+from eca.live.tracebacks import headline
 from eca.phrases import counted, rounded_duration, sentence
 from eca.why import words
 from eca.why.keys import key_parts
@@ -52,6 +51,11 @@ def render(
         removed={each.rule for each in (live.rules if live else []) if each.state == "removed"},
     )
     return HTMLResponse(visible(page), status)
+
+
+def is_from_script(request: Request) -> bool:
+    """The console's own script wants outcomes and errors as plain text, and no redirect."""
+    return request.headers.get("x-requested-with") == "fetch"
 
 
 def visible(text: str) -> str:

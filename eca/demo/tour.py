@@ -2,6 +2,8 @@
 
 import inspect
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from rich.console import Console
 from rich.padding import Padding
@@ -9,11 +11,9 @@ from rich.syntax import Syntax
 from rich.text import Text
 
 from eca.backfills import backfill
-from eca.cli.tables import print_rows
-from eca.demo.scenes import SCENES, Scene
+from eca.demo import shop
 from eca.demo.shop import TABLES, rules
 from eca.live.worker import Worker
-from eca_detectors.errors import EcaError
 from eca_spark.session import spark_session
 from eca_storage import database
 from eca_storage.database import Connection
@@ -23,7 +23,49 @@ MatchIds = set[tuple[str, str]]
 """Pairs of a rule's name and a match's id."""
 
 
-def run() -> None:
+@dataclass(frozen=True)
+class DemoScene:
+    title: str
+    action: Callable[..., None]  # of the rule that is to fire
+    statements: tuple[str, ...]
+    quiet_seconds: float = 0  # for which nothing more is written
+
+
+_FAILED_LOGIN = """SELECT eca.emit('login', '{"account": "cem", "ok": false}')"""
+
+SCENES = (
+    DemoScene(
+        "Two orders are placed, and only one is paid",
+        shop.remind_unpaid,
+        (
+            "INSERT INTO orders VALUES (1, 'ann', 120.00), (2, 'bob', 35.50)",
+            "INSERT INTO payments VALUES (1, 120.00)",
+        ),
+        quiet_seconds=3,
+    ),
+    DemoScene(
+        "A card is charged twice",
+        shop.refund_double_charge,
+        ("INSERT INTO payments VALUES (2, 35.50)", "INSERT INTO payments VALUES (2, 35.50)"),
+    ),
+    DemoScene(
+        "A customer keeps ordering, and is thanked only once",
+        shop.thank_big_spender,
+        (
+            "INSERT INTO orders VALUES (3, 'ann', 399.99), (4, 'ann', 80.00)",
+            "INSERT INTO payments VALUES (3, 399.99), (4, 80.00)",
+        ),
+    ),
+    DemoScene(
+        "Someone guesses at a password",
+        shop.lock_account,
+        (f"{_FAILED_LOGIN} FROM generate_series(1, 7)",),
+    ),
+)
+
+
+def run() -> tuple[MatchIds, MatchIds]:
+    """Prints the tour. Returns the matches that fired live, and those that Spark found."""
     console = Console(highlight=False)
     console.print("Starting a Postgres server, which is deleted again at the end.")
     with temporary_server() as server:
@@ -31,7 +73,7 @@ def run() -> None:
         console.print("\n[bold]The same rules over the recorded history, on Spark")
         with console.status("Replaying"), spark_session() as spark:
             rows = backfill(spark, rules, server.url).select("rule", "id").collect()
-    _compare(console, live, {(row.rule, row.id) for row in rows})
+    return live, {(row.rule, row.id) for row in rows}
 
 
 def _run_live(console: Console, url: str) -> MatchIds:
@@ -45,7 +87,7 @@ def _run_live(console: Console, url: str) -> MatchIds:
         return set(client.execute("SELECT rule, match_id FROM outbox"))
 
 
-def _play(console: Console, scene: Scene, client: Connection, worker: Worker) -> None:
+def _play(console: Console, scene: DemoScene, client: Connection, worker: Worker) -> None:
     console.print(Text(f"\n{scene.title}", "bold"))
     _show_code(console, inspect.getsource(scene.action), "python")
     [(sent,)] = client.execute("SELECT count(*) FROM outbox")
@@ -64,19 +106,3 @@ def _play(console: Console, scene: Scene, client: Connection, worker: Worker) ->
 def _show_code(console: Console, code: str, language: str) -> None:
     syntax = Syntax(code, language, theme="ansi_dark", word_wrap=True)
     console.print(Padding(syntax, (0, 2), expand=False))
-
-
-def _compare(console: Console, live: MatchIds, replayed: MatchIds) -> None:
-    found = {True: "found", False: "MISSING"}
-    print_rows(
-        {
-            "rule": match[0],
-            "match id": match[1],
-            "live": found[match in live],
-            "Spark": found[match in replayed],
-        }
-        for match in sorted(live | replayed)
-    )
-    if live != replayed or not live:
-        raise EcaError("the live run and the replay did not find the same matches")
-    console.print(f"[bold green]Live and on Spark, the rules found the same {len(live)} matches.")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from eca.compiler import Catalog, SchemaRegistry, compile_rule
 from eca.explain.bursts import bursts
 from eca.explain.labels import title
-from eca.hooks.single_change import compile_hooks
+from eca.hooks.validation import compile_hooks
 from eca.language.operators import Not, Seq
 from eca.language.patterns import Part, Pattern
 from eca.rules import Rules

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from psycopg import sql
 
-from eca.hooks.row_values import Row, constant, fill
+from eca.hooks.row_values import TriggerRow, constant, fill
 from eca_detectors.functions import FUNCTIONS
 from eca_detectors.plan import DECIMAL_DIGITS, Call, Constant, Expression, Kind, Op, Read
 
@@ -57,7 +57,7 @@ _MIRRORED = str.maketrans("<>", "><")
 class Translator:
     """`regex` turns an RE2 expression into Postgres's."""
 
-    def __init__(self, row: Row, regex: Callable[[str], str]) -> None:
+    def __init__(self, row: TriggerRow, regex: Callable[[str], str]) -> None:
         self._row = row
         self._regex = regex
 

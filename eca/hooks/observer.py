@@ -1,28 +1,29 @@
 """Follows one connection through one transaction of a session, and runs the hooks that are due."""
 
+import asyncio
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
+from sqlalchemy.util import await_
 
-from eca.hooks import statements
-from eca.hooks.agenda import Agenda, Due
-from eca.hooks.awaiting import wait_for
-from eca.hooks.coupled import Watch
-from eca.hooks.statements import OPT_OUT, Alteration, Insertion, Parameters
-from eca.live.calling import CAUGHT_FAILURE, Caller, callers, chain_text
+from eca.callbacks import CAUGHT_FAILURE, Callback, as_coroutine, callbacks_of, chain_text, relay
+from eca.hooks import changed_rows
+from eca.hooks.changed_rows import OPT_OUT, Parameters, TrackedInsert, TrackedUpdateOrDelete
+from eca.hooks.firing_queue import FiringQueue, QueuedFiring
+from eca.hooks.matcher import ChangeMatcher
 from eca_detectors.errors import EcaError
 
-Lookup = Callable[[sa.Connection, sa.TableClause, str], Watch | None]
+Lookup = Callable[[sa.Connection, sa.TableClause, str], ChangeMatcher | None]
 
 _IN_ERROR = 3  # libpq's PQTRANS_INERROR
 _ABORT = "DO $$ BEGIN RAISE 'a hook has refused a write'; END $$"
 
 
-class Observer:
+class TransactionObserver:
     def __init__(
         self, session: Session, connection: sa.Connection, lookup: Lookup, max_depth: int
     ) -> None:
@@ -30,8 +31,8 @@ class Observer:
         self._connection = connection
         self._lookup = lookup
         self._max_depth = max_depth
-        self._agenda = Agenda()
-        self._write: Insertion | Alteration | None = None
+        self._agenda = FiringQueue()
+        self._write: TrackedInsert | TrackedUpdateOrDelete | None = None
         self._chain: tuple[str, ...] = ()  # Up to the hook that is running.
         self._ended = False
         self._listeners: dict[str, Callable[..., Any]] = {
@@ -92,13 +93,13 @@ class Observer:
 
     def _follow(
         self, statement: Any, parameters: Parameters, options: Mapping[str, Any]
-    ) -> Insertion | Alteration | None:
-        table = statements.target(statement)
+    ) -> TrackedInsert | TrackedUpdateOrDelete | None:
+        table = changed_rows.target(statement)
         operation = (
             "insert" if statement.is_insert else "update" if statement.is_update else "delete"
         )
         watch = self._lookup(self._connection, table, operation)
-        upsert = statement.is_insert and statements.is_upsert(statement)
+        upsert = statement.is_insert and changed_rows.is_upsert(statement)
         if upsert and (needy := watch or self._lookup(self._connection, table, "update")):
             raise EcaError(
                 f"rule {needy.rules[0].name!r} cannot tell what ON CONFLICT DO UPDATE changes: "
@@ -108,13 +109,13 @@ class Observer:
             return None
         self._require_transaction(watch)
         if statement.is_insert:
-            return Insertion(watch, statement)
-        write = Alteration(watch, statement, parameters, self._connection, options)
+            return TrackedInsert(watch, statement)
+        write = TrackedUpdateOrDelete(watch, statement, parameters, self._connection, options)
         if len(parameters) == 1 and (self._chain or not self._session._flushing):
             write.confine()  # A flush names its rows by key.
         return write
 
-    def _require_transaction(self, watch: Watch) -> None:
+    def _require_transaction(self, watch: ChangeMatcher) -> None:
         dialect, rule = self._connection.dialect, watch.rules[0].name
         if dialect.name != "postgresql":
             raise EcaError(f"rule {rule!r} needs Postgres, but the session uses {dialect.name}")
@@ -122,7 +123,7 @@ class Observer:
         if dialect.detect_autocommit_setting(driver):
             raise EcaError(f"rule {rule!r} needs a transaction, but the session is in AUTOCOMMIT")
 
-    def _fire(self, due: Due) -> None:
+    def _fire(self, due: QueuedFiring) -> None:
         rule, match = due.firing
         chain = (*due.chain, rule.name)
         if len(chain) > self._max_depth:
@@ -131,7 +132,7 @@ class Observer:
                 f"the one before: {chain_text(chain)}. Narrow a pattern so that the chain ends, "
                 "or raise max_depth="
             )
-        condition, action = callers(rule)
+        condition, action = callbacks_of(rule)
         self._chain, self._ended = chain, False
         try:
             if (condition is None or self._call(condition, match)) and action:
@@ -146,10 +147,10 @@ class Observer:
         if getattr(getattr(driver, "info", None), "transaction_status", None) == _IN_ERROR:
             raise EcaError(f"rule {rule.name!r}: {CAUGHT_FAILURE}")
 
-    def _call(self, function: Caller, match: Any) -> Any:
+    def _call(self, function: Callback, match: Any) -> Any:
         value = function(match, self._connection)
         if inspect.isawaitable(value):
-            return wait_for(value, in_greenlet=self._connection.dialect.is_async)
+            return _run_async(value, in_greenlet=self._connection.dialect.is_async)
         return value
 
     @contextmanager
@@ -177,3 +178,25 @@ class Observer:
             self._connection.connection.rollback()
             self._rollback(self._connection)
             raise
+
+
+def _run_async(awaitable: Awaitable[Any], *, in_greenlet: bool) -> Any:
+    """An async session runs its flush in a greenlet, and `db` works only there.
+
+    So the hook is stepped through here, and only what it waits for goes to the event loop.
+    """
+    if not in_greenlet:
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+            return runner.run(as_coroutine(awaitable))
+    steps = as_coroutine(awaitable)
+    try:
+        pending = steps.send(None)
+        while True:
+            try:
+                await_(as_coroutine(relay(pending)))
+            except BaseException as error:
+                pending = steps.throw(error)
+            else:
+                pending = steps.send(None)
+    except StopIteration as finished:
+        return finished.value

@@ -5,19 +5,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from eca.catalog import find_table
 from eca.compiler import Catalog, SchemaRegistry, compile_rule
-from eca.hooks import regex, single_change
+from eca.hooks import regex, validation
 from eca.hooks.conditions import Translator
-from eca.hooks.row_values import Row
+from eca.hooks.row_values import TriggerRow
 from eca.language.syntax import brief
-from eca.live.catalog import find_table
 from eca.rules import Prohibition
 from eca_detectors.errors import RuleError
 from eca_detectors.functions import FUNCTIONS
 from eca_detectors.plan import SELF, Call, Kind, Leaf, Node, Op, Plan, Read, Terms, subexpressions
 from eca_storage import prohibitions as triggers
 from eca_storage.database import Connection
-from eca_storage.prohibitions import Refusal
+from eca_storage.prohibitions import ProhibitionTrigger
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ def sync_prohibitions(connection: Connection, declared: Declared, *, exact: bool
     installed = triggers.installed(connection)
     standing = {triggers.family_of(each) for each in installed}
     lifted = set() if exact else triggers.lifted(connection)
-    wanted: list[Refusal] = []
+    wanted: list[ProhibitionTrigger] = []
     for family, (prohibition, plan) in declared.items():
         if family in lifted:
             logger.warning("forbid(%s) has been lifted by `eca install`", brief(prohibition.leaf))
@@ -75,7 +75,7 @@ def sync_prohibitions(connection: Connection, declared: Declared, *, exact: bool
 def _compile(prohibition: Prohibition, catalog: Catalog) -> Plan:
     schemas = SchemaRegistry(catalog)
     plan = Plan((compile_rule(_NAME, prohibition.leaf, schemas),), schemas.all())
-    if obstacle := single_change.obstacle(plan):
+    if obstacle := validation.obstacle(plan):
         raise RuleError(f"a trigger sees only the one change, but {obstacle}")
     return plan
 
@@ -87,7 +87,7 @@ def _family(prohibition: Prohibition) -> str:
 
 def _refusals(
     connection: Connection, family: str, prohibition: Prohibition, plan: Plan
-) -> Iterator[Refusal]:
+) -> Iterator[ProhibitionTrigger]:
     table = find_table(connection, prohibition.leaf.table.schema, prohibition.leaf.table.name)
     columns, partitions = (
         triggers.columns(connection, table),
@@ -98,9 +98,9 @@ def _refusals(
         assert schema.change is not None
         operation, terms = schema.change.operation, tests[schema.type]
         _require_code_points(connection, terms)
-        row = Row(table, operation, dict(schema.fields), columns)
+        row = TriggerRow(table, operation, dict(schema.fields), columns)
         condition = Translator(row, partial(_regex, connection)).all_of(terms)
-        refusal = Refusal(family, table, operation, condition, prohibition.message)
+        refusal = ProhibitionTrigger(family, table, operation, condition, prohibition.message)
         yield refusal
         if operation == "truncate":  # Partitions get copies only of row triggers.
             yield from (replace(refusal, table=each) for each in partitions)

@@ -12,7 +12,7 @@ from psycopg import sql
 from eca.phrases import suggestion
 from eca_detectors.errors import RuleError
 from eca_detectors.plan import Constant, Input, Kind
-from eca_storage.prohibitions import Column
+from eca_storage.prohibitions import TableColumn
 from eca_storage.tables import TableName
 
 _CASTS = {
@@ -68,13 +68,13 @@ def constant(written: Constant) -> sql.Composable:
 
 
 @dataclass(frozen=True)
-class Row:
+class TriggerRow:
     """The row of one operation's trigger. `kinds` are the columns as the rule declares them."""
 
     table: TableName
     operation: str
     kinds: Mapping[str, Kind]
-    columns: Mapping[str, Column]
+    columns: Mapping[str, TableColumn]
 
     def read(self, input_: Input) -> sql.Composable:
         if input_.field is None:

@@ -9,14 +9,16 @@ from urllib.parse import parse_qs
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from eca.live.health import Health
 from eca.live.metrics import ActionMetrics, StatusMetrics
+from eca.live.status import read_status
 from eca_detectors.errors import EcaError
+from eca_storage import database
+from eca_storage.errors import StorageError
 
 _TEXT = "text/plain; charset=utf-8"
 
 
-class Endpoint(ThreadingHTTPServer):
+class MetricsServer(ThreadingHTTPServer):
     def __init__(
         self,
         host: str,
@@ -32,7 +34,7 @@ class Endpoint(ThreadingHTTPServer):
             raise EcaError(f"cannot serve metrics on {host}:{port}: {error}") from error
         self.port = self.server_port
         self.collectors = metrics.registry, StatusMetrics(url)
-        self.health = Health(url, trouble)
+        self.health = HealthCheck(url, trouble)
         threading.Thread(target=self.serve_forever, name="eca-metrics", daemon=True).start()
 
     def close(self) -> None:
@@ -41,7 +43,7 @@ class Endpoint(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Endpoint
+    server: MetricsServer
     timeout = 10
 
     def do_GET(self) -> None:
@@ -67,3 +69,51 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
+
+
+# Seconds to wait for the database. A liveness probe gives up after one, by default.
+_WAIT = 0.5
+_STRICT_WAIT = 5.0
+
+
+class HealthCheck:
+    def __init__(self, url: str, fault: Callable[[], str | None]) -> None:
+        self._url = url
+        self._fault = fault
+        self._lock = threading.Lock()
+        self._reader: threading.Thread | None = None
+        self._troubles: list[str] = []
+
+    def check(self, *, strict: bool) -> tuple[bool, str]:
+        """Whether it is healthy, and a line for each cause.
+
+        A restart cannot mend a failing action or a wrong clock, so they count only if `strict`.
+        """
+        troubles = self._read_troubles(_STRICT_WAIT if strict else _WAIT)
+        fault = self._fault()
+        is_healthy = not fault and not (strict and troubles)
+        first = fault or ("ok" if is_healthy else "rules are in trouble")
+        return is_healthy, "".join(" ".join(line.split()) + "\n" for line in [first, *troubles])
+
+    def _read_troubles(self, wait: float) -> list[str]:
+        with self._lock:
+            if self._reader is None or not self._reader.is_alive():
+                self._reader = threading.Thread(target=self._read, name="eca-health", daemon=True)
+                self._reader.start()
+            reader = self._reader
+        reader.join(wait)
+        late = ["database: It is slow to answer, so this list may be out of date"]
+        return self._troubles + (late if reader.is_alive() else [])
+
+    def _read(self) -> None:
+        try:
+            with database.session(self._url) as connection:
+                found = read_status(connection).troubles
+        except StorageError as error:
+            self._troubles = [f"database: {error}"]
+            return
+        self._troubles = [
+            f"{each.kind}: {each.cause}" if each.rule is None
+            else f"{each.kind} ({each.rule}): {each.cause}"
+            for each in found
+        ]  # fmt: skip

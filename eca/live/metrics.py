@@ -6,8 +6,7 @@ from prometheus_client import CollectorRegistry, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from eca.live.status import Status, status
-from eca.live.troubles import DATABASE_KINDS, RULE_KINDS
+from eca.live.status import DATABASE_KINDS, RULE_KINDS, Status, read_status
 from eca_storage import database
 from eca_storage.errors import StorageError
 
@@ -53,7 +52,7 @@ class StatusMetrics(Collector):
     def collect(self) -> Iterator[Metric]:
         try:
             with database.session(self._url) as connection:
-                found = status(connection)
+                found = read_status(connection)
         except StorageError:
             found = None
         yield GaugeMetricFamily("eca_up", "Whether the database answered", found is not None)

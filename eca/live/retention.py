@@ -6,8 +6,8 @@ from eca.live.detection.batches import next_batches
 from eca.live.detection.checkpoints import GroupSnapshot
 from eca.live.detection.groups import Member, RuleGroup
 from eca.live.detection.recovery import recover
-from eca.live.installing import LOCK_PATIENCE
-from eca.live.needs import Plans
+from eca.live.installer import MAX_LOCK_WAIT
+from eca.live.requirements import PlanSet
 from eca_detectors.engine import Limits
 from eca_detectors.errors import EcaError
 from eca_storage import database, head, history, retention, schema, snapshots, stored_rules
@@ -38,7 +38,7 @@ def prune(connection: Connection, older_than: int) -> Pruned:
     kept = 0
     if cut > now.pruned_seq:
         kept = _cut(connection, Place(cut, history.arrival(connection, cut)), rules, now)
-    retention.drop_events(connection, cut, LOCK_PATIENCE)
+    retention.drop_events(connection, cut, MAX_LOCK_WAIT)
     held_back_by = [rule.name for rule in rules if rule.place.seq < old]
     return Pruned(cut - now.pruned_seq, firings, kept, held_back_by)
 
@@ -68,7 +68,7 @@ def _states_from(
 ) -> list[RuleGroup]:
     """The state of the rules that began before the cut, at the cut or any later place."""
     older = [rule for rule in rules if rule.start.seq < cut.seq]
-    plans = Plans(older)
+    plans = PlanSet(older)
     _refuse(plans.unreadable)
     members = [Member.of(rule, plans.by_rule[rule.name]) for rule in older]
     recovered = recover(connection, members, known, _NO_LIMITS)

@@ -8,7 +8,7 @@ from eca_detectors.errors import EcaError
 
 
 @dataclass(frozen=True)
-class Settings:
+class WorkerSettings:
     concurrency: int  # Actions at a time.
     max_depth: int  # Firings in a chain, each caused by the one before.
     max_state: int | None  # Entries in one operator.

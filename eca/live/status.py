@@ -1,17 +1,35 @@
 """How the live path stands: its backlog, its workers and each rule."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from eca.live import troubles, watching
-from eca.live.needs import Plans
-from eca.live.troubles import Trouble
-from eca_storage import head, reports, stored_rules, workers
+from eca.live import triggers
+from eca.live.requirements import PlanSet
+from eca.live.tracebacks import headline
+from eca.phrases import counted, measured
+from eca_detectors.units import SECOND
+from eca_storage import head, stats, stored_rules, workers
 from eca_storage.database import Connection
-from eca_storage.stored_rules import SetAside, StoredRule
-from eca_storage.workers import LiveWorker
+from eca_storage.stats import ClockStats
+from eca_storage.stored_rules import SetAsideEvent, StoredRule
+from eca_storage.workers import LiveWorker, LongAttempts
 
+DATABASE_KINDS = ("no_worker", "worker", "leader_stuck", "clock")
+RULE_KINDS = ("stopped", "behind", "stranded", "hung", "failing", "queued")
+
+TROUBLE_AFTER = 10.0
+"""Seconds of delay that count as trouble. An idle leader stores the clock every two."""
+
+_HEADLINE = 300  # characters
 _SHOWN_SET_ASIDE = 3
+
+
+@dataclass(frozen=True)
+class Trouble:
+    kind: str  # One of DATABASE_KINDS or RULE_KINDS.
+    rule: str | None  # None if it concerns all rules.
+    cause: str  # A sentence, without its full stop.
 
 
 @dataclass(frozen=True)
@@ -27,7 +45,7 @@ class RuleStatus:
     late: int
     rejected: int
     problem: str | None
-    set_aside: list[SetAside]  # The last few late or rejected events.
+    set_aside: list[SetAsideEvent]  # The last few late or rejected events.
     failing: int  # Pending firings whose last attempt failed.
     last_error: str | None  # The latest of their errors, with its traceback.
     hung: int  # Attempts that have held a thread for long without a timeout, or past it.
@@ -45,18 +63,18 @@ class Status:
     clock_ahead: float  # Seconds by which the stored clock is ahead of the database's.
 
 
-def status(connection: Connection) -> Status:
+def read_status(connection: Connection) -> Status:
     """A removed rule shows only while it has firings that are pending or dead."""
     stored = stored_rules.load(connection)
-    plans = Plans(rule for rule in stored.values() if not rule.removed)
+    plans = PlanSet(rule for rule in stored.values() if not rule.removed)
     stops = {name: rule.failure for name, rule in stored.items() if rule.failure}
     stops |= plans.problems(connection)
-    warnings = watching.uncaptured(connection, plans)
-    backlog = reports.backlog(connection)
-    figures = reports.rule_figures(connection)
-    set_aside = reports.last_set_aside(connection, _SHOWN_SET_ASIDE)
+    warnings = triggers.uncaptured(connection, plans)
+    backlog = stats.inbox(connection)
+    figures = stats.rules(connection)
+    set_aside = stats.last_set_aside(connection, _SHOWN_SET_ASIDE)
     live = workers.live(connection)
-    clock = reports.clock(connection)
+    clock = stats.clock(connection)
     hung = Counter[str]()
     for attempts in (each for worker in live for each in worker.report.attempts):
         hung[attempts.rule] += attempts.hung + attempts.left_behind
@@ -77,8 +95,12 @@ def status(connection: Connection) -> Status:
             )
         )
     events = head.read(connection).seq
-    found = troubles.of_database(connection, live, clock)
-    found += [each for rule in rules for each in troubles.of_rule(rule, live)]
+    found = _database_troubles(connection, live, clock)
+    found += [
+        Trouble(kind, rule.rule, cause)
+        for rule in rules
+        for kind, cause in _rule_troubles(rule, live)
+    ]
     ahead = round(max(clock.ahead, 0), 3)
     return Status(events, backlog.inbox, backlog.future, live, rules, found, ahead)
 
@@ -87,3 +109,84 @@ def _state(rule: StoredRule, stopped: bool) -> str:
     if rule.removed:
         return "removed"
     return "stopped" if stopped else "paused" if rule.paused else "active"
+
+
+def _database_troubles(
+    connection: Connection, live: list[LiveWorker], clock: ClockStats
+) -> list[Trouble]:
+    found = []
+    if not live:
+        found.append(("no_worker", "No worker is running, so nothing fires: start `eca run`"))
+    for worker in live:
+        if worker.report.fault:
+            found.append(("worker", f"Worker {worker.id} on {worker.host}: {worker.report.fault}"))
+    if clock.jump is not None:
+        cause = (
+            f"The database's clock has jumped ahead by {duration(clock.jump)}, and detection waits "
+            "for up to two minutes to see if it comes back. If it is right, run `eca reset-clock`"
+        )
+        found.append(("clock", cause))
+    elif clock.ahead > TROUBLE_AFTER:
+        cause = (
+            f"The stored clock is {duration(clock.ahead)} ahead of the database's, so deadlines "
+            "stand still. Put the server's clock right, then run `eca reset-clock`"
+        )
+        found.append(("clock", cause))
+    elif live and clock.idle is not None and clock.idle > TROUBLE_AFTER:
+        stuck = f"Detection has stood still for {duration(clock.idle)}"
+        found.append(("leader_stuck", f"{stuck}: {_why_stuck(connection, live)}"))
+    return [Trouble(kind, None, cause) for kind, cause in found]
+
+
+def duration(seconds: float) -> str:
+    return measured(round(seconds) * SECOND)
+
+
+def _rule_troubles(rule: RuleStatus, live: list[LiveWorker]) -> Iterator[tuple[str, str]]:
+    if rule.problem:
+        yield "stopped", rule.problem
+    elif rule.lag > TROUBLE_AFTER:
+        yield "behind", f"An event or a deadline has waited {duration(rule.lag)} for detection"
+    if rule.stranded and rule.state == "removed":
+        waiting = counted(rule.stranded, "pending firing")
+        yield "stranded", f"The rule was removed with {waiting}: `eca install` can put it back"
+    elif rule.stranded and live:
+        cause = (
+            f"No worker has the version of the rule that found {counted(rule.stranded, 'firing')}: "
+            "`eca retry --rule` hands them to the current one"
+        )
+        yield "stranded", cause
+    for worker in live:
+        for attempts in worker.report.attempts:
+            if attempts.rule == rule.rule and attempts.hung + attempts.left_behind:
+                yield "hung", _hung(worker, attempts)
+    if rule.failing:
+        error = (headline(rule.last_error) or "")[:_HEADLINE]
+        yield "failing", f"{counted(rule.failing, 'firing')} failing, with retries left: {error}"
+    if live and rule.state != "paused" and not rule.stranded and rule.queue_wait > TROUBLE_AFTER:
+        wait = duration(rule.queue_wait)
+        yield "queued", f"A due firing has waited {wait}, because the workers' threads are busy"
+
+
+def _hung(worker: LiveWorker, attempts: LongAttempts) -> str:
+    parts = []
+    if attempts.hung:
+        parts.append(
+            f"{counted(attempts.hung, 'attempt')} hung or slow, the oldest for "
+            f"{duration(attempts.seconds)} (firing {attempts.firing}), and the rule has no timeout="
+        )
+    if attempts.left_behind:
+        parts.append(f"{counted(attempts.left_behind, 'attempt')} hung past the rule's timeout")
+    if attempts.blocked:
+        parts.append("it starts no more of this rule until one returns, or it is restarted")
+    return f"Worker {worker.id} has " + "; ".join(parts)
+
+
+def _why_stuck(connection: Connection, live: list[LiveWorker]) -> str:
+    leader = next((worker for worker in live if worker.leads), None)
+    if leader is None:
+        return "no worker leads"
+    if pids := stats.blockers(connection, workers.label(leader.id)):
+        held_by = ", ".join(map(str, pids))
+        return f"worker {leader.id} waits for a lock that is held by Postgres backend {held_by}"
+    return leader.report.fault or f"worker {leader.id} leads, and has not finished its round"

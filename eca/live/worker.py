@@ -4,29 +4,31 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
 from eca.language.durations import Duration, to_micros
-from eca.live import settling
-from eca.live.actions import report
-from eca.live.actions.attempts import Runnable
+from eca.live.actions import diagnostics
+from eca.live.actions.attempt import RunnableRule
 from eca.live.actions.dispatcher import Dispatcher
 from eca.live.actions.event_loop import is_running_here
-from eca.live.installing import Outcome, install
-from eca.live.leadership import Leadership
-from eca.live.loops import Loop
-from eca.live.membership import Membership
+from eca.live.detection_loop import DetectionLoop
+from eca.live.installer import InstallOutcome, install
+from eca.live.lease_loop import LeaseLoop
 from eca.live.metrics import ActionMetrics
-from eca.live.settings import Settings
-from eca.live.troubles import duration
+from eca.live.requirements import PlanSet
+from eca.live.settings import WorkerSettings
+from eca.live.status import duration
+from eca.live.worker_loop import WorkerLoop
 from eca.phrases import counted
 from eca.rules import Rules
 from eca_detectors.errors import EcaError
-from eca_storage import database, urls
+from eca_storage import database, head, lanes, stored_rules, urls
+from eca_storage.database import Connection
 from eca_storage.errors import DatabaseError
-from eca_storage.workers import Report
+from eca_storage.stored_rules import Place
+from eca_storage.workers import WorkerReport
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +63,7 @@ class Worker:
     ) -> None:
         if not isinstance(rules, Rules):
             raise EcaError(f"a Worker takes an eca.Rules first, not a {type(rules).__name__}")
-        self._settings = Settings(
+        self._settings = WorkerSettings(
             concurrency=concurrency,
             max_depth=max_depth,
             max_state=max_state,
@@ -122,7 +124,7 @@ class Worker:
             running.poke()
 
         with database.session(running.url) as connection:
-            settling.settle(connection, running.patterns, self._settings.max_depth + 2, poke)
+            _wait_until_idle(connection, running.patterns, self._settings.max_depth + 2, poke)
 
     @property
     def leads(self) -> bool:
@@ -136,14 +138,14 @@ class Worker:
 
     def serve_metrics(self, port: int, host: str = "127.0.0.1") -> int:
         """Serves /metrics and /health until the worker stops. Gives the port, in case it was 0."""
-        from eca.live.endpoint import Endpoint
+        from eca.live.endpoint import MetricsServer
 
         running = self._started()
-        endpoint = Endpoint(host, port, running.url, running.metrics, running.trouble)
+        endpoint = MetricsServer(host, port, running.url, running.metrics, running.trouble)
         running.on_stop.append(endpoint.close)
         return endpoint.port
 
-    def _start(self, settings: Settings) -> Self:
+    def _start(self, settings: WorkerSettings) -> Self:
         if self._running is not None:
             raise EcaError("this worker is running already")
         self._running = _Running(self._rules, database.resolve_url(self._address), settings)
@@ -156,7 +158,7 @@ class Worker:
 
 
 class _Running:
-    def __init__(self, rules: Rules, url: str, settings: Settings) -> None:
+    def __init__(self, rules: Rules, url: str, settings: WorkerSettings) -> None:
         self.url = url
         self.settings = settings
         self.metrics = ActionMetrics()
@@ -166,11 +168,11 @@ class _Running:
         runnables = _install(rules, url)
         self.patterns = {name: runnable.pattern for name, runnable in runnables.items()}
         self._dispatcher = Dispatcher(url, self._id, runnables, settings, self.metrics)
-        self.leadership = Leadership(url, self._id, settings.limits, self._dispatcher.wake)
-        self._membership = Membership(
+        self.leadership = DetectionLoop(url, self._id, settings.limits, self._dispatcher.wake)
+        self._membership = LeaseLoop(
             url, self._id, self.patterns, settings.lease, self.leadership, self._report
         )
-        self._loops: list[Loop] = [self._membership, self.leadership, self._dispatcher]
+        self._loops: list[WorkerLoop] = [self._membership, self.leadership, self._dispatcher]
         with database.session(url) as connection:
             self._membership.renew(connection)
         for loop in self._loops:
@@ -195,7 +197,7 @@ class _Running:
                 raise DatabaseError(f"the worker cannot catch up: {self.trouble()}")
             if loop.error is None:
                 loop.wake()
-        fault = report.fault(self._dispatcher, self.settings.concurrency)
+        fault = diagnostics.fault(self._dispatcher, self.settings.concurrency)
         self._faulty_since = (self._faulty_since or time.monotonic()) if fault else None
         if self._faulty_since and time.monotonic() - self._faulty_since > _PATIENCE:
             raise EcaError(f"the worker cannot catch up: {fault}")
@@ -214,24 +216,26 @@ class _Running:
                 return f"{loop.name} fails: {database.describe(error)}"
             if loop.step_age > _STUCK:
                 return f"{loop.name} has been in one round for {duration(loop.step_age)}"
-        return report.fault(self._dispatcher, self.settings.concurrency)
+        return diagnostics.fault(self._dispatcher, self.settings.concurrency)
 
-    def _report(self) -> Report:
-        return Report(self._fault(), report.long_attempts(self._dispatcher))
+    def _report(self) -> WorkerReport:
+        return WorkerReport(self._fault(), diagnostics.long_attempts(self._dispatcher))
 
 
-def _install(rules: Rules, url: str) -> dict[str, Runnable]:
+def _install(rules: Rules, url: str) -> dict[str, RunnableRule]:
     installation = install(rules, url, exact=False)
     for name, outcome in installation.outcomes.items():
-        if outcome is Outcome.SUPERSEDED:
+        if outcome is InstallOutcome.SUPERSEDED:
             logger.warning(
                 "this version of rule %s has been replaced or removed, and detects nothing new: "
                 "`eca install` brings it back",
                 name,
             )
-        elif outcome is not Outcome.UNCHANGED:
+        elif outcome is not InstallOutcome.UNCHANGED:
             logger.info("rule %s: %s", name, outcome)
-    return {name: Runnable(rules[name], each) for name, each in installation.definitions.items()}
+    return {
+        name: RunnableRule(rules[name], each) for name, each in installation.definitions.items()
+    }
 
 
 def _address(db: Any) -> str | None:
@@ -241,3 +245,32 @@ def _address(db: Any) -> str | None:
     if not hasattr(url, "render_as_string"):
         raise EcaError(f"db is a URL or a SQLAlchemy engine, not a {type(db).__name__}")
     return str(url.render_as_string(hide_password=False))
+
+
+_POLL = 0.02
+
+
+def _wait_until_idle(
+    connection: Connection, patterns: Mapping[str, str], rounds: int, poke: Callable[[], None]
+) -> None:
+    """Each round takes in the events that the last one's actions made. With other writers about
+    there is always more, hence the limit. `poke` is called between polls, and may raise.
+    """
+    now = head.catch_up(connection)
+    for _ in range(rounds):
+        while not _has_detected(connection, Place(now.seq, now.clock)):
+            poke()
+            time.sleep(_POLL)
+        last = lanes.last_queued(connection)
+        while lanes.has_work(connection, patterns, last):
+            poke()
+            time.sleep(_POLL)
+        before, now = now, head.catch_up(connection)
+        if now.seq == before.seq:
+            return
+
+
+def _has_detected(connection: Connection, place: Place) -> bool:
+    rules = stored_rules.active(connection).values()
+    behind = [rule for rule in rules if rule.place < place and not rule.failure]
+    return len(PlanSet(behind).problems(connection)) == len(behind)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NoReturn
 
+from eca.callbacks import Callback, callbacks_of
 from eca.live.actions.event_loop import AsyncCall, default_loop
-from eca.live.calling import Caller, callers
 from eca.matches import Match
 from eca.rules import Rules
 from eca_detectors.errors import EcaError
@@ -43,7 +43,7 @@ class _NoDatabase:
 class Firings:
     def __init__(self, rules: Rules, db: Any, conditions: bool) -> None:
         self.all: list[Firing] = []
-        self._callers = {rule.name: callers(rule) for rule in rules}
+        self._callers = {rule.name: callbacks_of(rule) for rule in rules}
         self._db = _NoDatabase() if db is None else db
         self._conditions = conditions
 
@@ -83,7 +83,7 @@ class Firings:
             ) from None
         firing.has_run = True
 
-    def _call(self, function: Caller, match: Match) -> Any:
+    def _call(self, function: Callback, match: Match) -> Any:
         value = function(match, self._db)
         if not inspect.isawaitable(value):
             return value

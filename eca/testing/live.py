@@ -6,13 +6,13 @@ from typing import Any, Self
 
 import sqlalchemy
 
+from eca.catalog import catalog_for
 from eca.events import Time
 from eca.language.durations import Duration
 from eca.language.leaves import EventType
-from eca.live.catalog import catalog_for
 from eca.live.definitions import merge
-from eca.live.emitting import emit
-from eca.live.installing import install
+from eca.live.emit import emit
+from eca.live.installer import install
 from eca.live.records import event_of, match_of, stored_seqs
 from eca.live.worker import Worker
 from eca.matches import Match
@@ -24,7 +24,7 @@ from eca_detectors.errors import EcaError
 from eca_detectors.records import MatchRecord
 from eca_storage import database, firings, head, history, schema, stored_rules, urls
 from eca_storage.firings import StoredFiring
-from eca_storage.rehearsal import next_future_time, set_clock
+from eca_storage.testing import next_future_time, set_clock
 
 
 class LiveSandbox(Observed):

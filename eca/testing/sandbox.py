@@ -9,8 +9,8 @@ from eca.events import Time, time_to_micros
 from eca.language.leaves import EventType
 from eca.language.syntax import brief, checked_name
 from eca.live.definitions import merge
-from eca.live.needs import needs_of
 from eca.live.records import event_of
+from eca.live.requirements import required_columns
 from eca.matches import Match
 from eca.phrases import counted, suggestion
 from eca.rules import Rules
@@ -55,7 +55,7 @@ class Sandbox(Observed):
             raise EcaError(f"a Sandbox takes an eca.Rules, not {brief(rules)}")
         self._tables = Tables(tables, rules.exclusions)
         super().__init__(rules, *plans_and_slacks(rules, self._tables.catalog))
-        self._tables.read = needs_of(merge(self._plans.values()))
+        self._tables.read = required_columns(merge(self._plans.values()))
         self._now = time_to_micros(start)
         self._future: list[tuple[int, str, str]] = []
         self._log = Firings(rules, db, conditions)

@@ -7,7 +7,7 @@ from eca.phrases import counted
 from eca.why import words
 from eca.why.replay import Occurrence
 from eca_detectors.records import MatchRecord
-from eca_storage import inquiries
+from eca_storage import workers
 from eca_storage.database import Connection
 from eca_storage.firings import StoredFiring
 from eca_storage.head import Head
@@ -74,7 +74,7 @@ def _story(connection: Connection, rule: StoredRule, firing: StoredFiring) -> st
         return f"it was given up after {counted(count, 'attempt')}"
     if rule.removed:
         return "its rule has been removed, so it waits until that is put back"
-    if not inquiries.can_be_run(connection, rule.name, firing.pattern):
+    if not workers.can_run(connection, rule.name, firing.pattern):
         return "it waits for a worker that has its version of the rule"
     if firing.attempts and firing.due_at:
         due = words.moment(time_to_micros(firing.due_at))

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from eca.live.needs import Plans
-from eca.live.operating import find_rule
-from eca.live.status import status
+from eca.live.admin import find_rule
+from eca.live.requirements import PlanSet
+from eca.live.status import read_status
 from eca.phrases import counted, sentence
 from eca.why import firing_status, words
 from eca.why.analysis import Analysis, analyze
@@ -18,8 +18,8 @@ from eca.why.key_history import read_key_history
 from eca.why.keys import KeyReader, key_fields, parse_key
 from eca_detectors.plan import format as plan_format
 from eca_reading import from_history
-from eca_storage import head, history, inquiries, workers
-from eca_storage.database import Connection
+from eca_storage import head, history, why_queries, workers
+from eca_storage.database import Connection, one_snapshot
 
 _MOST_REPLAYED = 2_000
 _SEE_MORE = "To see earlier ones, raise `limit` or set `until`."
@@ -40,7 +40,7 @@ def with_troubles(connection: Connection, answer: Answer) -> Answer:
     """Adds a note on each trouble that holds up the rule, unless the answer has its own."""
     notes = [
         sentence(trouble.cause)
-        for trouble in status(connection).troubles
+        for trouble in read_status(connection).troubles
         if trouble.rule in (None, answer.rule) and trouble.kind not in ("no_worker", "stopped")
     ]
     return replace(answer, notes=notes + answer.notes)
@@ -51,14 +51,14 @@ class _Query:
         self, connection: Connection, name: str, parts: Sequence[str], bounds: QueryLimits
     ) -> None:
         self._connection, self._parts, self._bounds = connection, parts, bounds
-        with inquiries.one_snapshot(connection):
+        with one_snapshot(connection):
             self._rule, self._head = find_rule(connection, name), head.read(connection)
             self._plan = plan_format.loads(self._rule.plan)
             self._root = self._plan.rules[0]
             self._key = parse_key(self._root, parts)
             types = self._root.event_types
-            outside = inquiries.outside_history(connection, types, self._head.seq)
-            self._now = inquiries.now(connection)
+            outside = why_queries.outside_history(connection, types, self._head.seq)
+            self._now = why_queries.now(connection)
         reader, last = KeyReader(self._plan, self._key), self._head.seq
         self._clock = self._rule.place.clock
         if bounds.until is not None and bounds.until < self._now:
@@ -97,7 +97,7 @@ class _Query:
         """The event table of those that have taken part."""
         rule, seqs = self._rule, rows["seq"].to_pylist()
         events, rejected = from_history(rows, self._plan)
-        rejections = inquiries.rejections(self._connection, rule.name, seqs)
+        rejections = why_queries.rejections(self._connection, rule.name, seqs)
         rejections |= {each.seq: each.cause for each in rejected}
         horizon = self._clock - (0 if self._root.is_monotone else rule.slack)
         standing = RuleProgress(rule, self._head.seq, self._now, horizon, rejections)
@@ -117,7 +117,7 @@ class _Query:
 
     def _fates(self, found: Analysis) -> tuple[list[firing_status.FiringStatus], bool]:
         connection, rule, (limit, search, until) = self._connection, self._rule, self._bounds
-        stored = inquiries.firings_of_key(
+        stored = why_queries.firings_of_key(
             connection, rule.name, self._key.text, until=until, most=limit + 1, search=search
         )
         known = {
@@ -143,7 +143,7 @@ class _Query:
         rule = self._rule
         if rule.removed:
             yield "The rule has been removed, and reads no more events."
-        elif problem := rule.failure or Plans([rule]).problems(self._connection).get(rule.name):
+        elif problem := rule.failure or PlanSet([rule]).problems(self._connection).get(rule.name):
             yield f"The rule's detection has stopped: {problem}."
         if rule.paused:
             yield "The rule is paused: it detects, but its actions wait."

@@ -8,7 +8,7 @@ from psycopg import pq
 
 from eca_storage import database, queries
 from eca_storage.database import Connection
-from eca_storage.lanes import Pending
+from eca_storage.lanes import PendingFiring
 
 _SQL = queries.load("attempts")
 
@@ -29,7 +29,9 @@ class AttemptSession:
         if not self._is_pooled:
             self._end(b"")
 
-    def begin(self, firing: Pending, pattern: str, cause: str | None, label: str) -> int | None:
+    def begin(
+        self, firing: PendingFiring, pattern: str, cause: str | None, label: str
+    ) -> int | None:
         """Opens a transaction that marks the firing done, and gives its depth. None: leave it."""
         settings = b"eca.session_settings()" if self._is_pooled else b"NULL"
         texts = (firing.id, pattern, cause, label)
@@ -41,7 +43,7 @@ class AttemptSession:
         self.xid = xid.decode() if xid else None
         return None if depth is None else int(depth)
 
-    def mark_skipped(self, firing: Pending) -> None:
+    def mark_skipped(self, firing: PendingFiring) -> None:
         self._run(_SQL["mark_skipped"] % self._escape(firing.id.encode()))
 
     def commit(self) -> None:

@@ -22,14 +22,14 @@ _CREATE = sql.SQL(
 )
 
 
-class Installed(NamedTuple):
+class InstalledTrigger(NamedTuple):
     table: TableName
     name: str
     enabled: bool
 
 
 @dataclass(frozen=True)
-class Trigger:
+class CaptureTrigger:
     table: TableName
     operation: str
     type: str
@@ -49,9 +49,10 @@ class Trigger:
         return f"0_eca_{self.operation}_{digest(self.type)}_"
 
 
-def installed(connection: Connection) -> list[Installed]:
-    rows = connection.execute(_SQL["installed"])
-    return [Installed(TableName(schema, table), *rest) for schema, table, *rest in rows]
+def installed(connection: Connection, function: str = "eca.capture") -> list[InstalledTrigger]:
+    """The triggers that call this function."""
+    rows = connection.execute(_SQL["installed"], [function])
+    return [InstalledTrigger(TableName(schema, table), *rest) for schema, table, *rest in rows]
 
 
 def kept_columns(connection: Connection, table: TableName) -> list[str] | None:
@@ -61,15 +62,15 @@ def kept_columns(connection: Connection, table: TableName) -> list[str] | None:
 
 
 def change_triggers(
-    connection: Connection, create: Collection[Trigger], drop: Collection[Installed]
+    connection: Connection, create: Collection[CaptureTrigger], drop: Collection[InstalledTrigger]
 ) -> None:
     """Call it through `database.without_queuing`: it locks the tables against writers."""
-    make_room(connection, {each.table for each in create}, drop)
+    prepare_tables(connection, {each.table for each in create}, drop)
     for new in create:
         _create(connection, new, sql.SQL("AFTER"), sql.Identifier(*new.table))
 
 
-def capture_existing(connection: Connection, insert: Trigger) -> None:
+def capture_existing(connection: Connection, insert: CaptureTrigger) -> None:
     """Puts each row of the table in the inbox, as if it were inserted, with the cause "existing".
 
     The rows go through the very trigger function, on a table of the same shape. Since that runs
@@ -83,7 +84,9 @@ def capture_existing(connection: Connection, insert: Trigger) -> None:
     connection.execute(sql.SQL("DROP TABLE {}").format(copy))
 
 
-def make_room(connection: Connection, tables: set[TableName], drop: Collection[Installed]) -> None:
+def prepare_tables(
+    connection: Connection, tables: set[TableName], drop: Collection[InstalledTrigger]
+) -> None:
     """Readies the tables for new triggers, and drops old ones."""
     for table in sorted(tables | {each.table for each in drop}):
         _prepare(connection, table)
@@ -103,7 +106,7 @@ def set_exclusions(connection: Connection, excluded: dict[TableName, set[str]]) 
         connection.execute(_SQL["exclude"], [*table, sorted(columns)])
 
 
-def confine(connection: Connection) -> bool:
+def restrict_owner(connection: Connection) -> bool:
     """Gives the trigger function to a role that can only insert into the inbox, if we may.
 
     `to_json` runs a type's own cast to json, which is its author's code, as the function's owner.
@@ -126,7 +129,9 @@ def drop_role(connection: Connection) -> None:
         return
 
 
-def _create(connection: Connection, new: Trigger, moment: sql.SQL, table: sql.Identifier) -> None:
+def _create(
+    connection: Connection, new: CaptureTrigger, moment: sql.SQL, table: sql.Identifier
+) -> None:
     arguments = [new.type] if new.kept is None else [new.type, _array(connection, new.kept)]
     statement = _CREATE.format(
         name=sql.Identifier(new.name),

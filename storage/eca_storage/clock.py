@@ -12,14 +12,14 @@ _TOLERANCE = 1_000_000  # Microseconds. A stored clock that is less far ahead is
 
 
 @dataclass(frozen=True)
-class Reset:
+class ClockReset:
     accepted_jump: bool
     rewound: int = 0  # Microseconds by which the stored clock was put back.
     moved_events: int = 0
     early_firings: int = 0  # Those whose time is still to come.
 
 
-def reset(connection: Connection, *, force: bool = False) -> Reset:
+def reset(connection: Connection, *, force: bool = False) -> ClockReset:
     """Takes the database's present time to be right, and makes the stored clock agree.
 
     Events that arrived "in the future" move back with the clock, all by the same amount, so that
@@ -30,7 +30,7 @@ def reset(connection: Connection, *, force: bool = False) -> Reset:
         connection.execute(_SQL["trust"])
         repair_queue(connection)
         if clock - now < _TOLERANCE:
-            return Reset(is_held)
+            return ClockReset(is_held)
         kept = history.last_arrived_before(connection, now)
         move = {"by": clock - now, "kept": kept, "floor": history.arrival(connection, kept)}
         first = history.arrival(connection, kept + 1) - move["by"] if kept < last else now + 1
@@ -51,7 +51,7 @@ def reset(connection: Connection, *, force: bool = False) -> Reset:
         for step in ("move_events", "move_places", "move_head"):
             connection.execute(_SQL[step], move)
         [(early,)] = connection.execute(_SQL["count_early_firings"])
-        return Reset(False, move["by"], last - kept, early)
+        return ClockReset(False, move["by"], last - kept, early)
 
 
 def repair_queue(connection: Connection) -> None:

@@ -102,15 +102,23 @@ def transaction(
         raise
 
 
-def without_queuing(
-    connection: Connection, work: Callable[[], _Result], patience: float
+@contextmanager
+def one_snapshot(connection: Connection) -> Iterator[None]:
+    """A read-only transaction whose queries all see the same moment."""
+    with connection.transaction():
+        connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        yield
+
+
+def retry_until_locked(
+    connection: Connection, work: Callable[[], _Result], max_wait: float
 ) -> _Result:
     """Runs `work` in a transaction, again and again until it gets its locks at once.
 
     Whoever waits for a strong lock makes everybody else wait behind it. So each try gives up after
     `BRIEF_WAIT`, and leaves the table alone for longer than that.
     """
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + max_wait
     while True:
         try:
             with transaction(connection, lock_timeout=BRIEF_WAIT):
@@ -118,7 +126,7 @@ def without_queuing(
         except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected) as error:
             if time.monotonic() > deadline:
                 raise DatabaseError(
-                    f"could not get a lock within {patience:g} s, because another transaction "
+                    f"could not get a lock within {max_wait:g} s, because another transaction "
                     "is using the table (see pg_stat_activity): try again when it has ended"
                 ) from error
         time.sleep(4 * BRIEF_WAIT)

@@ -86,7 +86,7 @@ def drain_all(connection: Connection) -> Head:
             return head
 
 
-def hold_still(connection: Connection) -> None:
+def lock_and_snapshot(connection: Connection) -> None:
     """Makes a new transaction the only one that drains, and lets it see one moment throughout."""
     connection.execute(_SQL["hold_still"])
 

@@ -15,7 +15,7 @@ MAX_INTERRUPTIONS = 20
 """A firing that is cut off this often, alone or not, dies too."""
 
 
-class Pending(NamedTuple):
+class PendingFiring(NamedTuple):
     id: str
     lane: int
     attempts: int
@@ -24,7 +24,7 @@ class Pending(NamedTuple):
     record: str
 
 
-class Death(NamedTuple):
+class DeadFiring(NamedTuple):
     id: str
     rule: str
     error: str
@@ -35,10 +35,12 @@ def next_due(connection: Connection, patterns: Mapping[str, str]) -> dict[str, f
     return dict(connection.execute(_SQL["next_due"], [list(patterns), list(patterns.values())]))
 
 
-def claim(connection: Connection, worker: str, rule: str, pattern: str, most: int) -> list[Pending]:
+def claim(
+    connection: Connection, worker: str, rule: str, pattern: str, most: int
+) -> list[PendingFiring]:
     """Up to `most` firings from the front of lanes that the worker now holds, each's in order."""
     rows = connection.execute(_SQL["claim"], [worker, rule, pattern, most], binary=True).fetchall()
-    return [Pending(*row) for row in rows]
+    return [PendingFiring(*row) for row in rows]
 
 
 def release(connection: Connection, worker: str, in_use: Iterable[tuple[str, int]] = ()) -> bool:
@@ -55,7 +57,11 @@ def set_alone(connection: Connection, worker: str, lane: tuple[str, int] | None)
 
 
 def record_failure(
-    connection: Connection, firing: Pending, error: str, cause: str | None, delay: float | None
+    connection: Connection,
+    firing: PendingFiring,
+    error: str,
+    cause: str | None,
+    delay: float | None,
 ) -> bool:
     """The firing is tried again after `delay` seconds; with None, it is dead.
 
@@ -67,7 +73,7 @@ def record_failure(
 
 def record_interruptions(
     connection: Connection, ids: list[str], *, crashed: bool = False, delay: float = 0
-) -> list[Death]:
+) -> list[DeadFiring]:
     """Attempts that lost their worker or connection use up no retry. Gives those that die of it.
 
     `crashed` says that the worker was running nothing else.
@@ -76,10 +82,10 @@ def record_interruptions(
     rows = connection.execute(
         _SQL["record_interruptions"], {"ids": ids, "crash": int(crashed), "delay": delay, **limits}
     )
-    return [Death(*row) for row in rows]
+    return [DeadFiring(*row) for row in rows]
 
 
-def free_orphans(connection: Connection, pause: float) -> list[Death]:
+def free_orphans(connection: Connection, pause: float) -> list[DeadFiring]:
     """Releases the lanes of workers that are gone, and counts that against what they were running.
 
     Which of its lanes a worker had begun is known only if it was running one alone. That firing

@@ -14,7 +14,7 @@ from pathlib import Path
 import psycopg
 from filelock import FileLock
 
-from eca_storage import accounts, toolchain, urls
+from eca_storage import server_account, toolchain, urls
 from eca_storage.errors import ToolchainError
 
 DEFAULT_DIRECTORY = Path(".eca")
@@ -45,7 +45,7 @@ class LocalServer:
         """
         self._settings |= settings
         try:
-            accounts.make_enterable(self.directory)
+            server_account.make_enterable(self.directory)
             with FileLock(self.directory / "postgres.lock"):
                 if not self._data.exists():
                     self._create()
@@ -100,16 +100,16 @@ class LocalServer:
         if not (ignored := self.directory / ".gitignore").exists():
             ignored.write_text("*\n")
         link = self.directory / "postgres"
-        if not link.is_symlink() and not accounts.server_can_enter(self.directory):
-            accounts.make_enterable(_ROOTS_DATA)
+        if not link.is_symlink() and not server_account.server_can_enter(self.directory):
+            server_account.make_enterable(_ROOTS_DATA)
             link.symlink_to(_ROOTS_DATA / secrets.token_hex(8))
-        accounts.make_private(self._home)
+        server_account.make_private(self._home)
         (self._home / "token").write_text(secrets.token_hex(16))
         # Renamed only when whole, so that an interrupted start leaves nothing half made.
         draft = self._home / "draft"
         shutil.rmtree(draft, ignore_errors=True)
         options = ("--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C")
-        done = accounts.run_as_server(programs / "initdb", *options, "--no-sync", draft)
+        done = server_account.run_as_server(programs / "initdb", *options, "--no-sync", draft)
         if done.returncode:
             raise ToolchainError(f"cannot create a local Postgres: {done.stderr.strip()}")
         draft.rename(self._data)
@@ -131,7 +131,7 @@ class LocalServer:
         return False
 
     def _launch(self) -> None:
-        accounts.make_private(self._socket_directory)
+        server_account.make_private(self._socket_directory)
         (self._data / "postmaster.pid").unlink(missing_ok=True)
         (self._socket_directory / ".s.PGSQL.5432.lock").unlink(missing_ok=True)
         private = {"listen_addresses": "", "unix_socket_directories": str(self._socket_directory)}
@@ -142,7 +142,7 @@ class LocalServer:
     def _control(self, verb: str, *options: str) -> None:
         major = int((self._data / "PG_VERSION").read_text())
         pg_ctl = toolchain.postgres_bin(major) / "pg_ctl"
-        done = accounts.run_as_server(
+        done = server_account.run_as_server(
             pg_ctl, verb, "--pgdata", self._data, "--wait", f"--timeout={_PATIENCE}", *options
         )
         if done.returncode and (verb == "start" or self.is_running()):

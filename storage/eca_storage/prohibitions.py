@@ -9,7 +9,7 @@ import psycopg
 from psycopg import sql
 
 from eca_storage import capture, queries
-from eca_storage.capture import Installed
+from eca_storage.capture import InstalledTrigger
 from eca_storage.database import Connection
 from eca_storage.tables import TableName
 
@@ -21,13 +21,13 @@ _CREATE = sql.SQL(
 )
 
 
-class Column(NamedTuple):
+class TableColumn(NamedTuple):
     type: str
     generated: bool
 
 
 @dataclass(frozen=True)
-class Refusal:
+class ProhibitionTrigger:
     """A trigger. All those of one prohibition have the same `family`."""
 
     family: str
@@ -49,20 +49,21 @@ def family(identity: object) -> str:
     return f"zz_eca_forbid_{capture.digest(identity)}"
 
 
-def family_of(trigger: Installed) -> str:
+def family_of(trigger: InstalledTrigger) -> str:
     return trigger.name.rpartition("_")[0]
 
 
-def installed(connection: Connection) -> list[Installed]:
-    rows = connection.execute(_SQL["installed"])
-    return [Installed(TableName(schema, table), *rest) for schema, table, *rest in rows]
+def installed(connection: Connection) -> list[InstalledTrigger]:
+    return capture.installed(connection, "eca.refuse")
 
 
 def change_triggers(
-    connection: Connection, create: Collection[Refusal], drop: Collection[Installed]
+    connection: Connection,
+    create: Collection[ProhibitionTrigger],
+    drop: Collection[InstalledTrigger],
 ) -> None:
     """Call it through `database.without_queuing`: it locks the tables against writers."""
-    capture.make_room(connection, {each.table for each in create}, drop)
+    capture.prepare_tables(connection, {each.table for each in create}, drop)
     for new in create:
         statement = _CREATE.format(
             name=sql.Identifier(new.name),
@@ -76,8 +77,8 @@ def change_triggers(
         connection.execute(statement)
 
 
-def columns(connection: Connection, table: TableName) -> dict[str, Column]:
-    return {name: Column(*rest) for name, *rest in connection.execute(_SQL["columns"], table)}
+def columns(connection: Connection, table: TableName) -> dict[str, TableColumn]:
+    return {name: TableColumn(*rest) for name, *rest in connection.execute(_SQL["columns"], table)}
 
 
 def partitions(connection: Connection, table: TableName) -> list[TableName]:

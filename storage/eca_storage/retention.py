@@ -38,12 +38,12 @@ def cut_history(connection: Connection, cut: Place, needed: Iterable[int]) -> in
     return int(kept)
 
 
-def drop_events(connection: Connection, upto: int, patience: float) -> None:
+def drop_events(connection: Connection, upto: int, max_wait: float) -> None:
     """Frees the space of the events that a committed `cut_history` has given up."""
     names = [name for (name,) in connection.execute(_SQL["partitions"])]
     ends = {name: (int(name.removeprefix("history_")) + 1) * _PARTITION_SIZE for name in names}
     if whole := [sql.Identifier("eca", name) for name, end in ends.items() if end <= upto]:
         drop = sql.SQL("DROP TABLE IF EXISTS {}").format(sql.SQL(", ").join(whole))
-        database.without_queuing(connection, lambda: connection.execute(drop), patience)
+        database.retry_until_locked(connection, lambda: connection.execute(drop), max_wait)
     with database.transaction(connection):
         connection.execute(_SQL["drop_events"], [upto])

@@ -49,15 +49,15 @@ def installed(url: str) -> Iterator[Connection]:
         yield connection
 
 
-def migrate(url: str, patience: float = 30) -> None:
+def migrate(url: str, max_wait: float = 30) -> None:
     """Brings the schema up to date. Any number of processes may do so at once.
 
-    Running workers hold locks on its tables. It tries for `patience` seconds to find a gap.
+    Running workers hold locks on its tables. It tries for `max_wait` seconds to find a gap.
     """
     with database.session(url) as connection:
         if revision(connection) == eca_migrations.HEAD:
             return
-        _upgrade(connection, patience)
+        _upgrade(connection, max_wait)
 
 
 def lock(connection: Connection) -> None:
@@ -70,13 +70,13 @@ def drop(connection: Connection) -> None:
     connection.execute(_SQL["drop"])
 
 
-def _upgrade(connection: Connection, patience: float) -> None:
+def _upgrade(connection: Connection, max_wait: float) -> None:
     import sqlalchemy
 
     engine = sqlalchemy.create_engine(
         "postgresql+psycopg://", creator=lambda: connection, poolclass=sqlalchemy.NullPool
     )
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + max_wait
     with engine.connect() as wrapped:
         while True:
             try:
@@ -84,7 +84,7 @@ def _upgrade(connection: Connection, patience: float) -> None:
             except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected) as error:
                 if time.monotonic() > deadline:
                     raise DatabaseError(
-                        f"could not upgrade the schema within {patience:g} s, because running "
+                        f"could not upgrade the schema within {max_wait:g} s, because running "
                         "actions or other transactions are using eca's tables: pause the rules "
                         "or stop the workers, and try again"
                     ) from error

@@ -12,19 +12,21 @@ _SQL = queries.load("snapshots")
 _PART_BYTES = 32 * 2**20  # One value holds at most 1 GB.
 
 
-class Snapshot(NamedTuple):
+class StoredSnapshot(NamedTuple):
     id: int
     states: list[str]  # The `state_id` of each rule in it.
     place: Place
     base: bool
 
 
-def newest_first(connection: Connection) -> list[Snapshot]:
+def newest_first(connection: Connection) -> list[StoredSnapshot]:
     rows = connection.execute(_SQL["list"])
-    return [Snapshot(id, states, Place(seq, clock), base) for id, states, seq, clock, base in rows]
+    return [
+        StoredSnapshot(id, states, Place(seq, clock), base) for id, states, seq, clock, base in rows
+    ]
 
 
-def read(connection: Connection, snapshot: Snapshot) -> bytes:
+def read(connection: Connection, snapshot: StoredSnapshot) -> bytes:
     return b"".join(
         part for (part,) in connection.execute(_SQL["read"], [snapshot.id], binary=True)
     )
@@ -38,7 +40,7 @@ def save(
         connection.execute(_SQL["add_part"], [id, number, state[start : start + _PART_BYTES]])
 
 
-def discard(connection: Connection, snapshots: Collection[Snapshot]) -> None:
+def discard(connection: Connection, snapshots: Collection[StoredSnapshot]) -> None:
     connection.execute(_SQL["discard"], [[snapshot.id for snapshot in snapshots]])
 
 

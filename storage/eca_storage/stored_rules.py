@@ -56,7 +56,7 @@ class StoredRule(Definition):
         return hashlib.blake2b(identity.encode(), digest_size=16).hexdigest()
 
 
-class Progress(NamedTuple):
+class RuleProgress(NamedTuple):
     """A rule's new place, and how it stands there."""
 
     rule: str
@@ -67,7 +67,7 @@ class Progress(NamedTuple):
     next_due: int | None  # The clock at which its earliest deadline or tick falls due.
 
 
-class SetAside(NamedTuple):
+class SetAsideEvent(NamedTuple):
     rule: str
     seq: int
     reason: str  # "late" or "rejected"
@@ -114,7 +114,7 @@ def set_failure(connection: Connection, name: str, failure: str | None) -> None:
 
 def save_progress(
     connection: Connection,
-    progress: Collection[Progress],
+    progress: Collection[RuleProgress],
     matches: Counter[str],
     set_aside: Counter[tuple[str, str]],
 ) -> None:
@@ -133,7 +133,9 @@ def note_partial(connection: Connection, ends: Mapping[str, Place], after: int) 
         connection.execute(_SQL["note_partial"], {"ends": json.dumps(rows), "after": after})
 
 
-def set_aside(connection: Connection, events: Collection[SetAside]) -> Counter[tuple[str, str]]:
+def set_aside(
+    connection: Connection, events: Collection[SetAsideEvent]
+) -> Counter[tuple[str, str]]:
     """Stores those that are new, and counts them by rule and reason."""
     if not events:
         return Counter()

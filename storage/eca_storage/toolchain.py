@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from eca_storage import accounts
+from eca_storage import server_account
 from eca_storage.errors import ToolchainError
 
 OLDEST_POSTGRES = 14
@@ -45,7 +45,7 @@ def cache_directory() -> Path:
     if chosen := os.environ.get("ECA_CACHE_DIR"):
         return Path(chosen).absolute()
     # Root's home is closed to the account that runs the server.
-    return Path("/var/cache/eca") if accounts.is_root() else user_cache_path("eca")
+    return Path("/var/cache/eca") if server_account.is_root() else user_cache_path("eca")
 
 
 def _system_postgres() -> Iterator[Path]:
@@ -62,7 +62,7 @@ def _postgres_version(folder: Path) -> int:
     try:
         if not all((folder / name).exists() for name in ("postgres", "initdb", "pg_ctl")):
             return 0
-        banner = accounts.run_as_server(folder / "postgres", "--version").stdout
+        banner = server_account.run_as_server(folder / "postgres", "--version").stdout
     except OSError:
         return 0
     version = re.search(r"\(PostgreSQL\) (\d+)", banner)
@@ -95,7 +95,7 @@ def _fetch(name: str, spec: str, wanted: str) -> Path:
     if (prefix / ".complete").exists():
         return prefix
     try:
-        accounts.make_enterable(cache)
+        server_account.make_enterable(cache)
         with FileLock(cache / f"{name}.lock"):
             if not (prefix / ".complete").exists():
                 print(f"No {wanted} found: fetching conda-forge's into {prefix}", file=sys.stderr)

@@ -24,7 +24,7 @@ class LongAttempts(NamedTuple):
     blocked: bool  # Whether the worker starts no more attempts of the rule because of these.
 
 
-class Report(NamedTuple):
+class WorkerReport(NamedTuple):
     """What a worker says of itself with each heartbeat."""
 
     fault: str | None = None
@@ -37,7 +37,7 @@ class LiveWorker(NamedTuple):
     pid: int
     started_at: datetime
     leads: bool
-    report: Report
+    report: WorkerReport
 
 
 def label(worker: str, firing: str = "") -> str:
@@ -50,10 +50,10 @@ def renew(
     worker: str,
     patterns: Mapping[str, str],
     lease: float,
-    report: Report | None = None,
+    report: WorkerReport | None = None,
 ) -> datetime:
     """Gives the database's time."""
-    fault, attempts = report or Report()
+    fault, attempts = report or WorkerReport()
     stored = {
         "fault": fault and storable(connection, fault),
         "attempts": [each._asdict() for each in attempts],
@@ -72,6 +72,12 @@ def live(connection: Connection) -> list[LiveWorker]:
     return [LiveWorker._make((*row, _report(stored))) for *row, stored in rows]
 
 
+def can_run(connection: Connection, rule: str, pattern: str) -> bool:
+    """Whether a live worker has this version of the rule."""
+    [(found,)] = connection.execute(_SQL["can_run"], [rule, pattern])
+    return bool(found)
+
+
 def lead(connection: Connection, worker: str) -> int | None:
     """Takes the lead unless another live worker has it, and gives the new epoch."""
     row = connection.execute(_SQL["lead"], {"worker": worker}).fetchone()
@@ -88,12 +94,12 @@ def end_transactions(connection: Connection, prefix: str, xid: str | None = None
     connection.execute(_SQL["end_transactions"], [prefix, xid])
 
 
-def dismiss_expired(connection: Connection) -> list[str]:
+def remove_expired(connection: Connection) -> list[str]:
     """Forgets the workers whose lease has run out, and ends their transactions. Gives their ids."""
     connection.execute(_SQL["end_abandoned"])
     return [worker for (worker,) in connection.execute(_SQL["forget_expired"])]
 
 
-def _report(stored: Mapping[str, Any]) -> Report:
+def _report(stored: Mapping[str, Any]) -> WorkerReport:
     attempts = [LongAttempts(**each) for each in stored.get("attempts", ())]
-    return Report(stored.get("fault"), attempts)
+    return WorkerReport(stored.get("fault"), attempts)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 from eca.console import app
-from eca.console.access import Access
+from eca.console.security import AccessPolicy
 
 MARKUP = "../<img src=x onerror=alert(1)>\"'&amp;"
 TOKEN = "a token that is long enough"
@@ -44,7 +44,7 @@ class Served(NamedTuple):
 
 @contextmanager
 def serving(url, allowed_hosts=(), token="", port=0):
-    server = app.server_for(app.build(url, Access("127.0.0.1", allowed_hosts, token)))
+    server = app.server_for(app.build(url, AccessPolicy("127.0.0.1", allowed_hosts, token)))
     with socket.create_server(("127.0.0.1", port)) as listener:
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()

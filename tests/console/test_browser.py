@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from playwright.sync_api import expect
 
 import eca
-from eca.live import operating
+from eca.live import admin
 from tests.console.browsing import follow, press, soon, submit, text
 from tests.console.proxy import HOST, proxy_to
 from tests.console.support import MARKUP, TOKEN, serving
@@ -199,7 +199,7 @@ def test_retrying_a_removed_rule_is_refused(page, console, busy_shop):
 
 def test_one_key_among_3000_firings_and_pages_to_the_end(page, shop):
     shop.install(rules := each_order(keyed=True))
-    operating.pause(shop.connection, "new")
+    admin.pause(shop.connection, "new")
     shop.order(*range(3000))
     shop.run_once(rules)
 

@@ -14,8 +14,7 @@ from typer.testing import CliRunner
 import eca
 from eca.cli.app import build
 from eca.console import app
-from eca.console.access import Access
-from eca.console.requests import own_page
+from eca.console.security import AccessPolicy, own_page
 from eca_detectors.errors import EcaError
 from eca_storage import urls
 from tests.console.support import MARKUP, TOKEN, Served, serving
@@ -24,10 +23,10 @@ from tests.console.support import MARKUP, TOKEN, Served, serving
 @pytest.mark.parametrize("address", ["0.0.0.0", "::", "", "192.0.2.1", "localhost.example"])
 def test_any_address_but_loopback_needs_a_token(address):
     with pytest.raises(EcaError, match="set ECA_CONSOLE_TOKEN"):
-        Access(address)
+        AccessPolicy(address)
     with pytest.raises(EcaError, match="at least 16 characters"):
-        Access(address, token="short")
-    assert Access(address, token=TOKEN).needs_token
+        AccessPolicy(address, token="short")
+    assert AccessPolicy(address, token=TOKEN).needs_token
 
 
 def test_the_command_refuses_before_it_would_listen(db, monkeypatch):
@@ -43,9 +42,9 @@ def test_the_command_refuses_before_it_would_listen(db, monkeypatch):
 
 @pytest.mark.parametrize("address", ["127.0.0.1", "::1", "localhost"])
 def test_loopback_needs_a_token_only_behind_a_proxy(address):
-    assert not Access(address).needs_token
+    assert not AccessPolicy(address).needs_token
     with pytest.raises(EcaError, match="set ECA_CONSOLE_TOKEN"):
-        Access(address, ["eca.example"])
+        AccessPolicy(address, ["eca.example"])
 
 
 @pytest.mark.parametrize(
@@ -116,7 +115,7 @@ def test_a_database_that_is_gone_is_reported_without_its_password(database_url):
 
 
 def test_a_port_in_use_is_one_message(database_url):
-    built = app.build(database_url, Access("127.0.0.1"))
+    built = app.build(database_url, AccessPolicy("127.0.0.1"))
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(EcaError, match="in use"):
         app.serve(built, "127.0.0.1", taken.getsockname()[1], print)
 

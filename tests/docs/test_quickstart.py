@@ -3,9 +3,9 @@
 import runpy
 import sys
 
-from eca.cli.loading import load_rules
+from eca.catalog import catalog_for
+from eca.cli.rules_loader import load_rules
 from eca.explain.check import check
-from eca.live.catalog import catalog_for
 from tests.docs.pages import ROOT, blocks
 
 PAGE = ROOT / "docs/quickstart.md"

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from eca_storage import accounts, database, toolchain, urls
+from eca_storage import database, server_account, toolchain, urls
 from eca_storage.errors import DatabaseError
 from tests.live.support import wait_until
 
@@ -36,8 +36,10 @@ def pooled(url, size):
     """The same database through `size` connections, which change hands at every chance."""
     program, environment = _pgbouncer()
     parts = urls.parse(url)
-    user, group = accounts.server_account()
-    identity = {"user": user, "group": group, "extra_groups": []} if accounts.is_root() else {}
+    user, group = server_account.server_account()
+    identity = (
+        {"user": user, "group": group, "extra_groups": []} if server_account.is_root() else {}
+    )
     with tempfile.TemporaryDirectory(prefix="eca-pool-", dir="/tmp") as folder:
         settings = Path(folder, "pgbouncer.ini")
         settings.write_text(_SETTINGS.format(folder=folder, size=size, **parts))
@@ -65,7 +67,7 @@ def _pgbouncer():
     if program := shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer"):
         return program, {}
     prefix = toolchain.cache_directory() / "pgbouncer"
-    accounts.make_enterable(prefix.parent)
+    server_account.make_enterable(prefix.parent)
     with FileLock(prefix.with_suffix(".lock")):
         try:
             if not prefix.exists():

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 import eca
-from eca.live.status import status
+from eca.live.status import read_status
 from eca_storage import clock, head
 from eca_storage.errors import DatabaseError
 from eca_storage.local_server import temporary_server
-from eca_storage.rehearsal import temporary_database
+from eca_storage.testing import temporary_database
 from tests.live.monitoring import eca_says, samples
 from tests.live.support import PATIENCE, Database, each_order, unpaid, wait_until
 
@@ -55,7 +55,7 @@ def shop(server, set_clock):
 
 
 def clock_trouble(shop):
-    causes = [each.cause for each in status(shop.connection).troubles if each.kind == "clock"]
+    causes = [each.cause for each in read_status(shop.connection).troubles if each.kind == "clock"]
     return causes[0] if causes else ""
 
 
@@ -77,7 +77,7 @@ def test_a_sudden_jump_is_not_trusted_and_leaves_no_trace_when_it_is_undone(shop
         assert clock_trouble(shop) == ""
     assert [firing.rule for firing in shop.firings()] == ["payment"]
     assert shop.value("SELECT clock <= now() FROM eca.head")
-    assert status(shop.connection).future == 1
+    assert read_status(shop.connection).future == 1
 
 
 @pytest.mark.parametrize("how", ["it holds", "by command"])

@@ -2,7 +2,7 @@
 
 import random
 
-from eca.live.installing import uninstall
+from eca.live.installer import uninstall
 from tests.faults import audit, shop, writers
 from tests.faults.pooler import pooled
 from tests.live.support import Database, wait_until

@@ -5,7 +5,7 @@ import pytest
 import sqlalchemy as sa
 
 from eca import Count, Delete, Enters, Insert, Leaves, RuleError, Rules, Truncate, Update
-from eca.live.installing import uninstall
+from eca.live.installer import uninstall
 from eca_storage import database, urls
 from eca_storage.errors import DatabaseError
 from tests.hooks.models import Order
@@ -149,9 +149,9 @@ def test_install_repairs_drift_and_otherwise_takes_no_lock(db):
     [first] = triggers(db)
     with db.transaction() as other:
         other.execute("UPDATE orders SET total = 1")
-        db.install(rules, patience=0)
+        db.install(rules, max_wait=0)
         with pytest.raises(DatabaseError, match="could not get a lock"):
-            db.install(forbidding(Delete("orders")), patience=0)
+            db.install(forbidding(Delete("orders")), max_wait=0)
     assert triggers(db) == [first]
     db.run("ALTER TABLE orders DISABLE TRIGGER USER")
     db.install(rules)

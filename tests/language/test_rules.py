@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from eca import Delete, EventType, RuleError, Rules
-from eca.cli.loading import load_rules
+from eca.cli.rules_loader import load_rules
 
 A = EventType("a", x=int)
 RULES = "import eca\n{0} = eca.Rules()\n{0}.add(eca.EventType('a'), name='in {0}')\n"

@@ -1,7 +1,7 @@
 """A leader that a test steps by hand. It runs no actions."""
 
 from eca.live.detection.leader import Leader
-from eca.live.settling import _has_detected
+from eca.live.worker import _has_detected
 from eca_detectors.engine import Limits
 from eca_storage import database, head
 from eca_storage.stored_rules import Place

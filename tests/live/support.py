@@ -126,19 +126,19 @@ class Database:
         )
 
     def install(self, rules, **options):
-        from eca.live.installing import install
+        from eca.live.installer import install
 
         return install(rules, self.url, **options).outcomes
 
     def status(self, rule):
-        from eca.live.status import status
+        from eca.live.status import read_status
 
-        [found] = [each for each in status(self.connection).rules if each.rule == rule]
+        [found] = [each for each in read_status(self.connection).rules if each.rule == rule]
         return found
 
     def firings(self, **which):
         """In the order of their matches."""
-        from eca.live.operating import list_firings
+        from eca.live.admin import list_firings
 
         return list_firings(self.connection, **which)[::-1]
 

@@ -9,7 +9,7 @@ import sqlalchemy
 
 import eca
 from eca import EventType, Insert, Rules, Update
-from eca.live import operating
+from eca.live import admin
 from eca_storage import lanes
 from tests.live.support import PATIENCE, each_order, note, note_order, run_to_the_end
 
@@ -54,10 +54,10 @@ def test_a_failure_undoes_only_its_own_work_and_dies_after_its_retries(shop, par
     assert "ValueError: no twos" in dead.error
 
     broken = False
-    assert operating.retry(shop.connection, ids=[dead.id]) == (1, 0)
+    assert admin.retry(shop.connection, ids=[dead.id]) == (1, 0)
     shop.run_once(rules)
     assert shop.effects() == ["1", "3", "2"]
-    assert operating.retry(shop.connection, ids=[dead.id]) == (0, 0)
+    assert admin.retry(shop.connection, ids=[dead.id]) == (0, 0)
 
 
 def test_the_wait_before_a_retry_doubles_and_varies(shop):
@@ -69,7 +69,7 @@ def test_the_wait_before_a_retry_doubles_and_varies(shop):
         waits = {(firing.due_at - firing.ran_at).total_seconds() for firing in shop.firings()}
         assert len(waits) > 1
         assert all(0.75 * expected <= wait <= 1.25 * expected for wait in waits)
-        assert operating.retry(shop.connection, rule="new").revived == 8
+        assert admin.retry(shop.connection, rule="new").revived == 8
 
 
 def test_pitfall_a_retry_overtakes(shop):
@@ -87,7 +87,7 @@ def test_pitfall_a_retry_overtakes(shop):
     shop.run("INSERT INTO orders VALUES (1, 'key 1'), (2, 'key 1'), (3, 'key 2')")
     shop.run_once(rules, backoff="1h")
     assert shop.effects() == ["3"]
-    operating.retry(shop.connection, rule="flaky")
+    admin.retry(shop.connection, rule="flaky")
     shop.run_once(rules)
     assert shop.effects() == ["3", "1", "2"]
 
@@ -179,11 +179,11 @@ def test_a_lost_connection_uses_no_retry_but_cannot_go_on_for_ever(shop, monkeyp
 
 def test_a_pause_loses_nothing(shop):
     with shop.worker(each_order()) as worker:
-        operating.pause(shop.connection, "new")
+        admin.pause(shop.connection, "new")
         shop.order(1, 2)
         worker.settle(PATIENCE)
         assert (shop.status("new").state, shop.status("new").pending) == ("paused", 2)
-        operating.resume(shop.connection, "new")
+        admin.resume(shop.connection, "new")
         worker.settle(PATIENCE)
     assert shop.effects() == ["1", "2"]
 

@@ -160,7 +160,7 @@ def test_writers_need_no_rights_on_the_schema_and_cannot_read_or_forge_changes(s
 
 @pytest.mark.parametrize("attributes", ["", "CREATEROLE"])
 def test_an_installer_who_is_not_a_superuser(db, role, attributes):
-    from eca.live.installing import uninstall
+    from eca.live.installer import uninstall
 
     name, owner = role(attributes)
     db.run(f"GRANT CREATE ON SCHEMA public TO {name}")

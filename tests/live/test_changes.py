@@ -3,7 +3,7 @@
 import pytest
 
 from eca import Insert, Rules, Seq, Update
-from eca.live import operating
+from eca.live import admin
 from eca_storage import head, history
 from tests.live.support import PATIENCE, each_order, note, paid, unpaid, wait_until
 
@@ -14,13 +14,13 @@ def is_big(order):
 
 def test_pitfall_a_deploy_strands_waiting_work(shop):
     with shop.worker(unpaid("1s", lambda match, db: note(db, "old action"))) as worker:
-        operating.pause(shop.connection, "unpaid")  # In case this machine is very slow.
+        admin.pause(shop.connection, "unpaid")  # In case this machine is very slow.
         shop.order(1)
         worker.settle(PATIENCE)
     edited = unpaid("1s")
     edited.add(Insert("orders"), name="another")
     with shop.worker(edited):
-        operating.resume(shop.connection, "unpaid")
+        admin.resume(shop.connection, "unpaid")
         wait_until(shop.effects)
     shop.run_once(edited)
     assert (shop.effects(), shop.status("another").matches) == (["1"], 0)
@@ -41,12 +41,12 @@ def test_a_changed_pattern_is_rebuilt_without_firing_for_the_past(shop):
 def test_two_versions_overlap_without_losing_a_firing(shop):
     with shop.worker(paid(is_big)) as old:
         shop.run("INSERT INTO orders (id, total) VALUES (1, 500), (2, 500), (3, 1)")
-        operating.pause(shop.connection, "paid")
+        admin.pause(shop.connection, "paid")
         shop.pay(1)
         old.settle(PATIENCE)
         with shop.worker(paid()) as new, shop.worker(paid(is_big)):
             shop.pay(2, 3)
-            operating.resume(shop.connection, "paid")
+            admin.resume(shop.connection, "paid")
             new.settle(PATIENCE)
             old.settle(PATIENCE)
             assert old.leads
@@ -55,14 +55,14 @@ def test_two_versions_overlap_without_losing_a_firing(shop):
 
 def test_firings_of_a_version_that_is_gone_are_shown_and_can_be_handed_over(shop):
     shop.install(paid(is_big))
-    operating.pause(shop.connection, "paid")
+    admin.pause(shop.connection, "paid")
     shop.run("INSERT INTO orders (id, total) VALUES (1, 500); INSERT INTO payments VALUES (1)")
     shop.run_once(paid(is_big))
-    operating.resume(shop.connection, "paid")
+    admin.resume(shop.connection, "paid")
     with shop.worker(paid()) as worker:
         worker.settle(PATIENCE)
         assert (shop.status("paid").stranded, shop.effects()) == (1, [])
-        assert operating.retry(shop.connection, rule="paid").handed_over == 1
+        assert admin.retry(shop.connection, rule="paid").handed_over == 1
         worker.settle(PATIENCE)
     assert (shop.effects(), shop.value("SELECT count(*) FROM eca.lanes")) == (["1"], 0)
 
@@ -190,7 +190,7 @@ def test_a_rule_that_passes_its_limit_stops_alone_and_goes_on_after_the_cure(sho
         shop.order(*range(200))
         shop.pay(7)
         worker.settle(PATIENCE)
-        operating.resume(shop.connection, "paid")
+        admin.resume(shop.connection, "paid")
         shop.order(200)
         worker.settle(PATIENCE)
         assert (shop.status("paid").state, shop.status("other").matches) == ("stopped", 201)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from eca.live.errors import error_text, headline
+from eca.live.tracebacks import error_text, headline
 
 
 def fail(error):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from eca import Insert
-from eca.cli.loading import load_rules
+from eca.cli.rules_loader import load_rules
 from eca.live.detection.leader import Leader
 from eca_detectors.engine import Limits
 from eca_detectors.records import MatchRecord

@@ -5,7 +5,7 @@ import pytest
 import sqlalchemy
 
 from eca import EventType, Insert, Last, Not, RuleError, Rules, Seq, Update
-from eca.live.installing import uninstall
+from eca.live.installer import uninstall
 from eca_storage import stored_rules
 from eca_storage.errors import DatabaseError
 
@@ -65,7 +65,7 @@ def test_installing_does_not_queue_the_application_behind_it(shop):
     waiting = threading.Event()
     with ThreadPoolExecutor(1) as pool, shop.transaction() as long_writer:
         long_writer.execute("INSERT INTO orders VALUES (1)")
-        installing = pool.submit(shop.install, rules_of(a=Insert("orders")), patience=200)
+        installing = pool.submit(shop.install, rules_of(a=Insert("orders")), max_wait=200)
         while not (waiting.is_set() or installing.done()):
             if shop.value("SELECT count(*) FROM pg_locks WHERE NOT granted"):
                 waiting.set()
@@ -79,7 +79,7 @@ def test_a_table_that_stays_busy_gives_an_error_and_installs_nothing(shop):
     with shop.transaction() as long_writer:
         long_writer.execute("INSERT INTO payments VALUES (1)")
         with pytest.raises(DatabaseError, match="could not get a lock"):
-            shop.install(rules_of(a=Insert("orders"), b=Insert("payments")), patience=0)
+            shop.install(rules_of(a=Insert("orders"), b=Insert("payments")), max_wait=0)
     assert (shop.triggers(), stored_rules.load(shop.connection)) == ([], {})
 
 
@@ -87,7 +87,7 @@ def test_installing_again_needs_no_lock(shop):
     shop.install(rules_of(a=Insert("orders")))
     with shop.transaction() as long_writer:
         long_writer.execute("INSERT INTO orders VALUES (1)")
-        assert shop.install(rules_of(a=Insert("orders")), patience=0) == {"a": "unchanged"}
+        assert shop.install(rules_of(a=Insert("orders")), max_wait=0) == {"a": "unchanged"}
 
 
 def model(name, column):

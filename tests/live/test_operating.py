@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 
 import eca
 from eca.cli.app import build
-from eca.live import operating
-from eca.live.firing_pages import find_page
+from eca.firing_search import find_page
+from eca.live import admin
 from eca.why.keys import key_parts
 from eca_detectors.errors import EcaError
 from eca_detectors.records import MatchRecord
@@ -163,7 +163,7 @@ def test_the_firings_of_a_removed_rule_stay_dead_until_it_is_put_back(shop):
     assert firings.revive(shop.connection, "gone", None) == 0  # As if removed after the check.
     assert [each.state for each in shop.firings()] == ["dead", "dead"]
 
-    operating.pause(shop.connection, "kept")
+    admin.pause(shop.connection, "kept")
     result = command(shop, "retry", "--all", "--json")
     assert json.loads(result.stdout) == {"revived": 1, "handed_over": 0}
     assert result.stderr.splitlines() == [

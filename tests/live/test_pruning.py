@@ -1,7 +1,7 @@
 import pytest
 
 from eca import Insert, Rules
-from eca.live import operating
+from eca.live import admin
 from eca.live.retention import prune
 from eca_storage import head, history
 from tests.live.support import PATIENCE, each_order, paid
@@ -38,14 +38,14 @@ def test_pruning_beside_a_worker_keeps_the_events_of_unfinished_firings(shop):
     rules = paid()
     rules.add(Insert("payments"), lambda match: 1 / 0, name="broken", retries=0)
     with shop.worker(rules) as worker:
-        operating.pause(shop.connection, "paid")
+        admin.pause(shop.connection, "paid")
         shop.order(1, 2)
         shop.pay(1, 9)
         worker.settle(PATIENCE)
         pruned = prune(shop.connection, 0)
         assert (pruned.events, pruned.firings, pruned.kept) == (4, 0, 4)
         shop.pay(2)
-        operating.resume(shop.connection, "paid")
+        admin.resume(shop.connection, "paid")
         worker.settle(PATIENCE)
     assert sorted(shop.effects()) == ["1", "2"]
 

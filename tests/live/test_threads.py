@@ -7,9 +7,9 @@ import pytest
 from sqlalchemy import text
 
 from eca import Insert
-from eca.cli.loading import load_rules
-from eca.live.actions import shares
-from eca.live.actions.shares import ThreadUsage
+from eca.cli.rules_loader import load_rules
+from eca.live.actions import thread_usage
+from eca.live.actions.thread_usage import ThreadUsage
 from eca_storage import lanes, workers
 from tests.live.support import PATIENCE, each_order, note, note_order, wait_until
 
@@ -31,7 +31,7 @@ def with_healthy_rule(rules):
 def test_others_run_beside_hung_actions_and_the_status_shows_them(
     shop, release, monkeypatch, priority
 ):
-    monkeypatch.setattr(shares, "HUNG", 0.2)
+    monkeypatch.setattr(thread_usage, "HUNG", 0.2)
     began = []
 
     def hang(match):
@@ -81,8 +81,8 @@ def test_hanging_past_the_timeout_takes_a_bounded_number_of_threads_and_connecti
         assert "hung past its timeout" in wait_until(lambda: worker.trouble)
         shop.pay(1)
         wait_until(lambda: "paid" in shop.effects())
-        wait_until(lambda: shop.status("new").hung >= shares.MAX_LEFT_BEHIND)
-        most = shares.MAX_LEFT_BEHIND + 4  # Some were running when the limit was reached.
+        wait_until(lambda: shop.status("new").hung >= thread_usage.MAX_LEFT_BEHIND)
+        most = thread_usage.MAX_LEFT_BEHIND + 4  # Some were running when the limit was reached.
         assert len(began) <= most
         assert threading.active_count() <= threads + most + 2
         wait_until(lambda: shop.value(connections) <= 8)

@@ -8,9 +8,9 @@ from datetime import timedelta
 
 import pytest
 
-from eca.live import troubles
-from eca.live.actions import shares
-from eca.live.errors import headline
+from eca.live import status
+from eca.live.actions import thread_usage
+from eca.live.tracebacks import headline
 from tests.live.monitoring import eca_says, get, samples
 from tests.live.support import PATIENCE, each_order, run_to_the_end, unpaid, wait_until
 
@@ -58,8 +58,8 @@ def test_a_rule_whose_attempts_fail_shows_its_last_error(shop):
 
 
 def test_hung_attempts_show_and_so_do_the_firings_behind_them(shop, monkeypatch):
-    monkeypatch.setattr(shares, "HUNG", 0.2)
-    monkeypatch.setattr(troubles, "PATIENCE", 0.2)
+    monkeypatch.setattr(thread_usage, "HUNG", 0.2)
+    monkeypatch.setattr(status, "TROUBLE_AFTER", 0.2)
     release = threading.Event()
     with shop.worker(each_order(lambda m: release.wait(PATIENCE), keyed=True), lease=2) as worker:
         shop.order(*range(6))
@@ -67,12 +67,12 @@ def test_hung_attempts_show_and_so_do_the_firings_behind_them(shop, monkeypatch)
         assert samples(port)["eca_rule_attempts_hung", "new"] == 4
         assert_shows(shop, worker, "queued", "new", "threads are busy")
         release.set()
-        monkeypatch.setattr(troubles, "PATIENCE", PATIENCE)
+        monkeypatch.setattr(status, "TROUBLE_AFTER", PATIENCE)
         wait_until(lambda: get(port, "/health?strict") == (200, "ok\n"))
 
 
 def test_a_stuck_leader_shows_who_blocks_it(shop, monkeypatch):
-    monkeypatch.setattr(troubles, "PATIENCE", 0.2)
+    monkeypatch.setattr(status, "TROUBLE_AFTER", 0.2)
     with shop.worker(each_order()) as worker, shop.transaction() as blocker:
         worker.settle(PATIENCE)
         blocker.execute("SELECT FROM eca.head FOR UPDATE")
@@ -84,7 +84,7 @@ def test_a_stuck_leader_shows_who_blocks_it(shop, monkeypatch):
 
 
 def test_a_blocked_event_loop_shows(shop, monkeypatch):
-    monkeypatch.setattr(shares, "HUNG", 0.2)
+    monkeypatch.setattr(thread_usage, "HUNG", 0.2)
     blocking, release = threading.Event(), threading.Event()
 
     async def block(match):

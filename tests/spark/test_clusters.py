@@ -174,7 +174,7 @@ def connect_url(tmp_path):
 OWN_SESSION = """
 import sys, eca
 from pyspark.sql import SparkSession
-from eca.cli.loading import load_rules
+from eca.cli.rules_loader import load_rules
 spark = SparkSession.builder.remote(sys.argv[1]).getOrCreate()
 for row in eca.backfill(spark, load_rules(sys.argv[2]), spark.read.parquet(sys.argv[3])).collect():
     print('{"id": "%s"}' % row.id)

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 import eca_migrations
-from eca.live import operating
-from eca.live.installing import Outcome
+from eca.live import admin
+from eca.live.installer import InstallOutcome
 from eca_storage import database, history, schema
 from eca_storage.errors import SchemaError
 from tests.live.support import Database, wait_until
@@ -62,7 +62,7 @@ def test_every_stored_value_is_kept(old):
 def test_the_rules_go_on_where_they_stood(old, monkeypatch, caplog):
     monkeypatch.setenv("MENDED", "yes")
     assert old.effects() == ["paid 1", "paid 2"]
-    assert set(old.install(rules).values()) == {Outcome.UNCHANGED}
+    assert set(old.install(rules).values()) == {InstallOutcome.UNCHANGED}
     old.pay(3, 5, 6)  # Too late; and order 3 is in the pruned part of the history.
     old.run_once(rules)
     assert sorted(old.effects()[2:]) == [
@@ -71,8 +71,8 @@ def test_the_rules_go_on_where_they_stood(old, monkeypatch, caplog):
     ]
     [dead] = old.firings(state="dead")
     assert "ConnectionError: not yet" in dead.error
-    operating.retry(old.connection, ids=[dead.id])
-    operating.resume(old.connection, "login")
+    admin.retry(old.connection, ids=[dead.id])
+    admin.resume(old.connection, "login")
     old.run_once(rules)
     assert sorted(old.effects()[10:]) == ["doomed 3", "login ahead", "login paused"]
     [imported] = history.read(old.connection, *history.ranges(old.connection)[1])

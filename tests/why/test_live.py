@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import eca
 from eca.cli.app import build
-from eca.live import operating
+from eca.live import admin
 from eca.live.retention import prune
 from eca.why import query
 from eca.why.keys import key_parts
@@ -123,7 +123,7 @@ def test_what_became_of_the_firings(shop):
     shop.install(rules)
     shop.order(1, 2, 3)
     shop.run_once(rules)
-    operating.pause(shop.connection, "new")
+    admin.pause(shop.connection, "new")
     shop.order(4)
     shop.run_once(rules)
 
@@ -132,7 +132,7 @@ def test_what_became_of_the_firings(shop):
     assert "condition (when=) said no" in answer.firings[1].text
     assert "ValueError: cannot reach smtp://ann:***@mail" in answer.firings[2].error
     assert why(shop, "new", limit=2).verdict == "The last 2 firings: 1 dead, 1 paused."
-    operating.resume(shop.connection, "new")
+    admin.resume(shop.connection, "new")
     assert "waits for a worker" in why(shop, "new").firings[3].text
 
 

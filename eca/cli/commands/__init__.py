@@ -1,4 +1,4 @@
-"""One module for each command or family of commands, with a function `register(app)`.
+"""The commands, as Typer functions. `eca.cli.app` lists them.
 
-All are imported for `eca --help`, so they import what is heavy inside the command.
+`eca --help` imports all these modules, so each imports heavy libraries inside its commands.
 """

@@ -5,20 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from eca.cli.file_options import with_file_options
-from eca.cli.options import Db, Json, RulesSource
-from eca.cli.spark_options import Conf, Master, Partitions
+from eca.cli.options import Conf, Db, Json, Master, Partitions, RulesSource
 
 if TYPE_CHECKING:
     from eca_reading.event_files import FileOptions
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(backfill)
-
-
-def _flag(name: str, text: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(name, help=text)
-    return option
 
 
 @with_file_options
@@ -44,13 +34,19 @@ def backfill(
     ] = None,
     as_live: Annotated[
         bool,
-        _flag("--as-live", "Leave out imported and late events, and those before a rule began."),
+        typer.Option(
+            "--as-live", help="Leave out imported and late events, and those before a rule began."
+        ),
     ] = False,
     diff: Annotated[
-        bool, _flag("--diff", "Show what the rules would add and lose against the stored firings.")
+        bool,
+        typer.Option(
+            "--diff", help="Show what the rules would add and lose against the stored firings."
+        ),
     ] = False,
     fire: Annotated[
-        bool, _flag("--fire", "Queue the matches that have not fired yet, for `eca run`.")
+        bool,
+        typer.Option("--fire", help="Queue the matches that have not fired yet, for `eca run`."),
     ] = False,
     output: Annotated[
         str | None,
@@ -79,12 +75,12 @@ def backfill(
     file_options: "FileOptions",
 ) -> None:
     """Replay rules over the history, or over files, on Spark. No action runs without --fire."""
-    from eca.cli import backfill_run
-    from eca.cli.backfill_output import Report
-    from eca.cli.spark_running import Cluster
+    from eca.cli import backfill_job
+    from eca.cli.backfill_report import BackfillReport
+    from eca.cli.spark_runner import SparkRunner
 
     limits = {"max_state": max_state, "max_matches": max_matches, "max_work": max_work}
-    request = backfill_run.Request(
+    request = backfill_job.BackfillRequest(
         rules=rules,
         names=names or [],
         inputs=inputs or [],
@@ -98,5 +94,5 @@ def backfill(
         partitions=partitions,
         limits={name: limit for name, limit in limits.items() if limit is not None},
     )
-    cluster = Cluster(master, conf)
-    backfill_run.run(request, cluster, Report(cluster, output, as_json, show))
+    cluster = SparkRunner(master, conf)
+    backfill_job.run(request, cluster, BackfillReport(cluster, output, as_json, show))

@@ -7,9 +7,9 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from eca.cli.loading import load_rules
 from eca.cli.options import Db, Json, RulesSource
-from eca.cli.tables import print_rows, printable
+from eca.cli.output import print_rows, printable
+from eca.cli.rules_loader import load_rules
 from eca.phrases import counted
 
 if TYPE_CHECKING:
@@ -18,17 +18,13 @@ if TYPE_CHECKING:
 Strict = Annotated[bool, typer.Option("--strict", help="Exit with 1 on warnings too.")]
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(check)
-
-
 def check(source: RulesSource, db: Db = None, json: Json = False, strict: Strict = False) -> None:
     """Find errors in rules, and what is legal but seldom meant.
 
     Exits with 1 if there is an error. Uses the database only for tables given by name.
     """
+    from eca.catalog import catalog_for
     from eca.explain import check as checks
-    from eca.live.catalog import catalog_for
 
     rules = load_rules(source)
     found = checks.check(rules, catalog_for(db))

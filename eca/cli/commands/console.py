@@ -8,10 +8,6 @@ import typer
 from eca.cli.options import Db
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(console)
-
-
 def console(
     host: Annotated[
         str,
@@ -26,10 +22,10 @@ def console(
 ) -> None:
     """Serve a web page of the rules, their graphs and firings, and why they fired or not."""
     from eca.console import app
-    from eca.console.access import TOKEN_VARIABLE, Access
+    from eca.console.security import TOKEN_VARIABLE, AccessPolicy
     from eca_storage import database, schema
 
-    access = Access(host, allow_host or (), os.environ.get(TOKEN_VARIABLE, ""))
+    access = AccessPolicy(host, allow_host or (), os.environ.get(TOKEN_VARIABLE, ""))
     url = database.resolve_url(db)
     with database.session(url) as connection:
         schema.require(connection)

@@ -2,15 +2,10 @@
 
 import typer
 
-
-def register(app: typer.Typer) -> None:
-    group = typer.Typer(help="The local Postgres under .eca/.", no_args_is_help=True)
-    group.command()(url)
-    group.command()(stop)
-    group.command()(destroy)
-    app.add_typer(group, name="db")
+group = typer.Typer(help="The local Postgres under .eca/.", no_args_is_help=True)
 
 
+@group.command()
 def url() -> None:
     """Start the local Postgres if need be, and print its URL: psql "$(eca db url)"."""
     from eca_storage.local_server import LocalServer
@@ -18,6 +13,7 @@ def url() -> None:
     print(LocalServer().start())
 
 
+@group.command()
 def stop() -> None:
     """Stop the local Postgres. Its data stays."""
     from eca_storage.local_server import LocalServer
@@ -25,6 +21,7 @@ def stop() -> None:
     print("Stopped." if LocalServer().stop() else "The local Postgres is not running.")
 
 
+@group.command()
 def destroy(yes: bool = typer.Option(False, "--yes", help="Do not ask.")) -> None:
     """Stop the local Postgres and delete its data."""
     from eca_storage.local_server import LocalServer

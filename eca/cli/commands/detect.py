@@ -12,10 +12,6 @@ if TYPE_CHECKING:
     from eca_reading.event_files import FileOptions
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(detect)
-
-
 @with_file_options
 def detect(
     rules: RulesSource,

@@ -7,9 +7,9 @@ import typer
 from rich.console import Console
 
 from eca import EcaError
-from eca.cli.loading import load_rules
 from eca.cli.options import Db, Json, RulesSource
-from eca.cli.tables import print_rows
+from eca.cli.output import print_rows
+from eca.cli.rules_loader import load_rules
 
 Svg = Annotated[
     Path | None,
@@ -17,19 +17,15 @@ Svg = Annotated[
 ]
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(explain)
-
-
 def explain(source: RulesSource, db: Db = None, json: Json = False, svg: Svg = None) -> None:
     """Show the rules' operator graph, with each part's strategy and the bound on its state.
 
     Uses the database only for tables given by name.
     """
-    from eca.cli import graph_report
+    from eca.catalog import catalog_for
+    from eca.cli import explain_report
     from eca.compiler import compile_plan
     from eca.explain.graph import graph_of, to_svg
-    from eca.live.catalog import catalog_for
     from eca.live.definitions import live_slack
 
     rules = load_rules(source)
@@ -41,8 +37,8 @@ def explain(source: RulesSource, db: Db = None, json: Json = False, svg: Svg = N
         except OSError as error:
             raise EcaError(f"cannot write {svg}: {error.strerror}") from None
     if json:
-        print_rows(graph_report.rows(graph), as_json=True)
+        print_rows(explain_report.rows(graph), as_json=True)
         return
     console = Console(highlight=False)
-    for tree in graph_report.trees(graph):
+    for tree in explain_report.trees(graph):
         console.print(tree, "")

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from eca import EcaError
-from eca.cli.options import Db, Json
-from eca.cli.tables import print_rows, printable
+from eca.cli.options import Db, Json, connect
+from eca.cli.output import note, print_rows, printable
 
 if TYPE_CHECKING:
     from eca_storage.firings import StoredFiring
@@ -15,11 +15,6 @@ OfRule = Annotated[str | None, typer.Option("--rule", help="Only this rule's.")]
 
 _COLUMNS = ("id", "rule", "time", "key", "state", "attempts", "error")
 _HEADLINE_LENGTH = 200
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(firings)
-    app.command()(retry)
 
 
 def firings(
@@ -38,13 +33,12 @@ def firings(
     as_json: Json = False,
 ) -> None:
     """List firings, the latest first."""
-    from eca.live import operating
-    from eca.live.firing_pages import find_page
-    from eca_storage import database, schema
+    from eca.firing_search import find_page
+    from eca.live import admin
 
     if id and (key or before):
         raise EcaError("an ID names one firing, so --key and --before do not go with it")
-    with schema.installed(database.resolve_url(db)) as connection:
+    with connect(db) as connection:
         if id is None:
             found, _, has_older = find_page(
                 connection,
@@ -54,7 +48,7 @@ def firings(
                 before=before,
                 limit=limit or None,
             )
-        elif found := operating.list_firings(connection, rule=rule, state=state, id=id):
+        elif found := admin.list_firings(connection, rule=rule, state=state, id=id):
             has_older = False
         else:
             raise EcaError(f"there is no firing {id}")
@@ -67,7 +61,7 @@ def firings(
         brief = (row | _brief(each) for row, each in zip(rows, found, strict=True))
         print_rows(brief, columns=_COLUMNS, empty="No firings.")
     if has_older:
-        typer.echo(f"There are more. For the next page, use --before {found[-1].id}", err=True)
+        note(f"There are more. For the next page, use --before {found[-1].id}")
 
 
 def retry(
@@ -78,24 +72,23 @@ def retry(
     as_json: Json = False,
 ) -> None:
     """Run firings that are dead, waiting for a retry, or of a version that no worker has."""
-    from eca.live import operating
-    from eca_storage import database, schema
+    from eca.live import admin
 
     if not (ids or rule or everything):
         raise EcaError("say which firings to retry: their ids, --rule NAME, or --all")
-    with schema.installed(database.resolve_url(db)) as connection:
-        done = operating.retry(connection, rule=rule, ids=ids or None)
-        obstacles = operating.retry_obstacles(connection, rule=rule, ids=ids or None)
+    with connect(db) as connection:
+        done = admin.retry(connection, rule=rule, ids=ids or None)
+        obstacles = admin.retry_obstacles(connection, rule=rule, ids=ids or None)
     if as_json:
         print_rows([done._asdict()], as_json=True)
     else:
-        print("\n".join(operating.retry_report(done)))
+        print("\n".join(admin.retry_report(done)))
     for line in obstacles:
-        typer.echo(printable(line), err=True)
+        note(line)
 
 
 def _brief(firing: "StoredFiring") -> dict[str, object]:
-    from eca.live.errors import headline
+    from eca.live.tracebacks import headline
     from eca.why.words import shortened
 
     error = shortened(headline(firing.error) or "", _HEADLINE_LENGTH)

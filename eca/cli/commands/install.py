@@ -5,19 +5,14 @@ from typing import Annotated
 
 import typer
 
-from eca.cli.loading import load_rules
 from eca.cli.options import Db, Json, RulesSource
-from eca.cli.tables import print_rows
+from eca.cli.output import note, print_rows
+from eca.cli.rules_loader import load_rules
 from eca.language.durations import to_micros
 
 Wait = Annotated[
     str, typer.Option(metavar="DURATION", help="How long to keep trying for the tables' locks.")
 ]
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(install)
-    app.command()(uninstall)
 
 
 def install(
@@ -31,14 +26,14 @@ def install(
     as_json: Json = False,
 ) -> None:
     """Make the database's rules and triggers exactly these. Rules not among them are removed."""
-    from eca.live import installing
+    from eca.live import installer
     from eca_storage.database import resolve_url
 
-    loaded, patience = load_rules(rules), to_micros(wait) / 1e6
+    loaded, max_wait = load_rules(rules), to_micros(wait) / 1e6
     url = resolve_url(db)
-    outcomes = installing.install(loaded, url, existing=existing, patience=patience).outcomes
-    if existing and installing.Outcome.ADDED not in outcomes.values():
-        typer.echo("No rule is new, so --existing has fed nothing.", err=True)
+    outcomes = installer.install(loaded, url, existing=existing, max_wait=max_wait).outcomes
+    if existing and installer.InstallOutcome.ADDED not in outcomes.values():
+        note("No rule is new, so --existing has fed nothing.")
     rows = [{"rule": name, "outcome": str(outcome)} for name, outcome in outcomes.items()]
     print_rows(rows, as_json=as_json, empty="Installed, with no rules for a worker.")
 
@@ -49,12 +44,12 @@ def uninstall(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask, even on a terminal.")] = False,
 ) -> None:
     """Remove all of eca from the database: triggers, rules, history and firings."""
-    from eca.live import installing
+    from eca.live import installer
     from eca_storage import urls
     from eca_storage.database import resolve_url
 
-    url, patience = resolve_url(db), to_micros(wait) / 1e6
+    url, max_wait = resolve_url(db), to_micros(wait) / 1e6
     if sys.stdin.isatty() and not yes:
         typer.confirm(f"Drop eca's history and firings from {urls.redact(url)}?", abort=True)
-    removed = installing.uninstall(url, patience=patience)
+    removed = installer.uninstall(url, max_wait=max_wait)
     print("Uninstalled." if removed else "eca is not installed in this database.")

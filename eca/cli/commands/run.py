@@ -8,11 +8,11 @@ from typing import Annotated
 
 import typer
 
-from eca.cli.loading import load_rules
 from eca.cli.options import Db, RulesSource
+from eca.cli.rules_loader import load_rules
 
 
-class Level(StrEnum):
+class LogLevel(StrEnum):
     DEBUG = "debug"
     INFO = "info"
     WARNING = "warning"
@@ -21,10 +21,6 @@ class Level(StrEnum):
 
 class _Stop(BaseException):
     """Raised in the main thread by SIGTERM or SIGINT."""
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(run)
 
 
 def _duration(help: str) -> typer.models.OptionInfo:
@@ -55,7 +51,7 @@ def run(
         int | None, typer.Option(min=0, max=65535, help="Serve /metrics and /health here.")
     ] = None,
     metrics_host: Annotated[str, typer.Option(help="The address to serve them on.")] = "127.0.0.1",
-    log_level: Annotated[Level, typer.Option(case_sensitive=False)] = Level.INFO,
+    log_level: Annotated[LogLevel, typer.Option(case_sensitive=False)] = LogLevel.INFO,
 ) -> None:
     """Install what is new in the rules, then detect and run actions until stopped."""
     from eca.live.worker import Worker

@@ -3,10 +3,8 @@
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-import typer
-
-from eca.cli.options import Db, Json
-from eca.cli.tables import print_rows, printable
+from eca.cli.options import Db, Json, connect
+from eca.cli.output import print_rows, printable
 
 if TYPE_CHECKING:
     from eca.live.status import RuleStatus, Status
@@ -17,16 +15,11 @@ _COLUMNS = (
 )
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(status)
-
-
 def status(db: Db = None, as_json: Json = False) -> None:
     """Show the workers, and each rule's lag (in seconds), state and firings, and any trouble."""
-    from eca.live.status import status as read_status
-    from eca_storage import database, schema
+    from eca.live.status import read_status
 
-    with schema.installed(database.resolve_url(db)) as connection:
+    with connect(db) as connection:
         found = read_status(connection)
     rows = [_row(rule, found) for rule in found.rules]
     if as_json:

@@ -6,16 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from eca.cli.file_options import parse_time_flag, with_file_options
-from eca.cli.options import Db, Json
-from eca.cli.spark_options import Conf, Master
+from eca.cli.options import Conf, Db, Json, Master
 
 if TYPE_CHECKING:
     from eca_reading.event_files import FileOptions
-
-
-def register(app: typer.Typer) -> None:
-    app.command("import")(import_)
-    app.command()(export)
 
 
 @with_file_options
@@ -36,12 +30,12 @@ def import_(
 ) -> None:
     """Load past events for backfills. They fire no live rule, and nothing is added twice."""
     from eca.cli.file_detection import plain_warnings
-    from eca.cli.spark_running import Cluster
-    from eca.cli.tables import print_rows
+    from eca.cli.output import print_rows
+    from eca.cli.spark_runner import SparkRunner
     from eca_spark.importing import import_files
     from eca_storage.database import resolve_url
 
-    start = partial(Cluster(master, conf).session, "Importing")
+    start = partial(SparkRunner(master, conf).session, "Importing")
     with plain_warnings():
         outcomes = import_files(start, resolve_url(db), paths, file_options, anew=replace)
     print_rows(map(vars, outcomes), as_json=as_json, empty="The files hold no events.")
@@ -72,8 +66,8 @@ def export(
     """Write the history and the imported events as Parquet, in a folder for each day."""
     from eca.backfills.history import latest_head
     from eca.cli.file_detection import plain_warnings
-    from eca.cli.spark_running import Cluster
-    from eca.cli.tables import print_rows
+    from eca.cli.output import print_rows
+    from eca.cli.spark_runner import SparkRunner
     from eca_spark import exporting, results
     from eca_storage import schema
     from eca_storage.database import resolve_url
@@ -81,7 +75,7 @@ def export(
 
     times = parse_time_flag("--since", since), parse_time_flag("--until", until)
     results.check_folder(folder)
-    cluster, url = Cluster(master, conf), resolve_url(db)
+    cluster, url = SparkRunner(master, conf), resolve_url(db)
     with schema.installed(url) as connection:
         head = latest_head(connection)
     with plain_warnings(), cluster.session("Exporting") as spark:

@@ -4,13 +4,8 @@ from typing import Annotated
 
 import typer
 
-from eca.cli.commands.pause import RuleName
 from eca.cli.file_options import parse_time_flag
-from eca.cli.options import Db, Json
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(why)
+from eca.cli.options import Db, Json, RuleName, connect
 
 
 def why(
@@ -38,10 +33,9 @@ def why(
     """Say why a rule fired for a key, or did not."""
     from eca.cli import why_report
     from eca.why import query
-    from eca_storage import database, schema
 
     bounds = query.QueryLimits(limit, search, parse_time_flag("--until", until))
-    with schema.installed(database.resolve_url(db)) as connection:
+    with connect(db) as connection:
         answer = query.ask_why(connection, rule, key or [], bounds)
         answer = query.with_troubles(connection, answer)
     print(why_report.as_json(answer) if as_json else why_report.as_text(answer))

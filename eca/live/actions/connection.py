@@ -7,7 +7,7 @@ from psycopg.pq import TransactionStatus
 from sqlalchemy import event
 from sqlalchemy.orm import Session, SessionTransaction
 
-from eca.live.actions.driver import GuardedConnection
+from eca.live.actions.driver_guard import GuardedConnection
 from eca_detectors.errors import EcaError
 
 _SAVEPOINT = "eca.savepoint"  # A key in Session.info.

@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from itertools import groupby
 
 from eca.live.actions import failures
-from eca.live.actions.attempts import Attempt, Result, Runnable
+from eca.live.actions.attempt import Attempt, AttemptResult, RunnableRule
+from eca.live.actions.crash_suspects import CrashSuspects
 from eca.live.actions.event_loop import LoopClosedError, is_running_here
 from eca.live.actions.pool import SLICE, ActionPool, LaneClaim
-from eca.live.actions.suspects import Suspects
-from eca.live.loops import Loop
 from eca.live.metrics import ActionMetrics
-from eca.live.settings import Settings
+from eca.live.settings import WorkerSettings
+from eca.live.worker_loop import WorkerLoop
 from eca_storage import database, history, lanes, workers
 from eca_storage.database import Connection
 
@@ -31,13 +31,13 @@ _AHEAD_EVENTS = 8
 _AHEAD_BYTES = 16_384
 
 
-class Dispatcher(Loop):
+class Dispatcher(WorkerLoop):
     def __init__(
         self,
         url: str,
         worker: str,
-        runnables: Mapping[str, Runnable],
-        settings: Settings,
+        runnables: Mapping[str, RunnableRule],
+        settings: WorkerSettings,
         metrics: ActionMetrics,
     ) -> None:
         super().__init__("dispatch", url)
@@ -47,7 +47,7 @@ class Dispatcher(Loop):
         self._label = workers.label(worker)
         self._runnables = runnables
         self._settings = settings
-        self._suspects = Suspects(worker, self.pool)
+        self._suspects = CrashSuspects(worker, self.pool)
         self._out: set[LaneClaim] = set()
         self._troubled: list[Attempt] = []
         self._holds_unused_lanes = False
@@ -112,7 +112,10 @@ class Dispatcher(Loop):
             self._out.remove(claim)
             self._suspects.notice_end(claim)
             self._holds_unused_lanes = True
-            if claim.attempt and claim.attempt.result not in (Result.DONE, Result.SKIPPED):
+            if claim.attempt and claim.attempt.result not in (
+                AttemptResult.DONE,
+                AttemptResult.SKIPPED,
+            ):
                 self._troubled.append(claim.attempt)
                 if isinstance(claim.attempt.error, LoopClosedError):
                     self.without_loop.add(claim.rule)

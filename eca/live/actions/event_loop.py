@@ -11,13 +11,15 @@ import contextvars
 import queue
 import threading
 import types
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from greenlet import getcurrent, greenlet
+
+from eca.callbacks import as_coroutine, relay
 
 _LOOK_EVERY = 0.1  # seconds between looks at whether the loop still runs
 
@@ -127,14 +129,14 @@ class AsyncCall:
         self._calls.put(None)
 
     async def _stepped(self, awaitable: Awaitable[Any]) -> Any:
-        steps = _awaited(awaitable)
+        steps = as_coroutine(awaitable)
         resume: Callable[[], Any] = partial(steps.send, None)
         while True:
             has_returned, value = await self._step(resume)
             if has_returned:
                 return value
             try:
-                await _relayed(value)
+                await relay(value)
             except BaseException as error:
                 resume = partial(steps.throw, error)
             else:
@@ -214,15 +216,6 @@ async def _outlast(future: "asyncio.Future[Any]") -> bool:
             was_cancelled = True
     future.exception()  # Its owner reads it elsewhere, and asyncio would log it as lost.
     return was_cancelled
-
-
-async def _awaited(awaitable: Awaitable[Any]) -> Any:
-    return await awaitable
-
-
-@types.coroutine
-def _relayed(pending: Any) -> Generator[Any, None, None]:
-    yield pending
 
 
 def _discard(awaitable: object) -> None:

@@ -14,20 +14,20 @@ import psycopg
 import sqlalchemy
 from psycopg.pq import TransactionStatus
 
-from eca.live.actions.attempts import Attempt, Result
+from eca.callbacks import CAUGHT_FAILURE, Callback, chain_text
+from eca.live.actions.attempt import Attempt, AttemptResult
 from eca.live.actions.connection import ActionConnection
-from eca.live.actions.driver import ENDED, MUST_NOT_ROLL_BACK, GuardedConnection, SharedSocket
+from eca.live.actions.driver_guard import ENDED, MUST_NOT_ROLL_BACK, GuardedConnection, SharedSocket
 from eca.live.actions.event_loop import AsyncCall, LoopClosedError, default_loop
-from eca.live.calling import CAUGHT_FAILURE, Caller, chain_text
 from eca.live.records import match_of
-from eca.live.settings import Settings
+from eca.live.settings import WorkerSettings
 from eca_detectors.errors import EcaError
 from eca_detectors.records import MatchRecord
 from eca_storage import firings, history, workers
 from eca_storage.attempts import AttemptSession
 from eca_storage.database import Connection
 from eca_storage.history import StoredEvent
-from eca_storage.lanes import Pending
+from eca_storage.lanes import PendingFiring
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ _FIRING_ID = re.compile("[0-9a-f]{32}")
 class ActionExecutor:
     """Makes attempts, one at a time, on a connection that it keeps until that is spoilt."""
 
-    def __init__(self, engine: sqlalchemy.Engine, worker: str, settings: Settings) -> None:
+    def __init__(self, engine: sqlalchemy.Engine, worker: str, settings: WorkerSettings) -> None:
         self._engine = engine
         self._worker = worker
         self._settings = settings
@@ -77,21 +77,21 @@ class ActionExecutor:
             self.close()
             raise
         except Exception as error:
-            attempt.conclude(Result.FAILED, error)
+            attempt.conclude(AttemptResult.FAILED, error)
             return
         try:
             if depth is None:
-                attempt.conclude(Result.LEFT)
+                attempt.conclude(AttemptResult.LEFT)
             elif depth >= self._settings.max_depth:
-                attempt.conclude(Result.REFUSED, self._too_deep(attempt.firing))
+                attempt.conclude(AttemptResult.REFUSED, self._too_deep(attempt.firing))
             else:
                 self._run(attempt, _match(record, events, attempt))
                 return
         except LoopClosedError as error:
-            attempt.conclude(Result.LEFT, error)
+            attempt.conclude(AttemptResult.LEFT, error)
         except BaseException as error:  # Not even sys.exit() in an action may end the thread.
             lost = self._connection.closed
-            attempt.conclude(Result.INTERRUPTED if lost else Result.FAILED, error)
+            attempt.conclude(AttemptResult.INTERRUPTED if lost else AttemptResult.FAILED, error)
         self._roll_back()
 
     def _lend(self) -> Any:
@@ -120,7 +120,7 @@ class ActionExecutor:
             if not is_wanted:
                 self._session.mark_skipped(attempt.firing)
             self._commit(attempt)
-        attempt.conclude(Result.DONE if is_wanted else Result.SKIPPED)
+        attempt.conclude(AttemptResult.DONE if is_wanted else AttemptResult.SKIPPED)
         if db.unflushed:
             logger.warning(
                 "rule %s added objects to a Session and never flushed it, so they were not "
@@ -128,7 +128,7 @@ class ActionExecutor:
                 attempt.runnable.rule.name,
             )
 
-    def _call(self, function: Caller, attempt: Attempt, match: Any, db: ActionConnection) -> Any:
+    def _call(self, function: Callback, attempt: Attempt, match: Any, db: ActionConnection) -> Any:
         value = function(match, db)
         if not inspect.isawaitable(value):
             return value
@@ -158,7 +158,7 @@ class ActionExecutor:
         if self._socket.users or status == TransactionStatus.ACTIVE:
             attempt.needs_ending = True
             busy = EcaError("the action has returned while one of its statements was still running")
-            attempt.conclude(Result.FAILED, error or busy)
+            attempt.conclude(AttemptResult.FAILED, error or busy)
             self.close()
         elif status == TransactionStatus.IDLE:
             self._refuse(attempt, error)
@@ -174,7 +174,7 @@ class ActionExecutor:
         """It got round the guard. What it did next is unknown, and a retry might double that."""
         error = EcaError(f"{ENDED}, and is not tried again")
         error.__cause__ = cause
-        attempt.conclude(Result.REFUSED, error)
+        attempt.conclude(AttemptResult.REFUSED, error)
         self.close()
 
     def _roll_back(self) -> None:
@@ -184,7 +184,7 @@ class ActionExecutor:
                 return
         self.close()
 
-    def _too_deep(self, firing: Pending) -> EcaError:
+    def _too_deep(self, firing: PendingFiring) -> EcaError:
         with self._socket:
             chain = chain_text(firings.chain(self._connection, firing.id))
         return EcaError(
@@ -195,7 +195,7 @@ class ActionExecutor:
 
 
 def _events(
-    connection: Connection, firing: Pending, known: Mapping[int, StoredEvent]
+    connection: Connection, firing: PendingFiring, known: Mapping[int, StoredEvent]
 ) -> dict[int, StoredEvent]:
     events = {seq: known[seq] for seq in firing.seqs if seq in known}
     if len(events) < len(firing.seqs):

@@ -4,12 +4,12 @@ import logging
 import random
 from collections.abc import Iterable
 
-from eca.live.actions.attempts import Attempt, Result
-from eca.live.errors import error_text, headline
+from eca.live.actions.attempt import Attempt, AttemptResult
+from eca.live.tracebacks import error_text, headline
 from eca_detectors.errors import EcaError
 from eca_storage import lanes, workers
 from eca_storage.database import Connection
-from eca_storage.lanes import Death
+from eca_storage.lanes import DeadFiring
 
 logger = logging.getLogger(__name__)
 
@@ -31,34 +31,34 @@ def record(connection: Connection, worker: str, attempt: Attempt, backoff: float
     fields = {"rule": rule, "firing": firing.id}
     if attempt.needs_ending:
         workers.end_transactions(connection, workers.label(worker, firing.id), attempt.xid)
-    if attempt.result is Result.INTERRUPTED:
+    if attempt.result is AttemptResult.INTERRUPTED:
         message = "firing %s of rule %s has lost its connection"
         logger.warning(message, firing.id, rule, extra=fields)
         log_deaths(lanes.record_interruptions(connection, [firing.id]))
-    elif attempt.result is not Result.LEFT and attempt.error is not None:
+    elif attempt.result is not AttemptResult.LEFT and attempt.error is not None:
         text, delay = error_text(attempt.error), _delay(attempt, backoff)
         if not lanes.record_failure(connection, firing, text, attempt.cause, delay):
             return
         if delay is None:
-            _log_death(Death(firing.id, rule, headline(text) or ""), attempt.error)
+            _log_death(DeadFiring(firing.id, rule, headline(text) or ""), attempt.error)
         else:
             message = "firing %s of rule %s has failed, and runs again in %.1f s"
             logger.warning(message, firing.id, rule, delay, exc_info=attempt.error, extra=fields)
 
 
-def log_deaths(deaths: Iterable[Death]) -> None:
+def log_deaths(deaths: Iterable[DeadFiring]) -> None:
     """Of firings that were interrupted too often, and so have no exception of their own."""
     for death in deaths:
         _log_death(death, EcaError(death.error))
 
 
-def _log_death(death: Death, error: BaseException) -> None:
+def _log_death(death: DeadFiring, error: BaseException) -> None:
     fields = {"rule": death.rule, "firing": death.id}
     logger.error("firing %s of rule %s is dead: %s", *death, exc_info=error, extra=fields)
 
 
 def _delay(attempt: Attempt, backoff: float) -> float | None:
     earlier = attempt.firing.attempts
-    if attempt.result is Result.REFUSED or earlier >= attempt.runnable.rule.retries:
+    if attempt.result is AttemptResult.REFUSED or earlier >= attempt.runnable.rule.retries:
         return None
     return min(backoff * 2.0 ** min(earlier, 60), _LONGEST_BACKOFF) * random.uniform(0.75, 1.25)

@@ -9,14 +9,14 @@ from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from eca.live.actions.attempts import Attempt, Result, Runnable
+from eca.live.actions.attempt import Attempt, AttemptResult, RunnableRule
 from eca.live.actions.executor import ActionExecutor
-from eca.live.actions.shares import SPARE_THREADS, ThreadUsage
+from eca.live.actions.thread_usage import SPARE_THREADS, ThreadUsage
 from eca.live.metrics import ActionMetrics
-from eca.live.settings import Settings
+from eca.live.settings import WorkerSettings
 from eca_storage import database
 from eca_storage.history import StoredEvent
-from eca_storage.lanes import Pending
+from eca_storage.lanes import PendingFiring
 
 logger = logging.getLogger(__name__)
 
@@ -30,8 +30,8 @@ _RECONNECT_PAUSE = 0.5
 class LaneClaim:
     """The first firings of a lane that this worker holds."""
 
-    runnable: Runnable
-    firings: deque[Pending]  # Those that are not done.
+    runnable: RunnableRule
+    firings: deque[PendingFiring]  # Those that are not done.
     events: Mapping[int, StoredEvent]  # Those that were read ahead.
     lane: tuple[str, int]
     claimed_at: float = field(default_factory=time.monotonic)
@@ -50,7 +50,7 @@ class ActionPool:
         self,
         url: str,
         worker: str,
-        settings: Settings,
+        settings: WorkerSettings,
         metrics: ActionMetrics,
         on_change: Callable[[], None],
     ) -> None:
@@ -95,7 +95,7 @@ class ActionPool:
         with self._lock:
             for claim in list(self._running):
                 if claim.attempt and claim.attempt.is_overdue:
-                    self._cancel(claim, Result.FAILED, claim.attempt.timeout_error())
+                    self._cancel(claim, AttemptResult.FAILED, claim.attempt.timeout_error())
             if self._next_rule() is not None:
                 self._lock.notify()
 
@@ -107,7 +107,7 @@ class ActionPool:
         """Cuts off some running attempts, which do not count. Gives their claims."""
         with self._lock:
             chosen = [claim for claim in self._running if claim.attempt and which(claim.attempt)]
-            return [claim for claim in chosen if self._cancel(claim, Result.LEFT, None)]
+            return [claim for claim in chosen if self._cancel(claim, AttemptResult.LEFT, None)]
 
     def close(self) -> None:
         with self._lock:
@@ -175,7 +175,7 @@ class ActionPool:
                 claim.attempt = Attempt(claim.runnable, claim.firings[0])
                 executor.perform(claim.attempt, claim.events)
         except Exception as error:
-            if claim.attempt is None or claim.attempt.conclude(Result.LEFT):
+            if claim.attempt is None or claim.attempt.conclude(AttemptResult.LEFT):
                 cause = database.describe(getattr(error, "orig", error))
                 logger.warning("an action waits for a connection: %s", cause)
                 time.sleep(_RECONNECT_PAUSE)
@@ -206,9 +206,9 @@ class ActionPool:
     def _finish_attempt(self, claim: LaneClaim) -> None:
         del self._running[claim]
         attempt = claim.attempt
-        if attempt and attempt.result is not Result.LEFT:
+        if attempt and attempt.result is not AttemptResult.LEFT:
             claim.used += self._measure(attempt)
-        if attempt and attempt.result in (Result.DONE, Result.SKIPPED):
+        if attempt and attempt.result in (AttemptResult.DONE, AttemptResult.SKIPPED):
             claim.firings.popleft()
             if claim.firings and claim.used < SLICE:
                 self._waiting.setdefault(claim.rule, deque()).appendleft(claim)
@@ -217,7 +217,7 @@ class ActionPool:
         if claim.rule not in self._waiting:
             self._on_change()
 
-    def _cancel(self, claim: LaneClaim, result: Result, error: BaseException | None) -> bool:
+    def _cancel(self, claim: LaneClaim, result: AttemptResult, error: BaseException | None) -> bool:
         """Python cannot end a thread, so it is left behind and replaced."""
         assert claim.attempt is not None
         if not claim.attempt.cancel(result, error):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from eca_detectors.output import Output
 from eca_detectors.records import MatchRecord
-from eca_storage.stored_rules import Place, Progress, SetAside
+from eca_storage.stored_rules import Place, RuleProgress, SetAsideEvent
 
 _LEAST_SHARE = 16  # However many rules have a backlog, each has this much of a slice.
 
@@ -26,8 +26,8 @@ class RuleResult:
     rule: str
     place: Place  # where the batch ends
     matches: deque[PendingMatches] = field(default_factory=deque)
-    set_aside: list[SetAside] = field(default_factory=list)
-    progress: Progress | None = None
+    set_aside: list[SetAsideEvent] = field(default_factory=list)
+    progress: RuleProgress | None = None
     failure: str | None = None
 
     @property
@@ -40,8 +40,8 @@ class BacklogSlice:
     """What one transaction stores."""
 
     records: dict[str, list[MatchRecord]] = field(default_factory=dict)
-    set_aside: list[SetAside] = field(default_factory=list)
-    progress: dict[str, Progress] = field(default_factory=dict)
+    set_aside: list[SetAsideEvent] = field(default_factory=list)
+    progress: dict[str, RuleProgress] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     partial: dict[str, Place] = field(default_factory=dict)  # The ends of batches stored in part.
 

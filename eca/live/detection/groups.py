@@ -19,7 +19,7 @@ from eca_detectors.plan import Plan
 from eca_detectors.rule_state import RuleState, needs_own_engine
 from eca_detectors.units import MAX_TIME
 from eca_reading import Rejected, alike_in_rejections, from_history
-from eca_storage.stored_rules import Place, Progress, SetAside, StoredRule
+from eca_storage.stored_rules import Place, RuleProgress, SetAsideEvent, StoredRule
 
 _SWEEP = 1_000_000  # With nothing due, the clock still moves this often, so that state is freed.
 
@@ -122,12 +122,12 @@ class RuleGroup:
             findings.results[progress.rule].progress = progress
         return findings
 
-    def progress(self, rules: Collection[str]) -> list[Progress]:
+    def progress(self, rules: Collection[str]) -> list[RuleProgress]:
         if not rules:
             return []
         sizes, due = self.engine.state_sizes(rules), self.engine.deadlines(rules)
         due = {name: at for name, at in due.items() if at is not None and at <= MAX_TIME}
-        return [Progress(n, *self.place, self.slack, sizes[n], due.get(n)) for n in rules]
+        return [RuleProgress(n, *self.place, self.slack, sizes[n], due.get(n)) for n in rules]
 
     def split(
         self, rules: Collection[str], limits: Limits, *, is_isolated: bool = False
@@ -200,7 +200,9 @@ class RuleGroup:
         for name in self.live_rules:
             for event in rejected[name]:
                 detail = f"{event.type}: {event.cause}"
-                findings.of(name).set_aside.append(SetAside(name, event.seq, "rejected", detail))
+                findings.of(name).set_aside.append(
+                    SetAsideEvent(name, event.seq, "rejected", detail)
+                )
 
     def _note_late(self, rows: pa.Table, late: np.ndarray, findings: GroupResult) -> None:
         if not len(late):
@@ -208,7 +210,7 @@ class RuleGroup:
         for row in rows.select(["seq", "type", "time", "arrival"]).take(late).to_pylist():
             detail = f"{row['type']}: {lateness(row['arrival'] - row['time'], self.slack)}"
             for name in self._live_readers(row["type"]):
-                findings.of(name).set_aside.append(SetAside(name, row["seq"], "late", detail))
+                findings.of(name).set_aside.append(SetAsideEvent(name, row["seq"], "late", detail))
 
     def _live_readers(self, type_: str) -> list[str]:
         return [name for name in self._readers.get(type_, ()) if name not in self._replaying]
@@ -222,7 +224,7 @@ class RuleGroup:
         self._collect_failures(findings)
         for name, seq, cause in output.set_aside:
             if name in self.members and name not in self._replaying:
-                findings.of(name).set_aside.append(SetAside(name, seq, "rejected", cause))
+                findings.of(name).set_aside.append(SetAsideEvent(name, seq, "rejected", cause))
         for name, own in output.by_rule().items():
             earliest = None
             if name in self._replaying:

@@ -14,7 +14,7 @@ from eca.live.detection.batches import FeedReport, HistoryBatch
 from eca.live.detection.checkpoints import Checkpoints
 from eca.live.detection.groups import Member
 from eca.live.detection.scheduler import Scheduler
-from eca.live.needs import Plans
+from eca.live.requirements import PlanSet
 from eca_detectors.engine import Limits
 from eca_storage import database, head, stored_rules
 from eca_storage.database import Connection
@@ -91,7 +91,7 @@ class Leader:
         self._head = replace(head.read(self._connection), epoch=self._epoch)
         stored = stored_rules.load(self._connection)
         sound = [rule for rule in stored.values() if not rule.removed and not rule.failure]
-        self._plans = Plans(sound)
+        self._plans = PlanSet(sound)
         known, self._problems = self._problems, self._plans.problems(self._connection)
         self._tables_at = time.monotonic()
         for name, problem in self._problems.items() - known.items():

@@ -13,7 +13,7 @@ from eca_detectors.rule_state import RuleState
 from eca_storage import history, snapshots
 from eca_storage.database import Connection
 from eca_storage.head import Head
-from eca_storage.snapshots import Snapshot
+from eca_storage.snapshots import StoredSnapshot
 from eca_storage.stored_rules import Place
 
 logger = logging.getLogger(__name__)
@@ -92,7 +92,7 @@ class _Builder:
 
 
 def _restored(
-    connection: Connection, snapshot: Snapshot, held: list[Member], builder: _Builder
+    connection: Connection, snapshot: StoredSnapshot, held: list[Member], builder: _Builder
 ) -> Recovered | None:
     recovered = Recovered()
     try:

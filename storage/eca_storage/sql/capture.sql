@@ -4,7 +4,7 @@ SELECT nspname, relname, tgname, tgenabled IN ('O', 'A')
 FROM pg_trigger
 JOIN pg_class AS c ON c.oid = tgrelid
 JOIN pg_namespace AS n ON n.oid = relnamespace
-WHERE tgfoid = 'eca.capture'::regproc AND tgparentid = 0;
+WHERE tgfoid = %s::regproc AND tgparentid = 0;
 
 -- name: kept_columns
 -- The second argument of one of the triggers. Each argument ends with a zero byte.

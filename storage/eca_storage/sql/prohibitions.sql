@@ -1,11 +1,3 @@
--- name: installed
--- Not the copies on partitions, which come and go with their parent's.
-SELECT nspname, relname, tgname, tgenabled IN ('O', 'A')
-FROM pg_trigger
-JOIN pg_class AS c ON c.oid = tgrelid
-JOIN pg_namespace AS n ON n.oid = relnamespace
-WHERE tgfoid = 'eca.refuse'::regproc AND tgparentid = 0;
-
 -- name: columns
 -- With the type that lies beneath any domains.
 WITH RECURSIVE typed AS (

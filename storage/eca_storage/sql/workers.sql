@@ -14,6 +14,9 @@ FROM eca.workers, eca.head
 WHERE expires_at > now()
 ORDER BY started_at;
 
+-- name: can_run
+SELECT EXISTS (SELECT FROM eca.workers WHERE expires_at > now() AND patterns ->> %s::text = %s);
+
 -- name: lead
 UPDATE eca.head SET leader = %(worker)s, epoch = epoch + 1
 WHERE EXISTS (SELECT FROM eca.workers WHERE id = %(worker)s AND expires_at > now())

@@ -1,0 +1,180 @@
+"""The work of `eca backfill`, apart from its flags so that `--help` need not load it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from eca.backfills import diff, fire
+from eca.backfills.api import time_range
+from eca.backfills.history import StoredHistory
+from eca.catalog import catalog_for
+from eca.cli.backfill_report import BackfillReport
+from eca.cli.file_detection import plain_warnings
+from eca.cli.file_options import parse_time_flag
+from eca.cli.output import note, print_rows
+from eca.cli.rules_loader import load_rules
+from eca.cli.spark_runner import SparkRunner
+from eca.compiler import compile_plan
+from eca.phrases import suggestion
+from eca.rules import Rule, Rules
+from eca_detectors.engine import Limits
+from eca_detectors.errors import EcaError
+from eca_reading import event_files
+from eca_reading.event_files import FileOptions
+from eca_spark import results
+from eca_spark.replay import job
+from eca_spark.sources.files import FileSource
+from eca_storage.database import resolve_url
+from eca_storage.errors import FileError
+
+
+@dataclass(frozen=True, repr=False)
+class BackfillRequest:
+    rules: str
+    names: Sequence[str]
+    inputs: Sequence[str]
+    options: FileOptions
+    db: str | None
+    since: str | None
+    until: str | None
+    as_live: bool
+    diff: bool
+    fire: bool
+    partitions: int | None
+    limits: Mapping[str, int]
+
+
+def run(request: BackfillRequest, cluster: SparkRunner, report: BackfillReport) -> None:
+    """All that can be refused is refused before Spark is started."""
+    _check_flags(request, report)
+    zone = request.options.timezone
+    since = parse_time_flag("--since", request.since, zone)
+    period = time_range(since, parse_time_flag("--until", request.until, zone))
+    rules = _chosen(load_rules(request.rules), request)
+    plan = compile_plan(_as_rules(rules), catalog_for(request.db))
+    limits = Limits(**request.limits)
+    replay = job.ReplayJob(plan, period, partitions=request.partitions, limits=limits)
+    with plain_warnings():
+        if request.inputs:
+            _over_files(request, replay, cluster, report)
+        else:
+            past = StoredHistory.read(resolve_url(request.db), rules, plan)
+            act = _fire if request.fire else _diff if request.diff else _over_history
+            act(past, replay, request.as_live, cluster, report)
+    _note_conditions(rules, request)
+
+
+def _check_flags(request: BackfillRequest, report: BackfillReport) -> None:
+    asked = {"--fire": request.fire, "--diff": request.diff, "--as-live": request.as_live}
+    for flag in (flag for flag, given in asked.items() if given and request.inputs):
+        cure = ": load the files with `eca import` first" if request.fire else ""
+        raise EcaError(f"{flag} works on the history, and not with --input{cure}")
+    if request.fire and (request.diff or report.output):
+        other = "--diff" if request.diff else "--output"
+        raise EcaError(f"--fire cannot be given with {other}: look first, and then fire")
+    for name, value in vars(request.options).items():
+        if value and name != "timezone" and not request.inputs:
+            raise EcaError(f"--{name.replace('_', '-')} applies to files, and needs --input")
+    request.options.reading(of_file=True)
+    report.check(of_changes=request.diff)
+
+
+def _chosen(rules: Rules, request: BackfillRequest) -> list[Rule]:
+    for name in request.names:
+        if name not in rules:
+            hint = suggestion(name, [rule.name for rule in rules])
+            raise EcaError(f"{request.rules} has no rule {name!r}{hint}")
+    chosen = [rule for rule in rules if not request.names or rule.name in request.names]
+    if (request.fire or request.diff) and (coupled := [r.name for r in chosen if r.coupling]):
+        note(f"note: left out, as they run in the writer's transaction: {', '.join(coupled)}")
+        chosen = [rule for rule in chosen if not rule.coupling]
+    if not chosen:
+        raise EcaError(f"{request.rules} has no rule to replay")
+    return chosen
+
+
+def _as_rules(chosen: Sequence[Rule]) -> Rules:
+    rules = Rules()
+    for rule in chosen:
+        rules.add(rule.pattern, name=rule.name)
+    return rules
+
+
+def _over_files(
+    request: BackfillRequest, replay: job.ReplayJob, cluster: SparkRunner, report: BackfillReport
+) -> None:
+    parts = event_files.survey(request.inputs, request.options, replay.plan)
+    output = Path(report.output or "")
+    if output.is_file() and any(output.samefile(part.piece.source.path) for part in parts):
+        raise FileError(f"{output}: is one of the input files, which the output would replace")
+    with cluster.session("Checking events") as spark:
+        source = FileSource(spark, replay.plan, parts)
+        report.matches(job.run(spark, replay, source, job.match_format(replay.plan)), replay.plan)
+
+
+def _over_history(
+    past: StoredHistory,
+    replay: job.ReplayJob,
+    as_live: bool,
+    cluster: SparkRunner,
+    report: BackfillReport,
+) -> None:
+    with cluster.session("Checking events") as spark:
+        found = past.replay(spark, replay, job.match_format(replay.plan), as_live=as_live)
+        report.matches(found, replay.plan)
+
+
+def _diff(
+    past: StoredHistory,
+    replay: job.ReplayJob,
+    _: bool,
+    cluster: SparkRunner,
+    report: BackfillReport,
+) -> None:
+    if new := [rule.name for rule in replay.plan.rules if rule.name not in past.installed]:
+        note(f"note: not installed, and so replayed over all the history: {', '.join(new)}")
+    with cluster.session("Checking events") as spark:
+        report.changes(diff.compare(spark, past, replay), replay.plan)
+
+
+def _fire(
+    past: StoredHistory,
+    replay: job.ReplayJob,
+    as_live: bool,
+    cluster: SparkRunner,
+    report: BackfillReport,
+) -> None:
+    fire.check(past, replay, as_live=as_live)
+    with (
+        cluster.session("Checking events") as spark,
+        results.persisted(fire.candidates(spark, past, replay, as_live=as_live)) as marked,
+    ):
+        cluster.step("Detecting")
+        counts = results.count_by(marked, "rule", "new")
+        new = sum(count for (_, is_new), count in counts.items() if is_new)
+        note(f"Queuing {new:,} of {counts.total():,} matches; the others have fired already.")
+        cluster.step("Queuing")
+        queued = fire.queue(past, replay, marked) if new else {}
+    rows = [
+        {
+            "rule": rule.name,
+            "matches": counts[rule.name, True] + counts[rule.name, False],
+            "fired_before": counts[rule.name, False],
+            "queued": queued.get(rule.name, 0),
+        }
+        for rule in replay.plan.rules
+    ]
+    print_rows(rows, as_json=report.as_json)
+    if queued:
+        note("A worker (`eca run`) will run them.")
+
+
+def _note_conditions(rules: Sequence[Rule], request: BackfillRequest) -> None:
+    if not (names := ", ".join(rule.name for rule in rules if rule.when is not None)):
+        return
+    fate = "were not applied"
+    if request.fire:
+        fate += " yet: the worker tests each firing, against the database as it is then"
+    elif request.diff:
+        fate += ": matches are compared, so a firing that its condition skipped counts as stored"
+    note(f"note: the conditions (when=) of {names} {fate}")

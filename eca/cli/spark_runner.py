@@ -1,0 +1,58 @@
+"""A command's Spark session, with its progress on standard error."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from pyspark.sql import SparkSession
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+from eca_detectors.errors import EcaError
+from eca_spark.progress import report_progress
+from eca_spark.session import spark_session
+
+
+class SparkRunner:
+    def __init__(self, master: str | None, conf: Sequence[str] | None) -> None:
+        pairs = [setting.partition("=") for setting in conf or ()]
+        if not all(key and equals for key, equals, _ in pairs):
+            raise EcaError("--conf takes KEY=VALUE, such as spark.driver.memory=4g")
+        self._master, self._settings = master, {key: value for key, _, value in pairs}
+        console = Console(stderr=True)
+        self._progress = Progress(
+            *("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()),
+            console=console,
+            transient=True,
+            redirect_stdout=False,
+            disable=not console.is_terminal,
+        )
+        self._task = self._progress.add_task("")
+
+    def step(self, description: str) -> None:
+        """Shows the bar, until `pause`."""
+        self._progress.remove_task(self._task)
+        self._task = self._progress.add_task(description, total=None)
+        self._progress.start()
+
+    def pause(self) -> None:
+        """Before anything is written to standard output."""
+        if not self._progress.disable:
+            self._progress.stop()
+
+    @contextmanager
+    def session(self, first_step: str) -> Iterator[SparkSession]:
+        self.step("Starting Spark")
+        try:
+            with (
+                spark_session(self._master, self._settings) as spark,
+                report_progress(spark, self._show),
+            ):
+                self.step(first_step)
+                yield spark
+        finally:
+            self.pause()
+
+    def _show(self, done: int, total: int) -> None:
+        for task in self._progress.task_ids:
+            with suppress(KeyError):  # The step has just changed.
+                self._progress.update(task, completed=done, total=total)

@@ -1,0 +1,86 @@
+"""Events, findings and firings as the entries of one timeline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from eca.events import time_to_micros
+from eca.why import words
+from eca.why.answer import Answer
+from eca_detectors.records import MatchRecord, tick_time
+from eca_storage import history
+from eca_storage.database import Connection
+from eca_storage.firings import StoredFiring
+
+_MOST_EVENTS = 200
+_LARGEST_EVENT = 100_000
+
+
+@dataclass(frozen=True)
+class TimelineEntry:
+    time: int
+    label: str  # "event", or a state or an outcome
+    title: str
+    remarks: Sequence[str] = ()
+    data: str | None = None
+    old: str | None = None
+    error: str | None = None
+    firing: str | None = None  # the id of one to link to
+
+
+def of_firing(
+    connection: Connection, firing: StoredFiring, record: MatchRecord
+) -> list[TimelineEntry]:
+    names: dict[int, list[str]] = {}
+    for name, bound in record.bindings.items():
+        for seq in words.seqs_of(bound):
+            names.setdefault(seq, []).append(name)
+    shown = sorted(names)[-_MOST_EVENTS:]
+    stored = history.look_up(connection, [s for s in shown if s > 0], max_bytes=_LARGEST_EVENT)
+    entries, absent = [], []
+    for seq in shown:
+        title = words.bindings(dict.fromkeys(names[seq], seq))
+        if event := stored.get(seq):
+            entries.append(
+                TimelineEntry(event.time, "event", title, [event.type], event.data, event.old)
+            )
+        elif seq <= 0:
+            entries.append(TimelineEntry(tick_time(seq), "tick", ", ".join(names[seq])))
+        else:
+            absent.append(f"{title} is too large to show, or has been pruned")
+    if len(names) > len(shown):
+        absent.append(f"only the last {len(shown)} of its {len(names):,} events are shown")
+    cause = "The pattern was complete" if record.seq else "The pattern's wait ended"
+    entries.append(TimelineEntry(record.time, "match", cause, absent))
+    if firing.ran_at:
+        title = f"Attempt {firing.all_attempts:,}" if firing.all_attempts else "The last attempt"
+        label = "failed" if firing.state == "pending" else firing.state
+        entries.append(TimelineEntry(time_to_micros(firing.ran_at), label, title))
+    return sorted(entries, key=lambda entry: entry.time)
+
+
+def of_answer(answer: Answer) -> list[TimelineEntry]:
+    entries = [
+        TimelineEntry(
+            event.time,
+            "event" if event.status == "read" else event.status,
+            event.title,
+            event.remarks,
+            event.data,
+            event.old,
+        )
+        for event in answer.events
+    ]
+    entries += [
+        TimelineEntry(f.time, f.outcome, f"{f.operator}: {f.text}") for f in answer.findings
+    ]
+    entries += [
+        TimelineEntry(
+            fate.time,
+            fate.state,
+            str(fate),
+            error=fate.error if fate.state != "done" else None,
+            firing=fate.id if fate.is_stored else None,
+        )
+        for fate in answer.firings
+    ]
+    return sorted(entries, key=lambda entry: entry.time)

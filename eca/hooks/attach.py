@@ -1,0 +1,170 @@
+"""Attaches rules to SQLAlchemy sessions."""
+
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from weakref import WeakValueDictionary
+
+import sqlalchemy as sa
+from sqlalchemy import orm
+
+from eca.catalog import reflect_kinds
+from eca.hooks.changed_rows import trimmed
+from eca.hooks.matcher import ChangeMatcher, CompiledHooks
+from eca.hooks.observer import TransactionObserver
+from eca.language.syntax import brief
+from eca.rules import Rules
+from eca_detectors.errors import EcaError, RuleError
+from eca_detectors.plan import Kind
+
+# No hook runs twice, though its rules are attached twice or sessions share a connection.
+_OBSERVED: WeakValueDictionary[tuple[int, Rules], TransactionObserver] = WeakValueDictionary()
+
+_SCHEMA_OF = sa.text(
+    "SELECT nspname FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace"
+    " WHERE relname = :table AND relkind IN ('r', 'p')"
+    " AND coalesce(nspname = CAST(:schema AS text), pg_table_is_visible(c.oid))"
+)
+
+
+def attach(sessions: Any, rules: Rules, *, max_depth: int = 16) -> "Attachment":
+    """Runs the rules that have a `coupling` inside the transactions of these sessions.
+
+    `sessions` is a `sessionmaker`, a `scoped_session`, a `Session` or a subclass of it, or the
+    async form of one. A chain of hooks, each set off by the one before, stops at `max_depth`.
+    """
+    if not isinstance(rules, Rules):
+        raise RuleError(f"attach takes a Rules, not {brief(rules)}")
+    if type(max_depth) is not int or max_depth < 1:
+        raise EcaError(f"max_depth= takes a whole number from 1 up, not {brief(max_depth)}")
+    return Attachment(_synchronous(sessions), rules, max_depth)
+
+
+class Attachment:
+    """What `attach` returns. The hooks stay whether or not it is kept."""
+
+    def __init__(self, target: Any, rules: Rules, max_depth: int) -> None:
+        self._target = target
+        self._rules = rules
+        self._max_depth = max_depth
+        self._compiled: tuple[int, CompiledHooks] | None = None
+        with suppress(_NoDatabaseYet):
+            self._coupled(None)
+        self._listeners: dict[str, Callable[..., Any]] = {
+            "after_begin": self._begin,
+            "do_orm_execute": self._execute,
+            "after_flush_postexec": self._flushed,
+            "before_commit": self._commit,
+            "after_transaction_end": self._end,
+        }
+        for name, listener in self._listeners.items():
+            sa.event.listen(target, name, listener)
+
+    def detach(self) -> None:
+        """Call it when no session is in a transaction."""
+        while self._listeners:
+            sa.event.remove(self._target, *self._listeners.popitem())
+
+    def _coupled(self, connection: sa.Connection | None) -> CompiledHooks:
+        """Rules may be added after `attach`, as modules are imported."""
+        if self._compiled is None or self._compiled[0] != len(self._rules):
+            self._compiled = (
+                len(self._rules),
+                CompiledHooks(self._rules, partial(_describe, connection)),
+            )
+        return self._compiled[1]
+
+    def _watch(
+        self, connection: sa.Connection, table: sa.TableClause, op: str
+    ) -> ChangeMatcher | None:
+        return self._coupled(connection).watch(table, op)
+
+    def _observers(self, session: orm.Session) -> dict[sa.Connection, TransactionObserver]:
+        observers: dict[sa.Connection, TransactionObserver] = session.info.setdefault(
+            self._rules, {}
+        )
+        return observers
+
+    def _begin(self, session: orm.Session, _: Any, connection: sa.Connection) -> None:
+        observers = self._observers(session)
+        if (key := (id(connection), self._rules)) not in _OBSERVED:
+            observer = TransactionObserver(session, connection, self._watch, self._max_depth)
+            observers[connection] = _OBSERVED[key] = observer
+
+    def _execute(self, state: orm.ORMExecuteState) -> sa.Result[Any] | None:
+        insert = state.statement
+        returns = state.is_orm_statement and isinstance(insert, sa.Insert) and insert._returning
+        return trimmed(state.invoke_statement()) if returns else None
+
+    def _flushed(self, session: orm.Session, _: Any) -> None:
+        for observer in list(self._observers(session).values()):
+            observer.run_due()
+
+    def _commit(self, session: orm.Session) -> None:
+        """It is also called for a savepoint, and is not told which transaction is ending."""
+        observers, root = self._observers(session), session.get_transaction()
+        for observer in observers.values():
+            observer.require_sound()
+        if root is None or root._current_fn is None:
+            return
+        for _ in range(self._max_depth):  # A hook may reach the session itself, and add to it.
+            session.flush()
+            for observer in list(observers.values()):
+                observer.run_due(committing=True)
+            if session._is_clean():
+                return
+        raise EcaError(
+            f"the depth limit of {self._max_depth} stopped hooks that keep changing the session's "
+            "objects: narrow a pattern so that the chain ends, or raise max_depth="
+        )
+
+    def _end(self, session: orm.Session, transaction: orm.SessionTransaction) -> None:
+        if transaction.parent is None:
+            for connection, observer in session.info.pop(self._rules, {}).items():
+                del _OBSERVED[id(connection), self._rules]
+                observer.close()
+
+
+class _NoDatabaseYet(Exception):
+    """A table is given by name, so its rules are compiled at the first write."""
+
+
+def _describe(
+    connection: sa.Connection | None, schema: str | None, table: str
+) -> tuple[str, str, Mapping[str, Kind]]:
+    if connection is None:
+        raise _NoDatabaseYet
+    found = connection.scalar(_SCHEMA_OF, {"schema": schema, "table": table})
+    if found is None:
+        raise RuleError(f"the database has no table {'.'.join(filter(None, (schema, table)))!r}")
+    return found, table, reflect_kinds(connection, found, table)
+
+
+def _synchronous(sessions: Any) -> Any:
+    """What takes listeners for these sessions, and for no others."""
+    if aio := sys.modules.get("sqlalchemy.ext.asyncio"):
+        if isinstance(sessions, aio.async_scoped_session):
+            sessions = sessions.session_factory
+        if isinstance(sessions, aio.AsyncSession):
+            sessions = sessions.sync_session
+        elif isinstance(sessions, aio.async_sessionmaker):
+            base = sessions.kw.get("sync_session_class") or sessions.class_.sync_session_class
+            sessions.configure(sync_session_class=_subclass(base))
+            sessions = sessions.kw["sync_session_class"]
+        elif aio.AsyncSession in getattr(sessions, "__mro__", ()):
+            sessions.sync_session_class = _subclass(sessions.sync_session_class)
+            sessions = sessions.sync_session_class
+    if isinstance(sessions, orm.Session) and sessions.in_transaction():
+        raise EcaError("this session has begun a transaction: attach before that, or after it")
+    is_class = isinstance(sessions, type) and issubclass(sessions, orm.Session)
+    if is_class or isinstance(sessions, orm.Session | orm.sessionmaker | orm.scoped_session):
+        return sessions
+    raise EcaError(
+        f"attach takes a sessionmaker or a Session, plain or async, not {brief(type(sessions))}"
+    )
+
+
+def _subclass(base: type) -> type:
+    return type(base.__name__, (base,), {})

@@ -1,0 +1,113 @@
+"""The rules that have a coupling: checked, compiled, and matched against a session's changes."""
+
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+import sqlalchemy
+
+from eca.compiler import Catalog
+from eca.events import Event, micros_to_time
+from eca.hooks.validation import compile_hooks
+from eca.matches import Match
+from eca.rules import Rule, Rules
+from eca_detectors.engine import Engine
+from eca_detectors.errors import EventError, LimitError
+from eca_detectors.plan import EventSchema, Kind, Plan
+from eca_reading import decode_json, from_history
+
+
+class RowChange(NamedTuple):
+    """`data` and `old` are JSON, as capture would have written them."""
+
+    data: str
+    old: str | None = None
+
+
+class HookFiring(NamedTuple):
+    rule: Rule
+    match: Match
+
+
+class ChangeMatcher:
+    """The hooks on one type of change. Threads share it."""
+
+    def __init__(self, plan: Plan, schema: EventSchema, rules: Rules) -> None:
+        self.schema = schema
+        self.rules = [rules[each.name] for each in plan.rules if schema.type in each.event_types]
+        self._places = {rule.name: place for place, rule in enumerate(self.rules)}
+        self._plan = plan.subplan([e for e in plan.rules if e.name in self._places])
+        self._lock = threading.Lock()
+        self._engine: Engine | None = None
+        self._seq = self._time = 0
+        self.firings([RowChange("{}")])  # Kernels load now, not while a writer holds locks.
+
+    def firings(self, changes: Sequence[RowChange]) -> list[HookFiring]:
+        """In the order of the changes, and for each in that of the rules."""
+        with self._lock:
+            rows = self._numbered(changes)
+            events, rejected = from_history(rows, self._plan)
+            if rejected:
+                raise EventError(f"hooks cannot read this {self.schema.type}: {rejected[0].cause}")
+            # An engine that has passed a limit, or was interrupted, is not used again.
+            engine, self._engine = self._engine or Engine(self._plan, threads=1), None
+            output = engine.push(events)
+            for failure in output.failures.values():
+                raise failure
+            self._engine = engine
+            # A hook that is passed over could let a write through that it would have stopped.
+            for rule, _, cause in output.set_aside:
+                raise LimitError(f"rule {rule!r} cannot test this {self.schema.type}: {cause}")
+            records, first = output.records(), self._seq + 1 - len(changes)
+        records.sort(key=lambda record: (record.seq, self._places[record.rule]))
+        times = {record.seq or 0: record.time for record in records}
+        bound = {seq: self._event(changes[seq - first], seq, at) for seq, at in times.items()}
+        return [
+            HookFiring(self.rules[self._places[record.rule]], Match.from_record(record, bound))
+            for record in records
+        ]
+
+    def _numbered(self, changes: Sequence[RowChange]) -> pa.Table:
+        count = len(changes)
+        start, first = max(time.time_ns() // 1000, self._time + 1), self._seq + 1
+        self._time, self._seq = start + count - 1, first + count - 1
+        return pa.table(
+            {
+                "type": [self.schema.type] * count,
+                "time": range(start, start + count),
+                "seq": range(first, first + count),
+                "data": pa.array([change.data for change in changes], pa.large_string()),
+                "old": pa.array([change.old for change in changes], pa.large_string()),
+            }
+        )
+
+    def _event(self, change: RowChange, seq: int, micros: int) -> Event:
+        old = None if change.old is None else decode_json(change.old, self.schema)
+        data = decode_json(change.data, self.schema)
+        return Event(self.schema.type, micros_to_time(micros), data, seq=seq, old=old)
+
+
+class CompiledHooks:
+    """Raises RuleError for a rule that cannot run in the writer's transaction."""
+
+    def __init__(self, rules: Rules, catalog: Catalog) -> None:
+        self._on_path: dict[str, str] = {}
+
+        def remembering(schema: str | None, table: str) -> tuple[str, str, Mapping[str, Kind]]:
+            found = catalog(schema, table)
+            if schema is None:
+                self._on_path[table] = found[0]
+            return found
+
+        plan = compile_hooks(rules, remembering)
+        self._watches = {
+            (change.schema, change.table, change.operation): ChangeMatcher(plan, schema, rules)
+            for schema in plan.schemas
+            if (change := schema.change)
+        }
+
+    def watch(self, table: sqlalchemy.TableClause, operation: str) -> ChangeMatcher | None:
+        schema = table.schema or self._on_path.get(table.name, "public")
+        return self._watches.get((schema, table.name, operation))

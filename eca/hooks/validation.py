@@ -1,0 +1,51 @@
+"""What can be decided from one change alone, as it must be in the writer's transaction."""
+
+from collections.abc import Iterable
+
+from eca.callbacks import callbacks_of
+from eca.compiler import Catalog, SchemaRegistry, compile_rule
+from eca.rules import Rule
+from eca_detectors.errors import RuleError
+from eca_detectors.plan import Plan, windows
+
+
+def compile_hooks(rules: Iterable[Rule], catalog: Catalog | None) -> Plan:
+    """The plan of the rules that have a coupling. Refuses one that cannot run as a hook."""
+    schemas = SchemaRegistry(catalog)
+    compiled = []
+    for rule in rules:
+        if rule.coupling is not None:
+            callbacks_of(rule)
+            compiled.append(compile_rule(rule.name, rule.pattern, schemas))
+            own = Plan((), schemas.all()).subplan(compiled[-1:])
+            if reason := obstacle(own) or _beyond_a_session(rule, own):
+                raise RuleError(
+                    f"rule {rule.name!r} cannot run in the writer's transaction: {reason}. "
+                    "Without coupling=, the worker runs it after the commit"
+                )
+    return Plan(tuple(compiled), schemas.all())
+
+
+def obstacle(plan: Plan) -> str | None:
+    """Why the plan needs more than the one change at hand, if it does."""
+    for rule in plan.rules:
+        if rule.has_ticks:
+            return "Every follows the clock, not a write"
+        if any(windows(node.expressions()) for node in rule.nodes):
+            return "its aggregate ranges over other events"
+        if any(node.properties.is_stateful for node in rule.nodes):
+            return "its pattern depends on other events, or on the passing of time"
+    for schema in plan.schemas:
+        if schema.change is None:
+            return f"{schema.type!r} is an emitted event, not a change to a row"
+    return None
+
+
+def _beyond_a_session(rule: Rule, plan: Plan) -> str | None:
+    if any(schema.change and schema.change.operation == "truncate" for schema in plan.schemas):
+        return "a session does not see a TRUNCATE (rules.forbid can refuse one)"
+    if rule.timeout is not None:
+        return "nothing could stop it at its timeout="
+    if rule.slack:
+        return "it cannot wait for its slack="
+    return None

@@ -1,0 +1,105 @@
+"""One attempt at a firing, as its own thread and the dispatcher both see it."""
+
+import math
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from types import FrameType, TracebackType
+
+from eca.callbacks import Callback, callbacks_of
+from eca.live.actions.event_loop import AsyncCall
+from eca.rules import Rule
+from eca_detectors.plan import format as plan_format
+from eca_detectors.units import from_micros
+from eca_storage.lanes import PendingFiring
+from eca_storage.stored_rules import Definition
+
+
+class AttemptResult(StrEnum):
+    DONE = "done"
+    SKIPPED = "skipped"  # The condition said no.
+    FAILED = "failed"
+    REFUSED = "refused"  # It failed in a way that no retry can mend.
+    INTERRUPTED = "interrupted"  # The connection was lost.
+    LEFT = "left"  # It does not count: the rule is paused, or another worker came first.
+
+
+class RunnableRule:
+    """A rule, ready to be run for the firings of one pattern."""
+
+    def __init__(self, rule: Rule, definition: Definition) -> None:
+        self.rule = rule
+        self.pattern = definition.pattern
+        self.schemas = {each.type: each for each in plan_format.loads(definition.plan).schemas}
+        self.condition, self.action = callbacks_of(rule)
+
+
+@dataclass(eq=False)
+class Attempt:
+    runnable: RunnableRule
+    firing: PendingFiring
+    began_at: float = field(default_factory=time.monotonic)
+    thread: int = field(default_factory=threading.get_ident)
+    cause: str | None = None
+    xid: str | None = None  # Of its transaction.
+    call: AsyncCall | None = None  # The last condition or action that it awaited.
+    result: AttemptResult | None = None
+    error: BaseException | None = None
+    # Whether its backend may still be at work, and must be ended from outside.
+    needs_ending: bool = False
+    # Time spent waiting for an event loop that others block does not count towards the timeout.
+    excused: float = 0.0
+    on_cancel: list[Callable[[], None]] = field(default_factory=list)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.began_at
+
+    @property
+    def is_overdue(self) -> bool:
+        timeout = self.runnable.rule.timeout
+        return timeout is not None and self.age - self.excused > timeout / 1e6
+
+    @property
+    def waits_for_loop(self) -> bool:
+        return self.excused == math.inf
+
+    def timeout_error(self) -> TimeoutError:
+        """With a traceback that shows where it is stuck."""
+        trace = None
+        for frame in self._frames():
+            trace = TracebackType(trace, frame, frame.f_lasti, frame.f_lineno or 0)
+        timeout = from_micros(self.runnable.rule.timeout or 0)
+        return TimeoutError(f"it ran past its timeout of {timeout}").with_traceback(trace)
+
+    def conclude(self, result: AttemptResult, error: BaseException | None = None) -> bool:
+        """Its own thread and the dispatcher may race. Says whether this call was first."""
+        with self._lock:
+            if self.result is not None:
+                return False
+            self.error, self.result = error, result
+            return True
+
+    def cancel(self, result: AttemptResult, error: BaseException | None = None) -> bool:
+        """Concludes it from another thread, and cuts it off from its connection."""
+        if not self.conclude(result, error):
+            return False
+        self.needs_ending = True
+        for cancel in self.on_cancel:
+            cancel()
+        return True
+
+    def _frames(self) -> list[FrameType]:
+        """Those of the condition or action, innermost first."""
+        if self.call and (awaiting := self.call.frames()):
+            return awaiting
+        frames = []
+        frame = sys._current_frames().get(self.thread)
+        while frame and frame.f_code is not Callback.__call__.__code__:
+            frames.append(frame)
+            frame = frame.f_back
+        return frames if frame else []

@@ -1,0 +1,71 @@
+"""Stands for leader, and while it leads, sets the pace of detection."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from eca.live.detection.leader import Leader
+from eca.live.worker_loop import WorkerLoop
+from eca_detectors.engine import Limits
+from eca_storage import database, workers
+from eca_storage.database import Connection
+
+logger = logging.getLogger(__name__)
+
+# Seconds between polls.
+_FOLLOWING = 0.25
+_BUSY = 0.005
+_BATCHING = 0.05
+_IDLE = 0.1
+_CROWDED = 1000  # Events a second, above which larger batches matter more than milliseconds.
+
+
+class DetectionLoop(WorkerLoop):
+    def __init__(
+        self, url: str, worker: str, limits: Limits, on_queued: Callable[[], None]
+    ) -> None:
+        super().__init__("detection", url)
+        self._worker = worker
+        self._limits = limits
+        self._on_queued = on_queued
+        self._leader: Leader | None = None
+        self._pause = _BUSY
+        self._polled_at = 0.0
+
+    @property
+    def leads(self) -> bool:
+        return self._leader is not None
+
+    def step(self, connection: Connection) -> float:
+        if self._leader is None:
+            label = workers.label(self._worker)
+            with database.transaction(connection, label):
+                epoch = workers.lead(connection, self._worker)
+            if epoch is None:
+                return _FOLLOWING
+            logger.info("worker %s leads detection", self._worker)
+            self._leader = Leader(
+                connection, label, epoch, self._limits, self._on_queued, self.wake
+            )
+        drained = self._leader.step()
+        return 0 if drained is None else self._pace(drained)
+
+    def reset(self) -> None:
+        leader, self._leader = self._leader, None
+        if leader:
+            leader.abandon()
+
+    def finish(self, connection: Connection) -> None:
+        leader, self._leader = self._leader, None
+        if leader:
+            leader.close()
+
+    def _pace(self, drained: int) -> float:
+        """Each poll costs the database a little, which its writers pay for when it is busy."""
+        last, self._polled_at = self._polled_at, time.monotonic()
+        if drained:
+            rate = drained / (self._polled_at - last)
+            self._pause = min(_BUSY * max(1, rate / _CROWDED) ** 2, _BATCHING)
+        else:
+            self._pause = min(1.1 * self._pause, _IDLE)
+        return self._pause

@@ -1,0 +1,199 @@
+"""Installs rules in a database, and removes all of eca from one."""
+
+import logging
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import partial
+from typing import NamedTuple
+
+from eca.callbacks import callbacks_of
+from eca.catalog import catalog_for
+from eca.hooks.prohibitions import Declared, declare, sync_prohibitions
+from eca.hooks.validation import compile_hooks
+from eca.live import triggers
+from eca.live.definitions import define
+from eca.live.requirements import PlanSet
+from eca.rules import Rules
+from eca_detectors.errors import RuleError
+from eca_storage import capture, database, head, schema, stored_rules
+from eca_storage.database import Connection
+from eca_storage.stored_rules import Definition, Place, StoredRule
+
+logger = logging.getLogger(__name__)
+
+MAX_LOCK_WAIT = 30.0  # seconds
+
+
+class InstallOutcome(StrEnum):
+    ADDED = "added"
+    CHANGED = "changed"
+    UNCHANGED = "unchanged"
+    RESTORED = "restored"
+    REMOVED = "removed"
+    SUPERSEDED = "superseded"  # This version has been replaced or removed, and stays so.
+
+
+@dataclass(frozen=True)
+class Installation:
+    outcomes: dict[str, InstallOutcome]
+    definitions: dict[str, Definition]  # Of the given rules, whichever version is installed.
+
+
+class _Changes(NamedTuple):
+    outcomes: dict[str, InstallOutcome]
+    edited: list[Definition]
+    removed: list[StoredRule]
+    stored: dict[str, StoredRule]  # As they were.
+
+
+def install(
+    rules: Rules,
+    url: str,
+    *,
+    exact: bool = True,
+    existing: bool = False,
+    max_wait: float = MAX_LOCK_WAIT,
+) -> Installation:
+    """Migrates, registers the rules and makes the triggers match, all of it or none.
+
+    Unless `exact`, it only adds: no rule is removed, and no superseded version brought back.
+    With `existing`, the rules that are added see the rows already there as inserts.
+    It tries for `max_wait` seconds to get its locks.
+    """
+    for rule in rules:
+        callbacks_of(rule)  # Refuses a function that cannot take a match.
+    live = [rule for rule in rules if rule.coupling is None]
+    catalog = catalog_for(url)
+    definitions, errors = define(live, catalog)
+    forbidden = declare(rules.prohibitions, catalog)
+    if exact:
+        compile_hooks(rules, catalog)  # Refuses a rule that neither worker nor session would run.
+    with database.session(url) as connection:
+        if errors:
+            definitions += _as_installed(connection, errors)
+        schema.migrate(url, max_wait)
+        if {each.name for each in definitions} - stored_rules.active(connection).keys():
+            head.catch_up(connection)  # Leaves little to drain while tables are locked.
+        prepare = partial(_prepare, connection, rules, definitions, forbidden, exact)
+        if existing:  # The triggers go first, so that no table is locked while it is copied.
+            database.retry_until_locked(connection, prepare, max_wait)
+
+        def apply() -> dict[str, InstallOutcome]:
+            if existing:
+                head.lock_and_snapshot(connection)
+            changes = prepare()
+            if changes.edited or changes.removed:
+                _register(connection, changes, existing)
+            return changes.outcomes
+
+        outcomes = database.retry_until_locked(connection, apply, max_wait)
+    return Installation(outcomes, {each.name: each for each in definitions})
+
+
+def uninstall(url: str, *, max_wait: float = MAX_LOCK_WAIT) -> bool:
+    """Drops the triggers, the history and all else. Says whether there was anything."""
+    with database.session(url) as connection:
+        if schema.revision(connection) is None:
+            return False
+        database.retry_until_locked(connection, lambda: schema.drop(connection), max_wait)
+        capture.drop_role(connection)
+    return True
+
+
+def _prepare(
+    connection: Connection,
+    rules: Rules,
+    definitions: list[Definition],
+    forbidden: Declared,
+    exact: bool,
+) -> _Changes:
+    """Works out what changes, and fits the tables to it."""
+    schema.lock(connection)
+    stored = stored_rules.load(connection)
+    outcomes = {each.name: _outcome(each, stored.get(each.name), exact) for each in definitions}
+    if exact:
+        gone = [name for name, rule in stored.items() if name not in outcomes and not rule.removed]
+        outcomes |= dict.fromkeys(gone, InstallOutcome.REMOVED)
+    _refuse_unmet(connection, definitions, outcomes)
+
+    accepted = [
+        each for each in definitions if outcomes[each.name] is not InstallOutcome.SUPERSEDED
+    ]
+    edited = [each for each in accepted if _differs(each, stored.get(each.name))]
+    removed = [
+        stored[name] for name, outcome in outcomes.items() if outcome is InstallOutcome.REMOVED
+    ]
+    remaining = [rule for rule in stored.values() if not rule.removed and rule not in removed]
+    _sync_tables(connection, rules, PlanSet([*remaining, *edited]), forbidden, exact)
+    return _Changes(outcomes, edited, removed, stored)
+
+
+def _sync_tables(
+    connection: Connection, rules: Rules, plans: PlanSet, forbidden: Declared, exact: bool
+) -> None:
+    """All that installing does to the application's own tables. It may be rolled back and rerun."""
+    if not capture.restrict_owner(connection):
+        logger.debug("the capture function stays with its installer, who cannot create roles")
+    triggers.sync_exclusions(connection, rules.exclusions, exact=exact)
+    triggers.sync_triggers(connection, plans)
+    sync_prohibitions(connection, forbidden, exact=exact)
+
+
+def _register(connection: Connection, changes: _Changes, existing: bool) -> None:
+    _, edited, removed, stored = changes
+    head.announce_change(connection)
+    starting = any(each.name not in stored or stored[each.name].removed for each in edited)
+    # With the triggers made and their tables locked, what is drained now is the rule's past.
+    now = head.drain_all(connection) if starting else head.read(connection)
+    start = Place(now.seq, now.clock)
+    if existing:
+        triggers.capture_existing(connection, PlanSet(e for e in edited if e.name not in stored))
+        now = head.drain_all(connection)
+    for definition in edited:
+        if (old := stored.get(definition.name)) is None:
+            stored_rules.add(connection, definition, start, existing_upto=now.seq)
+            continue
+        superseded = {*old.superseded, old.version} - {definition.version}
+        stored_rules.replace(connection, definition, superseded)
+        if old.removed:
+            stored_rules.skip_to(connection, old.name, start)
+    for rule in removed:
+        stored_rules.remove(connection, rule)
+
+
+def _outcome(definition: Definition, old: StoredRule | None, exact: bool) -> InstallOutcome:
+    if old is None:
+        return InstallOutcome.ADDED
+    if definition.version in old.superseded and not exact:
+        return InstallOutcome.SUPERSEDED
+    if old.removed:
+        return InstallOutcome.RESTORED
+    return InstallOutcome.UNCHANGED if definition.version == old.version else InstallOutcome.CHANGED
+
+
+def _differs(new: Definition, old: StoredRule | None) -> bool:
+    """An unchanged rule is stored again if its table has other columns, or to give it a new try."""
+    if old is None or old.removed or old.failure:
+        return True
+    return (new.version, new.plan) != (old.version, old.plan)
+
+
+def _refuse_unmet(
+    connection: Connection, definitions: list[Definition], outcomes: dict[str, InstallOutcome]
+) -> None:
+    """A rule that was sound when it was installed is only flagged, so that the others can run."""
+    fresh = (InstallOutcome.ADDED, InstallOutcome.CHANGED, InstallOutcome.RESTORED)
+    plans = PlanSet(each for each in definitions if outcomes[each.name] in fresh)
+    for rule, problem in plans.unmet(connection).items():
+        raise RuleError(f"rule {rule!r} cannot be installed: {problem}")
+
+
+def _as_installed(connection: Connection, errors: dict[str, RuleError]) -> list[Definition]:
+    """The same for a rule that no longer compiles because its table, given by name, has changed."""
+    active = stored_rules.active(connection) if schema.revision(connection) else {}
+    flagged = PlanSet(active.values()).unmet(connection)
+    for name, error in errors.items():
+        if name not in flagged:
+            raise error
+        logger.error("%s", error)
+    return [active[name].definition for name in errors]

@@ -1,0 +1,37 @@
+"""For tests: databases that are thrown away, and a clock that runs ahead of Postgres's own."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from psycopg import sql
+
+from eca_storage import database, queries, urls
+from eca_storage.database import Connection
+
+_SQL = queries.load("testing")
+
+
+@contextmanager
+def temporary_database(server_url: str) -> Iterator[str]:
+    """The URL of a new, empty database on that server."""
+    name = f"eca_test_{secrets.token_hex(8)}"
+    with database.session(server_url) as admin:
+        admin.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(name)))
+    try:
+        yield urls.with_database(server_url, name)
+    finally:
+        with database.session(server_url) as admin:
+            admin.execute(sql.SQL("DROP DATABASE {} WITH (FORCE)").format(sql.Identifier(name)))
+
+
+def set_clock(connection: Connection, clock: int, *, release_upto: int) -> None:
+    """Raises the stored clock, and makes the future events up to a time arrive."""
+    with database.transaction(connection):
+        connection.execute(_SQL["raise_clock"], [clock])
+        connection.execute(_SQL["release_future"], [release_upto])
+
+
+def next_future_time(connection: Connection) -> int | None:
+    [(time,)] = connection.execute(_SQL["next_future_time"])
+    return None if time is None else int(time)
