@@ -16,6 +16,7 @@ from eca.hooks.matcher import ChangeMatcher, CompiledHooks
 from eca.hooks.observer import TransactionObserver
 from eca.language.syntax import brief
 from eca.rules import Rules
+from eca.sqlalchemy_private import has_returning, is_committing
 from eca_detectors.errors import EcaError, RuleError
 from eca_detectors.plan import Kind
 
@@ -95,7 +96,7 @@ class Attachment:
 
     def _execute(self, state: orm.ORMExecuteState) -> sa.Result[Any] | None:
         insert = state.statement
-        returns = state.is_orm_statement and isinstance(insert, sa.Insert) and insert._returning
+        returns = state.is_orm_statement and isinstance(insert, sa.Insert) and has_returning(insert)
         return trimmed(state.invoke_statement()) if returns else None
 
     def _flushed(self, session: orm.Session, _: Any) -> None:
@@ -107,13 +108,13 @@ class Attachment:
         observers, root = self._observers(session), session.get_transaction()
         for observer in observers.values():
             observer.require_sound()
-        if root is None or root._current_fn is None:
+        if root is None or not is_committing(root):
             return
         for _ in range(self._max_depth):  # A hook may reach the session itself, and add to it.
             session.flush()
             for observer in list(observers.values()):
                 observer.run_due(committing=True)
-            if session._is_clean():
+            if not (session.new or session.dirty or session.deleted):
                 return
         raise EcaError(
             f"the depth limit of {self._max_depth} stopped hooks that keep changing the session's "

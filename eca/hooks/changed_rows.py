@@ -11,7 +11,9 @@ from typing import Any, NamedTuple, cast
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql.dml import OnConflictDoUpdate
 
+from eca import sqlalchemy_private
 from eca.hooks.matcher import ChangeMatcher, RowChange
+from eca.sqlalchemy_private import undeclared_column
 from eca_detectors.errors import EcaError
 from eca_detectors.plan import Kind
 
@@ -39,22 +41,21 @@ class TrackedInsert:
     def __init__(self, watch: ChangeMatcher, statement: sa.Insert) -> None:
         self.watch = watch
         row = _row_json(statement.table, watch).label(_LABEL)
-        strategy = statement._annotations.get("dml_strategy")
-        returns = bool(statement._returning) and strategy != "bulk"
+        strategy = sqlalchemy_private.orm_strategy(statement)
+        returns = sqlalchemy_private.has_returning(statement) and strategy != "bulk"
         self._trims = returns and strategy != "orm"  # The ORM first makes a result of its own.
-        if returns or statement._multi_values or statement._select_names:
+        selects = statement.select is not None
+        if returns or selects or sqlalchemy_private.has_multiple_rows(statement):
             self.statement = statement.returning(row)
-        elif statement._return_defaults:
-            columns: Any = statement._return_defaults_columns or ()
-            self.statement = statement.return_defaults(*columns, supplemental_cols=[row])
         else:
-            key = statement.table.primary_key
-            self.statement = statement.return_defaults(*key, supplemental_cols=[row])
+            defaults = sqlalchemy_private.returned_defaults(statement)
+            columns = statement.table.primary_key if defaults is None else defaults
+            self.statement = statement.return_defaults(*columns, supplemental_cols=[row])
 
     def changes(self, result: Result) -> list[RowChange]:
         at = list(result.keys()).index(_LABEL)
         rows = result.all()
-        result._rewind(rows)
+        sqlalchemy_private.rewind(result, rows)
         if self._trims:
             trimmed(result)
         return [RowChange(row[at]) for row in rows]
@@ -130,7 +131,7 @@ class TrackedUpdateOrDelete:
     def _next_key(self, parameters: Mapping[str, Any]) -> list[Any]:
         if not isinstance(self.statement, sa.Update):
             return self._key
-        values: Mapping[Any, Any] = self.statement._values or {}
+        values = sqlalchemy_private.assignments(self.statement)
         assigned = {getattr(column, "key", column): value for column, value in values.items()}
         assigned |= {
             c.key: sa.literal(parameters[c.key], c.type) for c in self._key if c.key in parameters
@@ -165,10 +166,9 @@ def target(statement: sa.Insert | sa.Update | sa.Delete) -> sa.TableClause:
 
 
 def is_upsert(statement: sa.Insert) -> bool:
-    clause = statement._post_values_clause
-    return any(
-        isinstance(part, OnConflictDoUpdate) for part in getattr(clause, "clauses", [clause])
-    )
+    """Whether it has ON CONFLICT DO UPDATE, alone or in a list with other such clauses."""
+    parts = (part for child in statement.get_children() for part in (child, *child.get_children()))
+    return any(isinstance(part, OnConflictDoUpdate) for part in parts)
 
 
 def _base(table: Any) -> sa.TableClause:
@@ -184,17 +184,13 @@ def _bound(where: sa.ColumnElement[bool], values: Mapping[str, Any]) -> sa.Colum
     return sa.sql.visitors.replacement_traverse(where, {}, bind)
 
 
-def _column(table: Any, name: str, type_: Any = None) -> sa.ColumnClause[Any]:
-    """One that the table need not declare, written with the table's name or alias."""
-    return sa.column(name, type_, is_literal=name == "*", _selectable=table)
-
-
 def _version(table: Any) -> sa.ColumnElement[str]:
-    return sa.cast(_column(table, "tableoid"), sa.Text) + sa.cast(_column(table, "ctid"), sa.Text)
+    oid, tid = (sa.cast(undeclared_column(table, name), sa.Text) for name in ("tableoid", "ctid"))
+    return oid + tid
 
 
 def _row_json(table: Any, watch: ChangeMatcher) -> sa.ColumnElement[str]:
-    text: sa.ColumnElement[str] = sa.cast(sa.func.to_json(_column(table, "*")), sa.Text)
+    text: sa.ColumnElement[str] = sa.cast(sa.func.to_json(undeclared_column(table, "*")), sa.Text)
     for name, kind in watch.schema.fields:
         if kind is Kind.DURATION:
             # An interval's text follows the session's settings. Of two equal keys, the last counts.
@@ -206,6 +202,6 @@ def _row_json(table: Any, watch: ChangeMatcher) -> sa.ColumnElement[str]:
 
 def _seconds(table: Any, name: str) -> sa.ColumnElement[Any]:
     """A year is 365 days, where Postgres's `epoch` has six hours more."""
-    span = _column(table, name)
+    span = undeclared_column(table, name)
     years = sa.case((sa.func.isfinite(span), sa.extract("year", span)), else_=0)
     return sa.extract("epoch", span) - years * 21600

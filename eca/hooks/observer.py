@@ -15,6 +15,7 @@ from eca.hooks import changed_rows
 from eca.hooks.changed_rows import OPT_OUT, Parameters, TrackedInsert, TrackedUpdateOrDelete
 from eca.hooks.firing_queue import FiringQueue, QueuedFiring
 from eca.hooks.matcher import ChangeMatcher
+from eca.sqlalchemy_private import is_flushing
 from eca_detectors.errors import EcaError
 
 Lookup = Callable[[sa.Connection, sa.TableClause, str], ChangeMatcher | None]
@@ -88,7 +89,7 @@ class TransactionObserver:
         with self._aborting():
             if changes := write.changes(rest[-1]):
                 self._agenda.add(write.watch.firings(changes), self._chain)
-        if not self._session._flushing:
+        if not is_flushing(self._session):
             self.run_due()
 
     def _follow(
@@ -99,10 +100,12 @@ class TransactionObserver:
             "insert" if statement.is_insert else "update" if statement.is_update else "delete"
         )
         watch = self._lookup(self._connection, table, operation)
-        upsert = statement.is_insert and changed_rows.is_upsert(statement)
-        if upsert and (needy := watch or self._lookup(self._connection, table, "update")):
+        affected = statement.is_insert and (
+            watch or self._lookup(self._connection, table, "update")
+        )
+        if affected and changed_rows.is_upsert(statement):
             raise EcaError(
-                f"rule {needy.rules[0].name!r} cannot tell what ON CONFLICT DO UPDATE changes: "
+                f"rule {affected.rules[0].name!r} cannot tell what ON CONFLICT DO UPDATE changes: "
                 f"insert and update apart, or skip hooks with .execution_options({OPT_OUT}=False)"
             )
         if watch is None:
@@ -111,7 +114,7 @@ class TransactionObserver:
         if statement.is_insert:
             return TrackedInsert(watch, statement)
         write = TrackedUpdateOrDelete(watch, statement, parameters, self._connection, options)
-        if len(parameters) == 1 and (self._chain or not self._session._flushing):
+        if len(parameters) == 1 and (self._chain or not is_flushing(self._session)):
             write.confine()  # A flush names its rows by key.
         return write
 

@@ -6,6 +6,7 @@ from sqlalchemy import types
 from sqlalchemy.dialects import postgresql
 
 from eca.language.tables import Labels
+from eca.sqlalchemy_private import postgres_variant
 from eca_detectors.plan import Kind
 
 _POSTGRES = postgresql.dialect()  # type: ignore[no-untyped-call]
@@ -43,7 +44,7 @@ def enum_labels(column_type: types.TypeEngine[Any]) -> Labels:
 
 def _stored(column_type: types.TypeEngine[Any]) -> types.TypeEngine[Any]:
     """Unwrap variants, decorators and domains, down to the type that Postgres stores."""
-    column_type = column_type._variant_mapping.get("postgresql", column_type)
+    column_type = postgres_variant(column_type)
     if isinstance(column_type, postgresql.DOMAIN):
         return _stored(column_type.data_type)
     if isinstance(column_type, types.TypeDecorator) and not isinstance(column_type, types.Interval):

@@ -1,6 +1,6 @@
 """The `db` of conditions and actions, and how ORM sessions join its transaction."""
 
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import sqlalchemy
 from psycopg.pq import TransactionStatus
@@ -8,12 +8,13 @@ from sqlalchemy import event
 from sqlalchemy.orm import Session, SessionTransaction
 
 from eca.live.actions.driver_guard import GuardedConnection
+from eca.sqlalchemy_private import JoinableConnection
 from eca_detectors.errors import EcaError
 
 _SAVEPOINT = "eca.savepoint"  # A key in Session.info.
 
 
-class ActionConnection(sqlalchemy.Connection):
+class ActionConnection(JoinableConnection):
     """One attempt's connection, whose transaction is not the action's to end."""
 
     def __init__(self, engine: sqlalchemy.Engine, pooled: sqlalchemy.PoolProxiedConnection) -> None:
@@ -33,8 +34,8 @@ class ActionConnection(sqlalchemy.Connection):
     def close(self) -> None:
         """`with db:` is harmless."""
 
-    def _get_required_transaction(self) -> Any:
-        """Only a joining Session calls this, for the transaction that it may roll back.
+    def transaction_for_session(self) -> "SessionSavepoint":
+        """Gives each Session a savepoint, so that its rollback leaves the firing's transaction.
 
         SQLAlchemy's own "create_savepoint" mode would not do: it undoes flushed work when the
         session is closed, and such work is kept under the default mode.
@@ -48,8 +49,8 @@ class SessionSavepoint:
     def __init__(self, db: ActionConnection) -> None:
         self.is_active = True
         self._db = db
-        self._name = f"eca_session_{len(db.savepoints)}"
-        db.exec_driver_sql(f"SAVEPOINT {self._name}")
+        self.name = f"eca_session_{len(db.savepoints)}"
+        db.exec_driver_sql(f"SAVEPOINT {self.name}")
         db.savepoints.append(self)
 
     def rollback(self) -> None:
@@ -57,7 +58,7 @@ class SessionSavepoint:
         if self not in stack:
             self._db.driver.wanted_rollback = True
             raise EcaError("this session cannot roll back, since one opened before it already has")
-        self._db.exec_driver_sql(f"ROLLBACK TO SAVEPOINT {self._name}")
+        self._db.exec_driver_sql(f"ROLLBACK TO SAVEPOINT {self.name}")
         del stack[stack.index(self) + 1 :]
 
     def commit(self) -> None:
@@ -70,7 +71,7 @@ class SessionSavepoint:
                 return
             self.rollback()
         while db.savepoints and not db.savepoints[-1].is_active:
-            db.exec_driver_sql(f"RELEASE SAVEPOINT {db.savepoints.pop()._name}")
+            db.exec_driver_sql(f"RELEASE SAVEPOINT {db.savepoints.pop().name}")
 
     def close(self) -> None:
         """Called only under join_transaction_mode="control_fully"."""
