@@ -1,4 +1,4 @@
-"""Calls a condition or an action, which may take the connection or not."""
+"""Adapts a rule's condition and action, which take `(match)` or `(match, db)`, to one signature."""
 
 import inspect
 import types
@@ -18,7 +18,7 @@ CAUGHT_FAILURE = (
 
 @dataclass(frozen=True)
 class Callback:
-    """A condition or an action, as a function of the match and the connection."""
+    """A condition or an action, called with the match and the connection whichever it takes."""
 
     call: Callable[[Any, Any], Any]
     takes_db: bool
@@ -28,15 +28,15 @@ class Callback:
 
 
 def callbacks_of(rule: Rule) -> tuple[Callback | None, Callback | None]:
-    """The rule's condition and action."""
+    """Returns the rule's condition and action. Raises RuleError for an unusable signature."""
     return (
-        rule.when and _caller(rule.when, f"the condition of rule {rule.name!r}"),
-        rule.action and _caller(rule.action, f"the action of rule {rule.name!r}"),
+        rule.when and _callback(rule.when, f"the condition of rule {rule.name!r}"),
+        rule.action and _callback(rule.action, f"the action of rule {rule.name!r}"),
     )
 
 
 def chain_text(rules: Iterable[str]) -> str:
-    """Names the rules of a chain of firings, each caused by the one before."""
+    """Formats the rules of a chain of firings for an error message: `a -> b (3 times)`."""
     runs = ((rule, len(list(run))) for rule, run in groupby(rules))
     return " -> ".join(rule if count == 1 else f"{rule} ({count} times)" for rule, count in runs)
 
@@ -52,25 +52,25 @@ def relay(pending: Any) -> Generator[Any, None, None]:
     yield pending
 
 
-def _caller(function: Function, what: str) -> Callback:
+def _callback(function: Function, what: str) -> Callback:
     try:
         signature = inspect.signature(function)
-    except ValueError:  # Some built-ins do not say.
+    except ValueError:  # Some built-ins have no signature.
         return Callback(lambda match, db: function(match), takes_db=False)
     parameters = signature.parameters
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise RuleError(f"{what} is a generator, whose body would never run: remove its `yield`")
-    if "db" in parameters and _takes(signature, None, db=None):
+    if "db" in parameters and _accepts(signature, None, db=None):
         return Callback(lambda match, db: function(match, db=db), takes_db=True)
     # In `lambda match, limit=limit: ...`, the second parameter is not meant for the connection.
-    if _takes(signature, None):
+    if _accepts(signature, None):
         return Callback(lambda match, db: function(match), takes_db=False)
-    if _takes(signature, None, None):
+    if _accepts(signature, None, None):
         return Callback(function, takes_db=True)
     raise RuleError(f"{what} must take (match) or (match, db), not {signature}")
 
 
-def _takes(signature: inspect.Signature, *args: None, **kwargs: None) -> bool:
+def _accepts(signature: inspect.Signature, *args: None, **kwargs: None) -> bool:
     try:
         signature.bind(*args, **kwargs)
     except TypeError:

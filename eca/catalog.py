@@ -1,4 +1,4 @@
-"""The columns of tables that rules give by name, read from the database."""
+"""Looks up the tables that rules give by name, and their columns' kinds, in the database."""
 
 import warnings
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def catalog_for(url: str | None) -> Catalog:
-    """The `catalog` of `compile_plan`. It resolves `url`, and connects, only when first asked."""
+    """Returns a `catalog` for `compile_plan`, which connects only when a table is looked up."""
 
     @cache
     def describe(schema: str | None, table: str) -> tuple[str, str, Mapping[str, Kind]]:
@@ -32,7 +32,7 @@ def catalog_for(url: str | None) -> Catalog:
 
 
 def find_table(connection: Connection, schema: str | None, table: str) -> TableName:
-    """Without a schema, the one that the search path finds."""
+    """Resolves a table's name, through the search path if it has no schema. Raises RuleError."""
     known = tables.all_tables(connection)
     for name, visible in known.items():
         if name.table == table and (visible if schema is None else name.schema == schema):

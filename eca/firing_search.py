@@ -1,4 +1,4 @@
-"""Firings a page at a time, by rule, state and key."""
+"""Searches the stored firings by rule, state and key, a page at a time."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -27,9 +27,9 @@ def find_page(
     after: str | None = None,
     limit: int | None = None,
 ) -> FiringPage:
-    """The latest firings, or those just `before` or `after` the one with that id.
+    """Returns the latest firings, or those just `before` or `after` the firing with that id.
 
-    `key` is as it was typed: one text, or one for each field.
+    `key` is what the user typed: one text, or one for each field.
     """
     if before and after:
         raise EcaError("a page lies either before a firing or after one, not both")
@@ -38,15 +38,15 @@ def find_page(
     search = partial(firings.search, connection, rule=rule, state=state, keys=keys)
     more = limit and limit + 1
     if after:
-        newer = search(start=_start(connection, after), ascending=True, limit=more)
+        newer = search(start=_page_start(connection, after), ascending=True, limit=more)
         if len(newer) == more:
             return FiringPage(newer[-2::-1], has_newer=True, has_older=True)
         # This is the first page, which is filled up with older firings.
-    found = search(start=_start(connection, before) if before else None, limit=more)
+    found = search(start=_page_start(connection, before) if before else None, limit=more)
     return FiringPage(found[:limit], has_newer=bool(before), has_older=len(found) == more)
 
 
-def _start(connection: Connection, id: str) -> str:
+def _page_start(connection: Connection, id: str) -> str:
     if not (found := admin.list_firings(connection, id=id)):
         raise EcaError(f"there is no firing {id} to begin the page at: it may have been pruned")
     return found[0].id

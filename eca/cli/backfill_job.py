@@ -1,4 +1,4 @@
-"""The work of `eca backfill`, apart from its flags so that `--help` need not load it."""
+"""Runs `eca backfill`. It is apart from the command's flags so that `--help` need not import it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -44,31 +44,31 @@ class BackfillRequest:
     limits: Mapping[str, int]
 
 
-def run(request: BackfillRequest, cluster: SparkRunner, report: BackfillReport) -> None:
-    """All that can be refused is refused before Spark is started."""
+def run(request: BackfillRequest, runner: SparkRunner, report: BackfillReport) -> None:
+    """Runs the backfill. Every check comes before the slow start of Spark."""
     _check_flags(request, report)
     zone = request.options.timezone
     since = parse_time_flag("--since", request.since, zone)
     period = time_range(since, parse_time_flag("--until", request.until, zone))
-    rules = _chosen(load_rules(request.rules), request)
+    rules = _chosen_rules(load_rules(request.rules), request)
     plan = compile_plan(_as_rules(rules), catalog_for(request.db))
     limits = Limits(**request.limits)
     replay = job.ReplayJob(plan, period, partitions=request.partitions, limits=limits)
     with plain_warnings():
         if request.inputs:
-            _over_files(request, replay, cluster, report)
+            _over_files(request, replay, runner, report)
         else:
             past = StoredHistory.read(resolve_url(request.db), rules, plan)
             act = _fire if request.fire else _diff if request.diff else _over_history
-            act(past, replay, request.as_live, cluster, report)
+            act(past, replay, request.as_live, runner, report)
     _note_conditions(rules, request)
 
 
 def _check_flags(request: BackfillRequest, report: BackfillReport) -> None:
     asked = {"--fire": request.fire, "--diff": request.diff, "--as-live": request.as_live}
     for flag in (flag for flag, given in asked.items() if given and request.inputs):
-        cure = ": load the files with `eca import` first" if request.fire else ""
-        raise EcaError(f"{flag} works on the history, and not with --input{cure}")
+        fix = ": load the files with `eca import` first" if request.fire else ""
+        raise EcaError(f"{flag} works on the history, and not with --input{fix}")
     if request.fire and (request.diff or report.output):
         other = "--diff" if request.diff else "--output"
         raise EcaError(f"--fire cannot be given with {other}: look first, and then fire")
@@ -79,7 +79,7 @@ def _check_flags(request: BackfillRequest, report: BackfillReport) -> None:
     report.check(of_changes=request.diff)
 
 
-def _chosen(rules: Rules, request: BackfillRequest) -> list[Rule]:
+def _chosen_rules(rules: Rules, request: BackfillRequest) -> list[Rule]:
     for name in request.names:
         if name not in rules:
             hint = suggestion(name, [rule.name for rule in rules])
@@ -101,13 +101,13 @@ def _as_rules(chosen: Sequence[Rule]) -> Rules:
 
 
 def _over_files(
-    request: BackfillRequest, replay: job.ReplayJob, cluster: SparkRunner, report: BackfillReport
+    request: BackfillRequest, replay: job.ReplayJob, runner: SparkRunner, report: BackfillReport
 ) -> None:
     parts = event_files.survey(request.inputs, request.options, replay.plan)
     output = Path(report.output or "")
     if output.is_file() and any(output.samefile(part.piece.source.path) for part in parts):
         raise FileError(f"{output}: is one of the input files, which the output would replace")
-    with cluster.session("Checking events") as spark:
+    with runner.session("Checking events") as spark:
         source = FileSource(spark, replay.plan, parts)
         report.matches(job.run(spark, replay, source, job.match_format(replay.plan)), replay.plan)
 
@@ -116,10 +116,10 @@ def _over_history(
     past: StoredHistory,
     replay: job.ReplayJob,
     as_live: bool,
-    cluster: SparkRunner,
+    runner: SparkRunner,
     report: BackfillReport,
 ) -> None:
-    with cluster.session("Checking events") as spark:
+    with runner.session("Checking events") as spark:
         found = past.replay(spark, replay, job.match_format(replay.plan), as_live=as_live)
         report.matches(found, replay.plan)
 
@@ -128,12 +128,12 @@ def _diff(
     past: StoredHistory,
     replay: job.ReplayJob,
     _: bool,
-    cluster: SparkRunner,
+    runner: SparkRunner,
     report: BackfillReport,
 ) -> None:
     if new := [rule.name for rule in replay.plan.rules if rule.name not in past.installed]:
         note(f"note: not installed, and so replayed over all the history: {', '.join(new)}")
-    with cluster.session("Checking events") as spark:
+    with runner.session("Checking events") as spark:
         report.changes(diff.compare(spark, past, replay), replay.plan)
 
 
@@ -141,19 +141,19 @@ def _fire(
     past: StoredHistory,
     replay: job.ReplayJob,
     as_live: bool,
-    cluster: SparkRunner,
+    runner: SparkRunner,
     report: BackfillReport,
 ) -> None:
     fire.check(past, replay, as_live=as_live)
     with (
-        cluster.session("Checking events") as spark,
+        runner.session("Checking events") as spark,
         results.persisted(fire.candidates(spark, past, replay, as_live=as_live)) as marked,
     ):
-        cluster.step("Detecting")
+        runner.step("Detecting")
         counts = results.count_by(marked, "rule", "new")
         new = sum(count for (_, is_new), count in counts.items() if is_new)
         note(f"Queuing {new:,} of {counts.total():,} matches; the others have fired already.")
-        cluster.step("Queuing")
+        runner.step("Queuing")
         queued = fire.queue(past, replay, marked) if new else {}
     rows = [
         {
@@ -172,9 +172,9 @@ def _fire(
 def _note_conditions(rules: Sequence[Rule], request: BackfillRequest) -> None:
     if not (names := ", ".join(rule.name for rule in rules if rule.when is not None)):
         return
-    fate = "were not applied"
+    remark = "were not applied"
     if request.fire:
-        fate += " yet: the worker tests each firing, against the database as it is then"
+        remark += " yet: the worker tests each firing, against the database as it is then"
     elif request.diff:
-        fate += ": matches are compared, so a firing that its condition skipped counts as stored"
-    note(f"note: the conditions (when=) of {names} {fate}")
+        remark += ": matches are compared, so a firing that its condition skipped counts as stored"
+    note(f"note: the conditions (when=) of {names} {remark}")

@@ -1,4 +1,4 @@
-"""What `eca backfill` prints and writes."""
+"""Prints or writes the matches and differences that `eca backfill` has found."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -24,7 +24,7 @@ _ONE_FILE = (".parquet", ".jsonl", ".ndjson", ".json", ".csv")
 
 @dataclass(frozen=True)
 class BackfillReport:
-    cluster: SparkRunner
+    runner: SparkRunner
     output: str | None
     as_json: bool
     show: int
@@ -38,11 +38,11 @@ class BackfillReport:
             results.check_folder(self.output)
 
     def matches(self, found: DataFrame, plan: Plan) -> None:
-        self.cluster.step("Detecting")
+        self.runner.step("Detecting")
         with results.persisted(found):
             counts = results.count_by(found, "rule")
             if self._file:
-                self.cluster.step("Writing")
+                self.runner.step("Writing")
                 tables = results.in_time_order(found, arrow_schema(plan), counts.total())
                 match_files.write_matches(tables, plan, self._file)
             else:
@@ -52,7 +52,7 @@ class BackfillReport:
             print_counts(counts, plan, as_json=self.as_json)
 
     def changes(self, compared: DataFrame, plan: Plan) -> None:
-        self.cluster.step("Comparing")
+        self.runner.step("Comparing")
         with results.persisted(compared):
             counts = results.count_by(compared, "rule", "change")
             total = sum(count for (_, change), count in counts.items() if change != diff.SAME)
@@ -73,11 +73,11 @@ class BackfillReport:
         return Path(name) if name.lower().endswith(_ONE_FILE) and "://" not in name else None
 
     def _shown(self, rows: DataFrame, schema: pa.Schema, total: int) -> Iterable[pa.Table]:
-        """What goes to standard output: nothing if the rows go to a folder."""
+        """Returns the rows for standard output, or writes them to the output folder instead."""
         if self.output is not None:
-            self.cluster.step("Writing")
+            self.runner.step("Writing")
             results.write_parquet(rows, self.output)
-        self.cluster.pause()
+        self.runner.pause()
         if self.output is not None or not total:
             return ()
         if self.as_json:
@@ -85,8 +85,8 @@ class BackfillReport:
         return results.earliest(rows, schema, self.show)
 
     def _summarizes(self, total: int) -> bool:
-        """JSON lines are either all matches or all counts."""
-        self.cluster.pause()
+        """Notes any rows left out. Returns whether to print counts: not among JSON matches."""
+        self.runner.pause()
         if self.output is None and not self.as_json and 0 < self.show < total:
             print(f"  ... and {total - self.show:,} more: see --show, --json and --output")
         return self.output is not None or not self.as_json

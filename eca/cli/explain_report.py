@@ -1,4 +1,4 @@
-"""The operator graph as a tree of text for each rule, or as rows of JSON."""
+"""Formats the operator graph of `eca explain`, as a tree for each rule or as JSON rows."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ _SHARERS_NAMED = 3
 
 
 def rows(graph: ExplainedPlan) -> Iterator[dict[str, object]]:
-    """One for each rule. A part that rules share has the same `id` in each."""
+    """Yields one row for each rule. A part that rules share has the same `id` in each."""
     parts_of: dict[str, list[NodeInfo]] = {}
     for part in graph.parts:
         for name in part.rules:
@@ -45,12 +45,12 @@ def _part_row(part: NodeInfo) -> dict[str, object]:
 
 
 def trees(graph: ExplainedPlan) -> Iterator[Tree]:
-    """A part is written out the first time that it appears, and later only named."""
+    """Yields one tree for each rule. A shared part is written out only where it first appears."""
     seen: set[int] = set()
     for outlet in graph.outlets:
         tree = Tree(_heading(outlet), guide_style="dim")
         for index in dict.fromkeys([outlet.root, *outlet.windows]):
-            _grow(tree, graph, index, outlet.rule.name, seen)
+            _add_branch(tree, graph, index, outlet.rule.name, seen)
         yield tree
 
 
@@ -63,7 +63,7 @@ def _heading(outlet: RuleOutput) -> Text:
     )
 
 
-def _grow(tree: Tree, graph: ExplainedPlan, index: int, rule: str, seen: set[int]) -> None:
+def _add_branch(tree: Tree, graph: ExplainedPlan, index: int, rule: str, seen: set[int]) -> None:
     part = graph.parts[index]
     label = Text.assemble((f"#{index} ", "dim"), (printable(title(part.node)), "bold"))
     if index in seen:
@@ -77,4 +77,4 @@ def _grow(tree: Tree, graph: ExplainedPlan, index: int, rule: str, seen: set[int
         label.append(printable(f"\nshared with {', '.join(others[:_SHARERS_NAMED])}{more}"), "cyan")
     branch = tree.add(label)
     for source in part.inputs:
-        _grow(branch, graph, source, rule, seen)
+        _add_branch(branch, graph, source, rule, seen)

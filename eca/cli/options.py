@@ -1,4 +1,4 @@
-"""Arguments and options that several commands share."""
+"""The arguments and options that several commands share."""
 
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Annotated
@@ -32,21 +32,21 @@ RulesSource = Annotated[
 ]
 
 
-_PANEL = "Spark"
+_SPARK_PANEL = "Spark"
 
 Master = Annotated[
     str | None,
     typer.Option(
         metavar="URL",
         help="A Spark master, or sc://HOST for Spark Connect. Default: local[*].",
-        rich_help_panel=_PANEL,
+        rich_help_panel=_SPARK_PANEL,
     ),
 ]
 
 Conf = Annotated[
     list[str] | None,
     typer.Option(
-        metavar="KEY=VALUE", help="A Spark setting. May be repeated.", rich_help_panel=_PANEL
+        metavar="KEY=VALUE", help="A Spark setting. May be repeated.", rich_help_panel=_SPARK_PANEL
     ),
 ]
 
@@ -55,7 +55,7 @@ Partitions = Annotated[
     typer.Option(
         min=1,
         help="How many tasks share a rule's work. Default: by the events and the cores.",
-        rich_help_panel=_PANEL,
+        rich_help_panel=_SPARK_PANEL,
     ),
 ]
 

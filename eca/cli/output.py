@@ -25,7 +25,7 @@ def print_rows(
     title: str | None = None,
     empty: str = "Nothing to show.",
 ) -> None:
-    """`columns` chooses among the keys for the table; JSON lines have them all."""
+    """Prints rows. `columns` chooses the keys for the table; JSON lines have all keys."""
     if as_json:
         for row in rows:
             print(json.dumps(dict(row), default=_jsonable))
@@ -43,7 +43,7 @@ def note(text: str) -> None:
 
 
 def printable(text: str) -> str:
-    """Users' text, with nothing in it that a terminal would take for a command."""
+    """Escapes the control characters in users' text, which a terminal might obey."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 

@@ -1,4 +1,4 @@
-"""Finds the `Rules` that a command's RULES argument names."""
+"""Imports the `Rules` that a command's RULES argument names."""
 
 import importlib
 import importlib.util
@@ -14,7 +14,7 @@ _OWN_CODE = Path(__file__).parents[1]
 
 
 def load_rules(target: str) -> Rules:
-    """`target` is `file.py` or `module`, with `:name` if it holds several `Rules`."""
+    """Loads `file.py` or `module`. Add `:name` to choose among several `Rules`."""
     source, colon, name = target.rpartition(":")
     if not colon or not name.isidentifier():
         source, name = target, ""
@@ -24,22 +24,22 @@ def load_rules(target: str) -> Rules:
     try:
         module = _run_file(Path(source).resolve()) if is_file else _import(source)
     except Exception as error:
-        raise RuleError(_failure(source, error)) from error
+        raise RuleError(_describe_error(source, error)) from error
     return _rules_in(module, source, name)
 
 
 def _import(module: str) -> ModuleType:
-    _search(Path.cwd())
+    _add_to_path(Path.cwd())
     return importlib.import_module(module)
 
 
 def _run_file(path: Path) -> ModuleType:
-    """Runs it as Python would import it, so that it can import its neighbours and its package."""
+    """Imports a file as Python would, so that it can import its neighbours and its package."""
     root, parts = path.parent, [path.stem]
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         root, parts = root.parent, [root.name, *parts]
-    _search(Path.cwd())
-    _search(root)
+    _add_to_path(Path.cwd())
+    _add_to_path(root)
     name = ".".join(parts).removesuffix(".__init__")
     if _is_importable_as(name, path):
         return importlib.import_module(name)
@@ -62,14 +62,14 @@ def _is_importable_as(name: str, path: Path) -> bool:
     return spec is not None and spec.origin is not None and Path(spec.origin).resolve() == path
 
 
-def _search(folder: Path) -> None:
+def _add_to_path(folder: Path) -> None:
     # Last, so that a neighbour called queue.py cannot replace a module that eca imports later.
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
 
 
-def _failure(source: str, error: Exception) -> str:
-    """The error, at the last line of the user's own code that led to it."""
+def _describe_error(source: str, error: Exception) -> str:
+    """Formats the error with the last line of the user's own code that led to it."""
     if isinstance(error, SyntaxError):
         return f"{error.filename}:{error.lineno}: {error.msg}"
     if isinstance(error, ModuleNotFoundError) and f"{source}.".startswith(f"{error.name}."):

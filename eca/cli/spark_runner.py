@@ -1,4 +1,4 @@
-"""A command's Spark session, with its progress on standard error."""
+"""Starts a command's Spark session, and shows its progress on standard error."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -29,13 +29,13 @@ class SparkRunner:
         self._task = self._progress.add_task("")
 
     def step(self, description: str) -> None:
-        """Shows the bar, until `pause`."""
+        """Shows a progress bar with this description, until `pause`."""
         self._progress.remove_task(self._task)
         self._task = self._progress.add_task(description, total=None)
         self._progress.start()
 
     def pause(self) -> None:
-        """Before anything is written to standard output."""
+        """Hides the progress bar. Call it before writing to standard output."""
         if not self._progress.disable:
             self._progress.stop()
 

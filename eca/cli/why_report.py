@@ -1,4 +1,4 @@
-"""The answer of `eca why`, as text for people or as one line of JSON."""
+"""Formats the answer of `eca why`, as text or as one line of JSON."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -26,7 +26,7 @@ def as_text(answer: Answer) -> str:
 
 
 def as_json(answer: Answer) -> str:
-    """An event's `data` and `old` stay JSON text, so that no number loses digits."""
+    """Formats the answer. An event's `data` and `old` stay text, so no number loses digits."""
     fields = asdict(answer, dict_factory=_with_iso_times)
     return json.dumps(fields | {"key": dict(answer.key), "verdict": answer.verdict})
 

@@ -1,1 +1,1 @@
-"""The web page of `eca console`. It is rendered on the server, and works without its script."""
+"""The web pages of `eca console`. They are rendered on the server, and work without JavaScript."""

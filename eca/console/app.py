@@ -1,4 +1,4 @@
-"""The console's routes, and serving them."""
+"""The console's routes and its HTTP server."""
 
 import socket
 from collections.abc import Callable
@@ -43,7 +43,7 @@ def build(url: str, access: AccessPolicy) -> SecurityMiddleware:
 def serve(
     app: SecurityMiddleware, address: str, port: int, announce: Callable[[str], None]
 ) -> None:
-    """Until it is interrupted. `announce` gets the page's URL once that can be opened."""
+    """Serves until interrupted. `announce` is called with the URL once the port is open."""
     is_ipv6 = ":" in address
     try:
         family = socket.AF_INET6 if is_ipv6 else socket.AF_INET

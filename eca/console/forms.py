@@ -1,4 +1,4 @@
-"""The console's posts. Each says what it has done, on the page that it came from."""
+"""Handles the console's forms: pause, resume, retry and sign in."""
 
 import secrets
 import threading
@@ -62,7 +62,7 @@ async def login(request: Request) -> Response:
 
 
 async def _act(request: Request, work: Callable[[Connection, Mapping[str, str]], str]) -> Response:
-    """`work` says what it has done."""
+    """Runs `work` on the database, and shows the sentence that it returns on the form's page."""
     fields = await _read_form(request)
     if "rule" not in fields:
         raise HTTPException(400, "the form names no rule")
@@ -90,7 +90,10 @@ async def _read_form(request: Request) -> dict[str, str]:
 
 
 class FlashMessages:
-    """The cookie holds only a ticket, so that no other site on the host can put words here."""
+    """Keeps a form's outcome for the page that a browser without scripts is sent back to.
+
+    The cookie holds only a ticket, so that no other site on the host can inject a message.
+    """
 
     def __init__(self) -> None:
         self._texts: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""The console's pages. Each reads the database, on a thread of its own, and fills a template."""
+"""The console's pages. Each reads the database on a worker thread, and renders a template."""
 
 import threading
 from contextlib import AbstractContextManager, suppress
@@ -162,7 +162,7 @@ def login(request: Request) -> Response:
 
 
 def troubles(request: Request) -> Response:
-    """All that is refreshed of a page whose own content stands still."""
+    """Renders only the banner of troubles, for a page whose own content is not refreshed."""
     with connected(request) as connection:
         return render(
             request, "base", read_status(connection), about=request.query_params.get("rule")
@@ -188,7 +188,7 @@ def error(request: Request, error: Exception) -> Response:
 
 
 def connected(request: Request) -> AbstractContextManager[Connection]:
-    """Each request has its own, so the console outlives a restart of the database."""
+    """Connects for one request, so that the console outlives a restart of the database."""
     return schema.installed(request.app.state.url)
 
 

@@ -1,4 +1,4 @@
-"""Fills templates. Whatever goes into one is escaped."""
+"""Renders the console's Jinja templates, with all values escaped."""
 
 import re
 from datetime import UTC, datetime
@@ -32,9 +32,9 @@ def render(
     status: int = 200,
     **values: Any,
 ) -> HTMLResponse:
-    """The page begins with the troubles of the whole database, and of the rule that it is `about`.
+    """Renders a page under the troubles of the database, and of the rule that it is `about`.
 
-    `live` is None only if the database cannot be read, or the reader has not signed in.
+    `live` is None only if the database cannot be read, or the user has not signed in.
     """
     troubles = live.troubles if live else []
     page = _TEMPLATES.get_template(f"{template}.html").render(
@@ -54,16 +54,17 @@ def render(
 
 
 def is_from_script(request: Request) -> bool:
-    """The console's own script wants outcomes and errors as plain text, and no redirect."""
+    """Whether the console's script sent it. That wants plain text, and no redirect."""
     return request.headers.get("x-requested-with") == "fetch"
 
 
 def visible(text: str) -> str:
+    """Replaces control and bidirectional characters with their escapes."""
     return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def _sentence(text: str) -> Markup:
-    """With its full stop, and with the commands that it names set as code."""
+    """Adds a full stop, and marks up the `eca` commands in the text as code."""
     return Markup(_COMMAND.sub(r"<code>\1</code>", str(escape(sentence(text)))))
 
 

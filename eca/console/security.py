@@ -1,4 +1,4 @@
-"""Who may use the console: which hosts it answers for, and the token."""
+"""The console's access control: allowed hosts, the token, cross-site posts and response headers."""
 
 import hashlib
 import hmac
@@ -22,8 +22,10 @@ _HOST_HEADER = re.compile(r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[\w.-]+))(?::[
 
 
 class AccessPolicy:
+    """The hosts that the console answers for, and its token."""
+
     def __init__(self, address: str, allowed_hosts: Iterable[str] = (), token: str = "") -> None:
-        """`address` is the one to listen on. It is refused here, before anything listens."""
+        """Refuses an exposed `address` or host without a token, before anything listens."""
         self._hosts = {address.lower(), *map(_allowed_host, allowed_hosts)}
         exposed = sorted(host for host in self._hosts if not _is_loopback(host))
         if exposed and not token:
@@ -48,7 +50,7 @@ class AccessPolicy:
         return _equal(given, self.session)
 
     def is_own_host(self, header: str, local_address: str | None) -> bool:
-        """A foreign name means that another site has pointed its DNS at this machine."""
+        """Checks the Host header, against sites that point their DNS at this machine."""
         host = _host_of(header)
         return host is not None and (host in {*self._hosts, local_address} or _is_loopback(host))
 
@@ -93,16 +95,18 @@ _CROSS_SITE = (
 
 
 def cookie_name(request: Request) -> str:
-    """Consoles on one host share their cookies, and must not overwrite each other's."""
+    """Includes the port, since consoles on one host share their cookies."""
     return f"eca_console_{request.scope['server'][1]}"
 
 
 def is_public(path: str) -> bool:
-    """Whether it is served before signing in."""
+    """Whether the path is served before signing in."""
     return path == "/login" or path.startswith("/static/")
 
 
 class SecurityMiddleware:
+    """Refuses the requests that the policy forbids, and adds security headers."""
+
     def __init__(self, app: ASGIApp, access: AccessPolicy) -> None:
         self._app, self._access = app, access
 
@@ -146,7 +150,7 @@ def _to_login(**query: str) -> Response:
 
 
 def _is_cross_site(request: Request) -> bool:
-    """Browsers send one of these headers with every post, and no page can forge them."""
+    """Checks the headers that browsers send with every post, and that no page can forge."""
     if site := request.headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
     origin = request.headers.get("origin")
@@ -154,6 +158,6 @@ def _is_cross_site(request: Request) -> bool:
 
 
 def own_page(address: str | None) -> str:
-    """Where to go back to. It is never another site."""
+    """Returns the address to go back to if it is a path on this site, or else "/"."""
     is_path = address and address[0] == "/" and address[1:2] not in ("/", "\\")
     return address if address and is_path and address.isprintable() else "/"

@@ -1,4 +1,4 @@
-"""Events, findings and firings as the entries of one timeline."""
+"""Builds the timeline of events, findings and firings on the firing page and the why page."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,1 +1,1 @@
-"""`eca demo`: a small shop, its rules, and a tour that drives it."""
+"""`eca demo`: a small shop, its rules, and a tour that runs them."""

@@ -62,7 +62,7 @@ def lock_account(match: Match, db: Connection) -> None:
 
 
 def _send(db: Connection, match: Match, message: str) -> None:
-    """In the firing's own transaction, and so exactly once."""
+    """Writes to the outbox in the firing's own transaction, and so exactly once."""
     db.execute(
         text("INSERT INTO outbox (rule, match_id, message) VALUES (:rule, :id, :message)"),
         {"rule": match.rule, "id": match.id, "message": message},

@@ -1,4 +1,4 @@
-"""Runs the shop live on a Postgres of its own, replays it on Spark, and compares the two."""
+"""Plays scenes in the shop on a temporary Postgres, then replays its history on Spark."""
 
 import inspect
 import time
@@ -25,6 +25,8 @@ MatchIds = set[tuple[str, str]]
 
 @dataclass(frozen=True)
 class DemoScene:
+    """Something that happens in the shop, as the plain SQL of any client."""
+
     title: str
     action: Callable[..., None]  # of the rule that is to fire
     statements: tuple[str, ...]

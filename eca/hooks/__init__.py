@@ -1,1 +1,1 @@
-"""What runs in the writer's own transaction: hooks on a session, and prohibitions."""
+"""Rules that run in the writer's own transaction: hooks on a session, and prohibitions."""

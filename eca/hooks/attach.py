@@ -1,4 +1,4 @@
-"""Attaches rules to SQLAlchemy sessions."""
+"""`eca.attach`: listens to the events of SQLAlchemy sessions, in order to run hooks in them."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -34,17 +34,18 @@ def attach(sessions: Any, rules: Rules, *, max_depth: int = 16) -> "Attachment":
     """Runs the rules that have a `coupling` inside the transactions of these sessions.
 
     `sessions` is a `sessionmaker`, a `scoped_session`, a `Session` or a subclass of it, or the
-    async form of one. A chain of hooks, each set off by the one before, stops at `max_depth`.
+    async form of one. A chain of hooks, each triggered by the one before, raises at `max_depth`.
+    Returns an object whose `detach()` removes the hooks.
     """
     if not isinstance(rules, Rules):
         raise RuleError(f"attach takes a Rules, not {brief(rules)}")
     if type(max_depth) is not int or max_depth < 1:
         raise EcaError(f"max_depth= takes a whole number from 1 up, not {brief(max_depth)}")
-    return Attachment(_synchronous(sessions), rules, max_depth)
+    return Attachment(_listener_target(sessions), rules, max_depth)
 
 
 class Attachment:
-    """What `attach` returns. The hooks stay whether or not it is kept."""
+    """The result of `attach`. The hooks stay in place whether or not it is kept."""
 
     def __init__(self, target: Any, rules: Rules, max_depth: int) -> None:
         self._target = target
@@ -52,7 +53,7 @@ class Attachment:
         self._max_depth = max_depth
         self._compiled: tuple[int, CompiledHooks] | None = None
         with suppress(_NoDatabaseYet):
-            self._coupled(None)
+            self._hooks(None)
         self._listeners: dict[str, Callable[..., Any]] = {
             "after_begin": self._begin,
             "do_orm_execute": self._execute,
@@ -64,12 +65,12 @@ class Attachment:
             sa.event.listen(target, name, listener)
 
     def detach(self) -> None:
-        """Call it when no session is in a transaction."""
+        """Removes the hooks. Call it when no session is in a transaction."""
         while self._listeners:
             sa.event.remove(self._target, *self._listeners.popitem())
 
-    def _coupled(self, connection: sa.Connection | None) -> CompiledHooks:
-        """Rules may be added after `attach`, as modules are imported."""
+    def _hooks(self, connection: sa.Connection | None) -> CompiledHooks:
+        """Compiles the hooks, again if rules have been added since `attach`."""
         if self._compiled is None or self._compiled[0] != len(self._rules):
             self._compiled = (
                 len(self._rules),
@@ -77,10 +78,10 @@ class Attachment:
             )
         return self._compiled[1]
 
-    def _watch(
+    def _matcher(
         self, connection: sa.Connection, table: sa.TableClause, op: str
     ) -> ChangeMatcher | None:
-        return self._coupled(connection).watch(table, op)
+        return self._hooks(connection).matcher(table, op)
 
     def _observers(self, session: orm.Session) -> dict[sa.Connection, TransactionObserver]:
         observers: dict[sa.Connection, TransactionObserver] = session.info.setdefault(
@@ -91,7 +92,7 @@ class Attachment:
     def _begin(self, session: orm.Session, _: Any, connection: sa.Connection) -> None:
         observers = self._observers(session)
         if (key := (id(connection), self._rules)) not in _OBSERVED:
-            observer = TransactionObserver(session, connection, self._watch, self._max_depth)
+            observer = TransactionObserver(session, connection, self._matcher, self._max_depth)
             observers[connection] = _OBSERVED[key] = observer
 
     def _execute(self, state: orm.ORMExecuteState) -> sa.Result[Any] | None:
@@ -104,7 +105,7 @@ class Attachment:
             observer.run_due()
 
     def _commit(self, session: orm.Session) -> None:
-        """It is also called for a savepoint, and is not told which transaction is ending."""
+        """Runs the deferred hooks before the outermost commit. Savepoints call this too."""
         observers, root = self._observers(session), session.get_transaction()
         for observer in observers.values():
             observer.require_sound()
@@ -143,8 +144,8 @@ def _describe(
     return found, table, reflect_kinds(connection, found, table)
 
 
-def _synchronous(sessions: Any) -> Any:
-    """What takes listeners for these sessions, and for no others."""
+def _listener_target(sessions: Any) -> Any:
+    """Returns the object on which listeners reach these sessions, and no others."""
     if aio := sys.modules.get("sqlalchemy.ext.asyncio"):
         if isinstance(sessions, aio.async_scoped_session):
             sessions = sessions.session_factory

@@ -1,8 +1,8 @@
-"""Learns from Postgres which rows a statement changed, and their whole old and new values.
+"""Finds out from Postgres which rows a statement changed, with their whole old and new values.
 
-The session's objects cannot tell: their attributes may be expired, deferred or stale, and know
-nothing of server defaults. So an insert also returns its rows as JSON; and the rows that an update
-or a delete will touch are locked and read before it, and read again after it.
+The session's objects cannot tell: their attributes may be expired, deferred or stale, and lack
+server defaults. So an insert also returns its rows as JSON. The rows that an update or a delete
+will touch are locked and read before it, and read again after it.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,20 +27,20 @@ _CHUNK = 500
 _UNCACHED = {"compiled_cache": None}
 
 
-class _Found(NamedTuple):
+class _RowVersion(NamedTuple):
     version: str  # Where the row lies, which every update changes.
     data: str
     key: tuple[Any, ...]
 
 
 class TrackedInsert:
-    """The caller's result must stay as it would have been, without the added column."""
+    """An insert that also returns its rows as JSON, a column that its caller never sees."""
 
     statement: sa.Insert
 
-    def __init__(self, watch: ChangeMatcher, statement: sa.Insert) -> None:
-        self.watch = watch
-        row = _row_json(statement.table, watch).label(_LABEL)
+    def __init__(self, matcher: ChangeMatcher, statement: sa.Insert) -> None:
+        self.matcher = matcher
+        row = _row_json(statement.table, matcher).label(_LABEL)
         strategy = sqlalchemy_private.orm_strategy(statement)
         returns = sqlalchemy_private.has_returning(statement) and strategy != "bulk"
         self._trims = returns and strategy != "orm"  # The ORM first makes a result of its own.
@@ -62,23 +62,23 @@ class TrackedInsert:
 
 
 def trimmed(result: sa.Result[Any]) -> sa.Result[Any]:
-    """Without the column that an `Insertion` has added."""
+    """Returns the result without the column that a `TrackedInsert` has added."""
     *own, last = result.keys()
     return result.columns(*range(len(own))) if own and last == _LABEL else result
 
 
 class TrackedUpdateOrDelete:
-    """An update or a delete."""
+    """An update or a delete, whose rows are locked and read before it runs."""
 
     def __init__(
         self,
-        watch: ChangeMatcher,
+        matcher: ChangeMatcher,
         statement: sa.Update | sa.Delete,
         parameters: Parameters,
         connection: sa.Connection,
         options: Mapping[str, Any],
     ) -> None:
-        self.watch = watch
+        self.matcher = matcher
         self.statement = statement
         self._connection = connection
         self._options = {"schema_translate_map": options.get("schema_translate_map")}
@@ -86,13 +86,13 @@ class TrackedUpdateOrDelete:
         self._key = list(self._table.primary_key)
         if statement.is_update and not self._key:
             raise EcaError(
-                f"rule {watch.rules[0].name!r} needs a primary key on the SQLAlchemy table "
+                f"rule {matcher.rules[0].name!r} needs a primary key on the SQLAlchemy table "
                 f"{_base(self._table).name!r}, to pair each row's old and new values: declare one"
             )
         self._before = {each.version: each for each in self._lock(parameters)}
 
     def confine(self) -> None:
-        """To the locked rows: one that another writer commits meanwhile would go unseen."""
+        """Limits it to the locked rows, or one that is committed meanwhile would go unseen."""
         versions = sa.bindparam(None, list(self._before), sa.ARRAY(sa.Text))
         listed = sa.select(sa.func.unnest(versions))
         self.statement = self.statement.where(_version(self._table).in_(listed))
@@ -114,8 +114,8 @@ class TrackedUpdateOrDelete:
             )
         return [RowChange(after[old.key].data, old.data) for old in changed.values()]
 
-    def _lock(self, parameters: Parameters) -> Iterator[_Found]:
-        """Each with the key that it will have afterwards."""
+    def _lock(self, parameters: Parameters) -> Iterator[_RowVersion]:
+        """Locks and reads the rows, each with the primary key that it will have afterwards."""
         where = self.statement.whereclause
         where = sa.true() if where is None else where
         keys = [self._next_key(each) for each in parameters]
@@ -144,21 +144,21 @@ class TrackedUpdateOrDelete:
         query = self._query(key).where(where)
         return query.with_for_update(of=self._table, key_share=self.statement.is_update)
 
-    def _by_key(self, keys: list[tuple[Any, ...]]) -> Iterator[_Found]:
+    def _by_key(self, keys: list[tuple[Any, ...]]) -> Iterator[_RowVersion]:
         for start in range(0, len(keys), _CHUNK):
             test = sa.tuple_(*self._key).in_(keys[start : start + _CHUNK])
             yield from self._run(self._query(self._key).where(test), {}, self._options)
 
     def _query(self, key: list[Any]) -> sa.Select[Any]:
-        columns = _version(self._table), _row_json(self._table, self.watch), *key
+        columns = _version(self._table), _row_json(self._table, self.matcher), *key
         labelled = (column.label(f"eca_{place}") for place, column in enumerate(columns))
         return sa.select(*labelled).select_from(self._table)
 
     def _run(
         self, query: sa.Select[Any], parameters: Mapping[str, Any], options: Mapping[str, Any]
-    ) -> list[_Found]:
+    ) -> list[_RowVersion]:
         rows: Any = self._connection.execute(query, dict(parameters), execution_options=options)
-        return [_Found(version, data, tuple(key)) for version, data, *key in rows]
+        return [_RowVersion(version, data, tuple(key)) for version, data, *key in rows]
 
 
 def target(statement: sa.Insert | sa.Update | sa.Delete) -> sa.TableClause:
@@ -189,9 +189,9 @@ def _version(table: Any) -> sa.ColumnElement[str]:
     return oid + tid
 
 
-def _row_json(table: Any, watch: ChangeMatcher) -> sa.ColumnElement[str]:
+def _row_json(table: Any, matcher: ChangeMatcher) -> sa.ColumnElement[str]:
     text: sa.ColumnElement[str] = sa.cast(sa.func.to_json(undeclared_column(table, "*")), sa.Text)
-    for name, kind in watch.schema.fields:
+    for name, kind in matcher.schema.fields:
         if kind is Kind.DURATION:
             # An interval's text follows the session's settings. Of two equal keys, the last counts.
             member = sa.func.json_build_object(sa.cast(name, sa.Text), _seconds(table, name))
@@ -201,7 +201,7 @@ def _row_json(table: Any, watch: ChangeMatcher) -> sa.ColumnElement[str]:
 
 
 def _seconds(table: Any, name: str) -> sa.ColumnElement[Any]:
-    """A year is 365 days, where Postgres's `epoch` has six hours more."""
+    """An interval's seconds, with years of 365 days. Postgres's `epoch` adds six hours to each."""
     span = undeclared_column(table, name)
     years = sa.case((sa.func.isfinite(span), sa.extract("year", span)), else_=0)
     return sa.extract("epoch", span) - years * 21600

@@ -1,4 +1,4 @@
-"""The firings that wait in one transaction, which savepoints take back with their writes."""
+"""The hook firings that wait in one transaction. Rolling back a write removes its firings."""
 
 import heapq
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ class FiringQueue:
 
     @property
     def failure(self) -> BaseException | None:
-        """What a hook has raised, until the write that set it off has been rolled back."""
+        """The exception of a hook, until the write that triggered it is rolled back."""
         return self._failure[1] if self._failure else None
 
     def __bool__(self) -> bool:
@@ -56,7 +56,7 @@ class FiringQueue:
         del self._savepoints[-1:]
 
     def roll_back(self, *, wholly: bool) -> None:
-        """A firing from before the savepoint that ran after it is undone too, and so due again."""
+        """Drops the firings queued since the savepoint, and requeues older ones run since."""
         if wholly:
             self._savepoints.clear()
         mark, taken = self._savepoints.pop() if self._savepoints else (0, [])

@@ -1,4 +1,4 @@
-"""The rules that have a coupling: checked, compiled, and matched against a session's changes."""
+"""Matches a session's row changes against the rules that have a coupling, on the engine."""
 
 import threading
 import time
@@ -20,7 +20,7 @@ from eca_reading import decode_json, from_history
 
 
 class RowChange(NamedTuple):
-    """`data` and `old` are JSON, as capture would have written them."""
+    """One changed row. `data` and `old` are JSON, as capture would have written them."""
 
     data: str
     old: str | None = None
@@ -32,20 +32,20 @@ class HookFiring(NamedTuple):
 
 
 class ChangeMatcher:
-    """The hooks on one type of change. Threads share it."""
+    """Matches the hooks on one table and operation. It is safe to share among threads."""
 
     def __init__(self, plan: Plan, schema: EventSchema, rules: Rules) -> None:
         self.schema = schema
         self.rules = [rules[each.name] for each in plan.rules if schema.type in each.event_types]
-        self._places = {rule.name: place for place, rule in enumerate(self.rules)}
-        self._plan = plan.subplan([e for e in plan.rules if e.name in self._places])
+        self._order = {rule.name: index for index, rule in enumerate(self.rules)}
+        self._plan = plan.subplan([e for e in plan.rules if e.name in self._order])
         self._lock = threading.Lock()
         self._engine: Engine | None = None
         self._seq = self._time = 0
         self.firings([RowChange("{}")])  # Kernels load now, not while a writer holds locks.
 
     def firings(self, changes: Sequence[RowChange]) -> list[HookFiring]:
-        """In the order of the changes, and for each in that of the rules."""
+        """Returns the firings in the order of the changes, and for each in that of the rules."""
         with self._lock:
             rows = self._numbered(changes)
             events, rejected = from_history(rows, self._plan)
@@ -61,11 +61,11 @@ class ChangeMatcher:
             for rule, _, cause in output.set_aside:
                 raise LimitError(f"rule {rule!r} cannot test this {self.schema.type}: {cause}")
             records, first = output.records(), self._seq + 1 - len(changes)
-        records.sort(key=lambda record: (record.seq, self._places[record.rule]))
+        records.sort(key=lambda record: (record.seq, self._order[record.rule]))
         times = {record.seq or 0: record.time for record in records}
         bound = {seq: self._event(changes[seq - first], seq, at) for seq, at in times.items()}
         return [
-            HookFiring(self.rules[self._places[record.rule]], Match.from_record(record, bound))
+            HookFiring(self.rules[self._order[record.rule]], Match.from_record(record, bound))
             for record in records
         ]
 
@@ -90,7 +90,7 @@ class ChangeMatcher:
 
 
 class CompiledHooks:
-    """Raises RuleError for a rule that cannot run in the writer's transaction."""
+    """A matcher for each table and operation with hooks. Raises RuleError for a bad hook."""
 
     def __init__(self, rules: Rules, catalog: Catalog) -> None:
         self._on_path: dict[str, str] = {}
@@ -102,12 +102,12 @@ class CompiledHooks:
             return found
 
         plan = compile_hooks(rules, remembering)
-        self._watches = {
+        self._matchers = {
             (change.schema, change.table, change.operation): ChangeMatcher(plan, schema, rules)
             for schema in plan.schemas
             if (change := schema.change)
         }
 
-    def watch(self, table: sqlalchemy.TableClause, operation: str) -> ChangeMatcher | None:
+    def matcher(self, table: sqlalchemy.TableClause, operation: str) -> ChangeMatcher | None:
         schema = table.schema or self._on_path.get(table.name, "public")
-        return self._watches.get((schema, table.name, operation))
+        return self._matchers.get((schema, table.name, operation))

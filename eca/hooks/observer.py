@@ -1,4 +1,4 @@
-"""Follows one connection through one transaction of a session, and runs the hooks that are due."""
+"""Observes the statements of one session's transaction, and runs the hooks that they trigger."""
 
 import asyncio
 import inspect
@@ -32,16 +32,16 @@ class TransactionObserver:
         self._connection = connection
         self._lookup = lookup
         self._max_depth = max_depth
-        self._agenda = FiringQueue()
+        self._queue = FiringQueue()
         self._write: TrackedInsert | TrackedUpdateOrDelete | None = None
         self._chain: tuple[str, ...] = ()  # Up to the hook that is running.
         self._ended = False
         self._listeners: dict[str, Callable[..., Any]] = {
             "before_execute": self._before_execute,
             "after_execute": self._after_execute,
-            "savepoint": lambda *_: self._agenda.save(),
-            "release_savepoint": lambda *_: self._agenda.release(),
-            "rollback_savepoint": lambda *_: self._agenda.roll_back(wholly=False),
+            "savepoint": lambda *_: self._queue.save(),
+            "release_savepoint": lambda *_: self._queue.release(),
+            "rollback_savepoint": lambda *_: self._queue.roll_back(wholly=False),
             "rollback": self._rollback,
             "commit": self._commit,
         }
@@ -49,25 +49,25 @@ class TransactionObserver:
             sa.event.listen(connection, name, listener, retval=name == "before_execute")
 
     def close(self) -> None:
-        """A connection that the session was given outlives it."""
+        """Removes the listeners, since a connection may outlive its session."""
         for name, listener in self._listeners.items():
             sa.event.remove(self._connection, name, listener)
 
     def run_due(self, *, committing: bool = False) -> None:
-        """What a hook writes waits until it has returned."""
-        if self._chain or not self._agenda:
+        """Runs the waiting hooks. Those that a hook triggers wait until it has returned."""
+        if self._chain or not self._queue:
             return
         with self._aborting():
-            while due := self._agenda.take(committing):
+            while due := self._queue.take(committing):
                 self._fire(due)
 
     def require_sound(self) -> None:
-        """Postgres answers COMMIT in a failed transaction with a silent rollback."""
+        """Raises if a commit must not go ahead. Postgres would roll back in silence."""
         if self._chain:
             raise EcaError(
                 "a hook must not commit: its work commits with the write that set it off"
             )
-        if failure := self._agenda.failure:
+        if failure := self._queue.failure:
             raise EcaError(
                 "a hook has refused a write in this transaction, which can only be rolled back: to "
                 "go on after a refusal, write under `with session.begin_nested():`"
@@ -78,7 +78,7 @@ class TransactionObserver:
     ) -> tuple[Any, Any, Any]:
         is_write = isinstance(statement, sa.Insert | sa.Update | sa.Delete)
         if is_write and options.get(OPT_OUT, True):
-            self._write = self._follow(statement, many or [one], options)
+            self._write = self._track(statement, many or [one], options)
             statement = self._write.statement if self._write else statement
         return statement, many, one
 
@@ -88,38 +88,38 @@ class TransactionObserver:
         write, self._write = self._write, None
         with self._aborting():
             if changes := write.changes(rest[-1]):
-                self._agenda.add(write.watch.firings(changes), self._chain)
+                self._queue.add(write.matcher.firings(changes), self._chain)
         if not is_flushing(self._session):
             self.run_due()
 
-    def _follow(
+    def _track(
         self, statement: Any, parameters: Parameters, options: Mapping[str, Any]
     ) -> TrackedInsert | TrackedUpdateOrDelete | None:
         table = changed_rows.target(statement)
         operation = (
             "insert" if statement.is_insert else "update" if statement.is_update else "delete"
         )
-        watch = self._lookup(self._connection, table, operation)
+        matcher = self._lookup(self._connection, table, operation)
         affected = statement.is_insert and (
-            watch or self._lookup(self._connection, table, "update")
+            matcher or self._lookup(self._connection, table, "update")
         )
         if affected and changed_rows.is_upsert(statement):
             raise EcaError(
                 f"rule {affected.rules[0].name!r} cannot tell what ON CONFLICT DO UPDATE changes: "
                 f"insert and update apart, or skip hooks with .execution_options({OPT_OUT}=False)"
             )
-        if watch is None:
+        if matcher is None:
             return None
-        self._require_transaction(watch)
+        self._require_transaction(matcher)
         if statement.is_insert:
-            return TrackedInsert(watch, statement)
-        write = TrackedUpdateOrDelete(watch, statement, parameters, self._connection, options)
+            return TrackedInsert(matcher, statement)
+        write = TrackedUpdateOrDelete(matcher, statement, parameters, self._connection, options)
         if len(parameters) == 1 and (self._chain or not is_flushing(self._session)):
             write.confine()  # A flush names its rows by key.
         return write
 
-    def _require_transaction(self, watch: ChangeMatcher) -> None:
-        dialect, rule = self._connection.dialect, watch.rules[0].name
+    def _require_transaction(self, matcher: ChangeMatcher) -> None:
+        dialect, rule = self._connection.dialect, matcher.rules[0].name
         if dialect.name != "postgresql":
             raise EcaError(f"rule {rule!r} needs Postgres, but the session uses {dialect.name}")
         driver: Any = self._connection.connection.dbapi_connection
@@ -144,7 +144,7 @@ class TransactionObserver:
             self._chain = ()
         if self._ended:
             raise EcaError(f"rule {rule.name!r} has ended the writer's transaction: raise instead")
-        if failure := self._agenda.failure:
+        if failure := self._queue.failure:
             raise failure
         driver = self._connection.connection.driver_connection
         if getattr(getattr(driver, "info", None), "transaction_status", None) == _IN_ERROR:
@@ -158,11 +158,11 @@ class TransactionObserver:
 
     @contextmanager
     def _aborting(self) -> Iterator[None]:
-        """Fails the transaction as a failed statement would, whoever catches the error."""
+        """Aborts the transaction on an error, so that catching the error cannot save it."""
         try:
             yield
         except BaseException as error:
-            self._agenda.fail(error)
+            self._queue.fail(error)
             if isinstance(error, Exception) and not self._ended:
                 with suppress(sa.exc.SQLAlchemyError):
                     self._connection.exec_driver_sql(_ABORT)
@@ -170,7 +170,7 @@ class TransactionObserver:
 
     def _rollback(self, _: sa.Connection) -> None:
         self._ended = True
-        self._agenda.roll_back(wholly=True)
+        self._queue.roll_back(wholly=True)
 
     def _commit(self, _: sa.Connection) -> None:
         try:
@@ -184,9 +184,10 @@ class TransactionObserver:
 
 
 def _run_async(awaitable: Awaitable[Any], *, in_greenlet: bool) -> Any:
-    """An async session runs its flush in a greenlet, and `db` works only there.
+    """Runs an `async def` hook to its end, from the synchronous code of a flush.
 
-    So the hook is stepped through here, and only what it waits for goes to the event loop.
+    An async session flushes in a greenlet, and `db` works only there. So the hook is stepped here,
+    and only what it waits for goes to the event loop.
     """
     if not in_greenlet:
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:

@@ -1,4 +1,4 @@
-"""Makes the triggers that refuse changes match the rules' prohibitions."""
+"""Creates and drops the triggers of `rules.forbid`, to match the declared prohibitions."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -25,11 +25,11 @@ _NAME = "forbid"
 
 
 Declared = dict[str, tuple[Prohibition, Plan | RuleError]]
-"""By the family of their triggers, prohibitions with their plans."""
+"""Prohibitions with their plans or compile errors, by the family name of their triggers."""
 
 
 def declare(prohibitions: Iterable[Prohibition], catalog: Catalog) -> Declared:
-    """Call it before locking any table, since the catalog has a connection of its own."""
+    """Compiles the prohibitions. Call it before locking tables: the catalog connects by itself."""
     declared: Declared = {}
     for prohibition in prohibitions:
         try:
@@ -40,7 +40,7 @@ def declare(prohibitions: Iterable[Prohibition], catalog: Catalog) -> Declared:
 
 
 def sync_prohibitions(connection: Connection, declared: Declared, *, exact: bool) -> None:
-    """Unless `exact`, it only adds: none is lifted, and none that was lifted comes back."""
+    """Syncs the triggers. Unless `exact`, none is lifted, and no lifted one comes back."""
     installed = triggers.installed(connection)
     standing = {triggers.family_of(each) for each in installed}
     lifted = set() if exact else triggers.lifted(connection)
@@ -52,7 +52,7 @@ def sync_prohibitions(connection: Connection, declared: Declared, *, exact: bool
         try:
             if isinstance(plan, RuleError):
                 raise plan
-            wanted += _refusals(connection, family, prohibition, plan)
+            wanted += _triggers_for(connection, family, prohibition, plan)
         except RuleError as error:
             cause = str(error).removeprefix(f"rule {_NAME!r}: ")
             problem = RuleError(f"forbid({brief(prohibition.leaf)}): {cause}")
@@ -85,7 +85,7 @@ def _family(prohibition: Prohibition) -> str:
     return triggers.family([table.schema, table.name, repr(prohibition.leaf), prohibition.message])
 
 
-def _refusals(
+def _triggers_for(
     connection: Connection, family: str, prohibition: Prohibition, plan: Plan
 ) -> Iterator[ProhibitionTrigger]:
     table = find_table(connection, prohibition.leaf.table.schema, prohibition.leaf.table.name)
@@ -100,10 +100,10 @@ def _refusals(
         _require_code_points(connection, terms)
         row = TriggerRow(table, operation, dict(schema.fields), columns)
         condition = Translator(row, partial(_regex, connection)).all_of(terms)
-        refusal = ProhibitionTrigger(family, table, operation, condition, prohibition.message)
-        yield refusal
+        trigger = ProhibitionTrigger(family, table, operation, condition, prohibition.message)
+        yield trigger
         if operation == "truncate":  # Partitions get copies only of row triggers.
-            yield from (replace(refusal, table=each) for each in partitions)
+            yield from (replace(trigger, table=each) for each in partitions)
         if operation == "update" and partitions:
             # A row that moves to another partition fires no AFTER UPDATE trigger.
             reads = (part.input for part in subexpressions(terms) if isinstance(part, Read))
@@ -112,11 +112,11 @@ def _refusals(
                     "an update that moves a row to another partition must be judged before its "
                     "generated columns are computed: test the columns that they are made from"
                 )
-            yield replace(refusal, before=True)
+            yield replace(trigger, before=True)
 
 
 def _tests(node: Node) -> dict[str, Terms]:
-    """For each event type, all that its change must pass to be a match."""
+    """Returns, for each event type, all the terms that a change must pass to be a match."""
     if not isinstance(node, Leaf):  # It is the leaf's `having`.
         [leaf] = node.children()
         return {type_: terms + node.expressions() for type_, terms in _tests(leaf).items()}

@@ -1,4 +1,4 @@
-"""From an RE2 expression to one that finds the same texts in Postgres.
+"""Translates an RE2 regular expression into one that matches the same texts in Postgres.
 
 The two look alike, yet differ in what `.`, `\\b`, `\\s`, `\\w` and `(?i)` mean. So nothing is
 passed through: each atom is written out as its code points, and unknown syntax is refused. The
@@ -120,7 +120,7 @@ def _complement(ranges: Ranges) -> Ranges:
 
 
 def _bracket(ranges: Ranges) -> str:
-    """No text holds a NUL, so that stands in for the empty class."""
+    """Writes a character class. No text holds a NUL, so that stands in for the empty class."""
     spans = (
         _escaped(low) + f"-{_escaped(high)}" * (low < high) for low, high in ranges or [(0, 0)]
     )

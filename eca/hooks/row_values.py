@@ -58,7 +58,7 @@ _READERS: dict[Kind, dict[str | None, str]] = {
 
 
 def fill(template: str, *parts: sql.Composable | str | int | None) -> sql.Composable:
-    """Parts that are not SQL already are quoted."""
+    """Formats a SQL template, quoting the parts that are not SQL already."""
     return sql.SQL(template).format(*parts)
 
 
@@ -69,7 +69,7 @@ def constant(written: Constant) -> sql.Composable:
 
 @dataclass(frozen=True)
 class TriggerRow:
-    """The row of one operation's trigger. `kinds` are the columns as the rule declares them."""
+    """Writes SQL that reads a trigger's OLD or NEW row. `kinds` are as the rule declares."""
 
     table: TableName
     operation: str

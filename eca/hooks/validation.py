@@ -1,4 +1,4 @@
-"""What can be decided from one change alone, as it must be in the writer's transaction."""
+"""Checks that a hook or a prohibition can be decided from one row change alone."""
 
 from collections.abc import Iterable
 
@@ -10,7 +10,7 @@ from eca_detectors.plan import Plan, windows
 
 
 def compile_hooks(rules: Iterable[Rule], catalog: Catalog | None) -> Plan:
-    """The plan of the rules that have a coupling. Refuses one that cannot run as a hook."""
+    """Compiles the rules that have a coupling. Refuses one that cannot run as a hook."""
     schemas = SchemaRegistry(catalog)
     compiled = []
     for rule in rules:
@@ -18,7 +18,7 @@ def compile_hooks(rules: Iterable[Rule], catalog: Catalog | None) -> Plan:
             callbacks_of(rule)
             compiled.append(compile_rule(rule.name, rule.pattern, schemas))
             own = Plan((), schemas.all()).subplan(compiled[-1:])
-            if reason := obstacle(own) or _beyond_a_session(rule, own):
+            if reason := obstacle(own) or _session_obstacle(rule, own):
                 raise RuleError(
                     f"rule {rule.name!r} cannot run in the writer's transaction: {reason}. "
                     "Without coupling=, the worker runs it after the commit"
@@ -27,7 +27,7 @@ def compile_hooks(rules: Iterable[Rule], catalog: Catalog | None) -> Plan:
 
 
 def obstacle(plan: Plan) -> str | None:
-    """Why the plan needs more than the one change at hand, if it does."""
+    """Returns why the plan needs more than a single row change, or None if it does not."""
     for rule in plan.rules:
         if rule.has_ticks:
             return "Every follows the clock, not a write"
@@ -41,7 +41,7 @@ def obstacle(plan: Plan) -> str | None:
     return None
 
 
-def _beyond_a_session(rule: Rule, plan: Plan) -> str | None:
+def _session_obstacle(rule: Rule, plan: Plan) -> str | None:
     if any(schema.change and schema.change.operation == "truncate" for schema in plan.schemas):
         return "a session does not see a TRUNCATE (rules.forbid can refuse one)"
     if rule.timeout is not None:

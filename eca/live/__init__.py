@@ -1,1 +1,6 @@
-"""The live path: installing rules in Postgres, detecting in its history, and running actions."""
+"""The worker, and the installation and administration of rules on Postgres.
+
+An event passes through `triggers` (capture), `detection_loop` (polling and detection, which stores
+matches as firings) and `actions` (claiming firings, and running them). `worker` starts these
+threads.
+"""

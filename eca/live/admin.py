@@ -1,4 +1,4 @@
-"""What an operator does to rules and firings: list, retry, pause and resume."""
+"""The operator's commands on rules and firings: list, retry, pause and resume."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,8 +13,8 @@ from eca_storage.stored_rules import StoredRule
 
 
 class RetryCounts(NamedTuple):
-    revived: int  # Dead, or waiting for their next attempt.
-    handed_over: int  # From a pattern that no worker has, to the current one.
+    revived: int  # Firings that were dead, or waiting for their next attempt.
+    handed_over: int  # Firings moved from a version that no worker has to the current one.
 
 
 def list_firings(
@@ -25,7 +25,7 @@ def list_firings(
     id: str | None = None,
     limit: int | None = None,
 ) -> list[StoredFiring]:
-    """The latest matches first."""
+    """Returns the firings that pass the filters, the latest match first."""
     check_filters(connection, rule, state)
     id = None if id is None else _firing_id(id)
     return firings.search(connection, rule=rule, state=state, id=id, limit=limit)
@@ -41,9 +41,9 @@ def check_filters(connection: Connection, rule: str | None, state: str | None) -
 def retry(
     connection: Connection, *, rule: str | None = None, ids: Sequence[str] | None = None
 ) -> RetryCounts:
-    """Makes the chosen firings, or else all, run now if they are dead, waiting or stranded.
+    """Makes dead, waiting and stranded firings due now: the chosen ones, or else all.
 
-    Naming a removed rule, or a firing of one, is refused. A retry of all passes over those.
+    Naming a removed rule, or one of its firings, is refused. A retry of all skips them.
     """
     named = set() if rule is None else {find_rule(connection, rule).name}
     chosen = _firing_ids(ids)
@@ -62,7 +62,7 @@ def retry(
 
 
 def retry_report(done: RetryCounts) -> list[str]:
-    """Sentences on what `retry` has done."""
+    """Describes what `retry` has done, in sentences."""
     lines = []
     if done.revived:
         lines.append(f"{counted(done.revived, 'firing')} will be tried again.")
@@ -77,7 +77,7 @@ def retry_report(done: RetryCounts) -> list[str]:
 def retry_obstacles(
     connection: Connection, *, rule: str | None = None, ids: Sequence[str] | None = None
 ) -> list[str]:
-    """Sentences on what keeps the chosen firings from running, even after `retry`."""
+    """Describes what still keeps the chosen firings from running after `retry`."""
     stored, has_workers = stored_rules.load(connection), bool(workers.live(connection))
     lines = []
     for name in firings.unfinished_rules(connection, rule, _firing_ids(ids)):
@@ -99,7 +99,7 @@ def pause(connection: Connection, rule: str) -> None:
 
 
 def resume(connection: Connection, rule: str) -> None:
-    """Ends a pause. If a limit has stopped the rule's detection, that goes on from its place."""
+    """Ends a pause, and restarts the rule's detection if a limit has stopped it."""
     found = find_rule(connection, rule)
     with database.transaction(connection):
         if found.failure:

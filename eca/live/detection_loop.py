@@ -1,4 +1,4 @@
-"""Stands for leader, and while it leads, sets the pace of detection."""
+"""The worker's detection thread: competes to be the leader, and then polls for new events."""
 
 import logging
 import time
@@ -17,7 +17,7 @@ _FOLLOWING = 0.25
 _BUSY = 0.005
 _BATCHING = 0.05
 _IDLE = 0.1
-_CROWDED = 1000  # Events a second, above which larger batches matter more than milliseconds.
+_HIGH_RATE = 1000  # Events a second, above which larger batches matter more than milliseconds.
 
 
 class DetectionLoop(WorkerLoop):
@@ -61,11 +61,11 @@ class DetectionLoop(WorkerLoop):
             leader.close()
 
     def _pace(self, drained: int) -> float:
-        """Each poll costs the database a little, which its writers pay for when it is busy."""
+        """Returns the pause before the next poll. It grows under load, as polls slow writers."""
         last, self._polled_at = self._polled_at, time.monotonic()
         if drained:
             rate = drained / (self._polled_at - last)
-            self._pause = min(_BUSY * max(1, rate / _CROWDED) ** 2, _BATCHING)
+            self._pause = min(_BUSY * max(1, rate / _HIGH_RATE) ** 2, _BATCHING)
         else:
             self._pause = min(1.1 * self._pause, _IDLE)
         return self._pause

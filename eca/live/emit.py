@@ -1,4 +1,4 @@
-"""Emits an application's event in the caller's own transaction."""
+"""`eca.emit`: writes an application event to the inbox, in the caller's own transaction."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,11 +16,14 @@ def emit(
     data: Mapping[str, Any] | None = None,
     time: Time | None = None,
 ) -> Any:
-    """Emits an event, which exists only if the connection's transaction commits.
+    """Emits an application event, which exists only if the connection's transaction commits.
 
-    `connection` is a SQLAlchemy Connection or Session, or a psycopg connection or cursor; with an
-    async one, await the result. Without `time`, the event has the time of its arrival. With a
-    `time` in the future, it waits until then.
+    `connection` is a SQLAlchemy Connection or Session, or a psycopg connection or cursor. With an
+    async one, await the result. `type` is an `EventType` or its name, and `data` maps field names
+    to values.
+
+    Without `time`, the event has the time of its arrival. With a `time` in the future, it is held
+    until then.
     """
     if isinstance(type, EventType):
         name, schema = type.name, type.schema

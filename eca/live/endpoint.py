@@ -1,4 +1,4 @@
-"""Serves a worker's /metrics and /health over HTTP."""
+"""The worker's HTTP server, for /metrics and /health."""
 
 import socket
 import threading
@@ -25,7 +25,7 @@ class MetricsServer(ThreadingHTTPServer):
         port: int,
         url: str,
         metrics: ActionMetrics,
-        trouble: Callable[[], str | None],
+        fault: Callable[[], str | None],
     ) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
@@ -34,7 +34,7 @@ class MetricsServer(ThreadingHTTPServer):
             raise EcaError(f"cannot serve metrics on {host}:{port}: {error}") from error
         self.port = self.server_port
         self.collectors = metrics.registry, StatusMetrics(url)
-        self.health = HealthCheck(url, trouble)
+        self.health = HealthCheck(url, fault)
         threading.Thread(target=self.serve_forever, name="eca-metrics", daemon=True).start()
 
     def close(self) -> None:
@@ -61,7 +61,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self._reply(HTTPStatus.NOT_FOUND, _TEXT, b"try /metrics or /health\n")
 
     def log_message(self, format: str, *args: object) -> None:
-        """A scrape every few seconds is not news."""
+        """Logs nothing, since a scrape comes every few seconds."""
 
     def _reply(self, code: HTTPStatus, content_type: str, body: bytes) -> None:
         self.send_response(code)
@@ -77,6 +77,11 @@ _STRICT_WAIT = 5.0
 
 
 class HealthCheck:
+    """Answers /health with this worker's own fault and the troubles of the status.
+
+    The status is read on another thread, so that a slow database cannot time out the probe.
+    """
+
     def __init__(self, url: str, fault: Callable[[], str | None]) -> None:
         self._url = url
         self._fault = fault
@@ -85,9 +90,9 @@ class HealthCheck:
         self._troubles: list[str] = []
 
     def check(self, *, strict: bool) -> tuple[bool, str]:
-        """Whether it is healthy, and a line for each cause.
+        """Returns whether the worker is healthy, and a text with one line for each cause.
 
-        A restart cannot mend a failing action or a wrong clock, so they count only if `strict`.
+        A restart cannot fix a failing action or a wrong clock, so these count only if `strict`.
         """
         troubles = self._read_troubles(_STRICT_WAIT if strict else _WAIT)
         fault = self._fault()

@@ -1,4 +1,4 @@
-"""Installs rules in a database, and removes all of eca from one."""
+"""Installs rules in a database, and uninstalls eca from one."""
 
 import logging
 from dataclasses import dataclass
@@ -43,7 +43,7 @@ class _Changes(NamedTuple):
     outcomes: dict[str, InstallOutcome]
     edited: list[Definition]
     removed: list[StoredRule]
-    stored: dict[str, StoredRule]  # As they were.
+    stored: dict[str, StoredRule]  # Before this installation.
 
 
 def install(
@@ -54,11 +54,11 @@ def install(
     existing: bool = False,
     max_wait: float = MAX_LOCK_WAIT,
 ) -> Installation:
-    """Migrates, registers the rules and makes the triggers match, all of it or none.
+    """Migrates the schema, then stores the rules and syncs the triggers in one transaction.
 
-    Unless `exact`, it only adds: no rule is removed, and no superseded version brought back.
-    With `existing`, the rules that are added see the rows already there as inserts.
-    It tries for `max_wait` seconds to get its locks.
+    Unless `exact`, it only adds: no rule is removed, and no superseded version restored. With
+    `existing`, new rules see the rows that are already there as inserts. It tries to get its locks
+    for `max_wait` seconds.
     """
     for rule in rules:
         callbacks_of(rule)  # Refuses a function that cannot take a match.
@@ -91,7 +91,7 @@ def install(
 
 
 def uninstall(url: str, *, max_wait: float = MAX_LOCK_WAIT) -> bool:
-    """Drops the triggers, the history and all else. Says whether there was anything."""
+    """Drops the triggers and the schema `eca`. Returns whether eca was installed."""
     with database.session(url) as connection:
         if schema.revision(connection) is None:
             return False
@@ -107,7 +107,7 @@ def _prepare(
     forbidden: Declared,
     exact: bool,
 ) -> _Changes:
-    """Works out what changes, and fits the tables to it."""
+    """Works out which rules change, and syncs the application's tables with the result."""
     schema.lock(connection)
     stored = stored_rules.load(connection)
     outcomes = {each.name: _outcome(each, stored.get(each.name), exact) for each in definitions}
@@ -131,7 +131,7 @@ def _prepare(
 def _sync_tables(
     connection: Connection, rules: Rules, plans: PlanSet, forbidden: Declared, exact: bool
 ) -> None:
-    """All that installing does to the application's own tables. It may be rolled back and rerun."""
+    """Syncs exclusions, capture triggers and prohibitions. It may be rolled back and rerun."""
     if not capture.restrict_owner(connection):
         logger.debug("the capture function stays with its installer, who cannot create roles")
     triggers.sync_exclusions(connection, rules.exclusions, exact=exact)
@@ -172,7 +172,7 @@ def _outcome(definition: Definition, old: StoredRule | None, exact: bool) -> Ins
 
 
 def _differs(new: Definition, old: StoredRule | None) -> bool:
-    """An unchanged rule is stored again if its table has other columns, or to give it a new try."""
+    """Whether to store the rule again: it has changed, its table has, or it had been stopped."""
     if old is None or old.removed or old.failure:
         return True
     return (new.version, new.plan) != (old.version, old.plan)
@@ -181,7 +181,10 @@ def _differs(new: Definition, old: StoredRule | None) -> bool:
 def _refuse_unmet(
     connection: Connection, definitions: list[Definition], outcomes: dict[str, InstallOutcome]
 ) -> None:
-    """A rule that was sound when it was installed is only flagged, so that the others can run."""
+    """Refuses a new or changed rule that does not fit its tables.
+
+    An unchanged one is only flagged in the status, so that the other rules can still run.
+    """
     fresh = (InstallOutcome.ADDED, InstallOutcome.CHANGED, InstallOutcome.RESTORED)
     plans = PlanSet(each for each in definitions if outcomes[each.name] in fresh)
     for rule, problem in plans.unmet(connection).items():
@@ -189,7 +192,10 @@ def _refuse_unmet(
 
 
 def _as_installed(connection: Connection, errors: dict[str, RuleError]) -> list[Definition]:
-    """The same for a rule that no longer compiles because its table, given by name, has changed."""
+    """Returns the stored definitions of rules that no longer compile since their table changed.
+
+    For any other rule that does not compile, it raises the error.
+    """
     active = stored_rules.active(connection) if schema.revision(connection) else {}
     flagged = PlanSet(active.values()).unmet(connection)
     for name, error in errors.items():

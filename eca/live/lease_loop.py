@@ -1,4 +1,4 @@
-"""Keeps a worker's lease, and clears up after the workers that have lost theirs."""
+"""The worker's lease thread: renews its lease, and frees what workers without one still hold."""
 
 import logging
 import time
@@ -13,7 +13,7 @@ from eca_storage.workers import WorkerReport
 
 logger = logging.getLogger(__name__)
 
-_BEATS_PER_LEASE = 5
+_RENEWALS_PER_LEASE = 5
 
 
 class LeaseLoop(WorkerLoop):
@@ -31,7 +31,7 @@ class LeaseLoop(WorkerLoop):
         self._patterns = patterns
         self._lease = lease
         self._detection = detection
-        self._report_of_worker = report
+        self._make_report = report
         self._renewed_at = float("-inf")
         self._database_time: datetime | None = None
         self._clock_went_back = True  # It may have, while no worker ran.
@@ -44,7 +44,7 @@ class LeaseLoop(WorkerLoop):
         asked_at = time.monotonic()
         # With no worker's label: it must get through even if the lease has run out.
         with database.transaction(connection):
-            report = self._report_of_worker()
+            report = self._make_report()
             now = workers.renew(connection, self._worker, self._patterns, self._lease, report)
         self._renewed_at = asked_at
         self._clock_went_back |= self._database_time is not None and now < self._database_time
@@ -63,10 +63,10 @@ class LeaseLoop(WorkerLoop):
         for worker in gone:
             logger.warning("worker %s has lost its lease, and its work is taken over", worker)
         log_deaths(deaths)
-        return self._lease / _BEATS_PER_LEASE
+        return self._lease / _RENEWALS_PER_LEASE
 
     def finish(self, connection: Connection) -> None:
-        """Lets another worker take over at once, even from a thread of ours that is stuck."""
+        """Gives up the lease and ends this worker's transactions, so another takes over now."""
         with database.transaction(connection):
             workers.end_transactions(connection, workers.label(self._worker))
             workers.leave(connection, self._worker)

@@ -44,7 +44,7 @@ class ActionMetrics:
 
 
 class StatusMetrics(Collector):
-    """Read from the database at each scrape, so every worker gives the same."""
+    """Reads the status at each scrape, so that every worker reports the same values."""
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -52,33 +52,33 @@ class StatusMetrics(Collector):
     def collect(self) -> Iterator[Metric]:
         try:
             with database.session(self._url) as connection:
-                found = read_status(connection)
+                status = read_status(connection)
         except StorageError:
-            found = None
-        yield GaugeMetricFamily("eca_up", "Whether the database answered", found is not None)
-        if found:
-            yield from _of_database(found)
-            yield from _of_rules(found)
+            status = None
+        yield GaugeMetricFamily("eca_up", "Whether the database answered", status is not None)
+        if status:
+            yield from _database_metrics(status)
+            yield from _rule_metrics(status)
 
 
-def _of_database(found: Status) -> Iterator[Metric]:
-    yield CounterMetricFamily("eca_events", "Events that have come to the history", found.events)
-    yield GaugeMetricFamily("eca_inbox_events", "Events not yet in the history", found.inbox)
-    yield GaugeMetricFamily("eca_future_events", "Events whose time has not come", found.future)
-    yield GaugeMetricFamily("eca_workers", "Workers with a lease", len(found.workers))
+def _database_metrics(status: Status) -> Iterator[Metric]:
+    yield CounterMetricFamily("eca_events", "Events that have come to the history", status.events)
+    yield GaugeMetricFamily("eca_inbox_events", "Events not yet in the history", status.inbox)
+    yield GaugeMetricFamily("eca_future_events", "Events whose time has not come", status.future)
+    yield GaugeMetricFamily("eca_workers", "Workers with a lease", len(status.workers))
     yield GaugeMetricFamily(
-        "eca_clock_ahead_seconds", "Lead of the stored clock on the database's", found.clock_ahead
+        "eca_clock_ahead_seconds", "Lead of the stored clock on the database's", status.clock_ahead
     )
     troubles = GaugeMetricFamily("eca_trouble", "Whether this holds up all rules", labels=["kind"])
     for kind in DATABASE_KINDS:
-        troubles.add_metric([kind], any(each.kind == kind for each in found.troubles))
+        troubles.add_metric([kind], any(each.kind == kind for each in status.troubles))
     yield troubles
 
 
-def _of_rules(found: Status) -> Iterator[Metric]:
+def _rule_metrics(status: Status) -> Iterator[Metric]:
     for field, (kind, name, help) in _PER_RULE.items():
         family = kind(f"eca_rule_{name}", help, labels=["rule"])
-        for rule in found.rules:
+        for rule in status.rules:
             family.add_metric([rule.rule], getattr(rule, field))
         yield family
     states = GaugeMetricFamily(
@@ -88,8 +88,8 @@ def _of_rules(found: Status) -> Iterator[Metric]:
     troubles = GaugeMetricFamily(
         "eca_rule_trouble", "Whether this keeps it from firing on time", labels=["rule", "kind"]
     )
-    present = {(each.rule, each.kind) for each in found.troubles}
-    for rule in found.rules:
+    present = {(each.rule, each.kind) for each in status.troubles}
+    for rule in status.rules:
         for trouble in RULE_KINDS:
             troubles.add_metric([rule.rule, trouble], (rule.rule, trouble) in present)
         states.add_metric([rule.rule, rule.state], 1)

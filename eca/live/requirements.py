@@ -1,4 +1,4 @@
-"""The tables and columns that rules read, and whether the database still has them."""
+"""Checks that the database still has the tables and columns that the stored plans read."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -19,29 +19,29 @@ _loads = lru_cache(maxsize=4096)(plan_format.loads)  # Each deploy makes the lea
 
 def required_columns(plan: Plan) -> RequiredColumns:
     inputs = plan.inputs()
-    needs: RequiredColumns = {}
+    required: RequiredColumns = {}
     for schema in plan.schemas:
         if change := schema.change:
-            columns = needs.setdefault(TableName(change.schema, change.table), set())
+            columns = required.setdefault(TableName(change.schema, change.table), set())
             columns.update(input_.field for input_ in inputs[schema.type] if input_.field)
-    return needs
+    return required
 
 
 def _retyped(
-    plan: Plan, needs: RequiredColumns, present: dict[TableName, Columns]
+    plan: Plan, required: RequiredColumns, present: dict[TableName, Columns]
 ) -> Iterator[str]:
-    """The rule waits for the cure, instead of rejecting every value that does not fit."""
+    """Describes the columns whose type no longer fits. Their rule waits, rejecting no event."""
     for schema in plan.schemas:
         if change := schema.change:
             table = TableName(change.schema, change.table)
             for name, kind in schema.fields:
                 column = present.get(table, {}).get(name)
-                if column and name in needs[table] and not can_read(column, kind):
+                if column and name in required[table] and not _can_read(column, kind):
                     yield f"it reads {table}.{name} as {kind}, but it is {column.name}"
 
 
 class PlanSet:
-    """Stored definitions, read: each rule's plan and needs, by its name."""
+    """The parsed plans of stored rules, and the columns that each requires, by rule name."""
 
     def __init__(self, definitions: Iterable[Definition]) -> None:
         self.by_rule: dict[str, Plan] = {}
@@ -51,28 +51,28 @@ class PlanSet:
                 self.by_rule[name] = _loads(text)
             except RuleError as error:
                 self.unreadable[name] = str(error)
-        self.needs = {name: required_columns(plan) for name, plan in self.by_rule.items()}
-        self._tables = {table for needs in self.needs.values() for table in needs}
+        self.required = {name: required_columns(plan) for name, plan in self.by_rule.items()}
+        self._tables = {table for required in self.required.values() for table in required}
         self._present: dict[TableName, Columns] | None = None
         self._lacking: dict[str, str] = {}
 
     def unmet(self, connection: Connection) -> dict[str, str]:
-        """For each rule that cannot be run on the tables as they are now, what it lacks."""
+        """Returns, for each rule that cannot run on the tables as they are now, the reason."""
         present = tables.columns(connection, self._tables)
         if present != self._present:  # The leader asks in every round.
             self._present, self._lacking = present, self._compare(present)
         return dict(self._lacking)
 
     def problems(self, connection: Connection) -> dict[str, str]:
-        """The rules that must wait at their place until the cause has gone."""
+        """Returns the `unmet` rules and those with unreadable plans. Detection skips both."""
         return self.unmet(connection) | self.unreadable
 
     def _compare(self, present: dict[TableName, Columns]) -> dict[str, str]:
         lacking = {}
-        for rule, needs in self.needs.items():
-            if retyped := next(_retyped(self.by_rule[rule], needs, present), None):
+        for rule, required in self.required.items():
+            if retyped := next(_retyped(self.by_rule[rule], required, present), None):
                 lacking[rule] = retyped
-            for table, columns in needs.items():
+            for table, columns in required.items():
                 if table not in present:
                     lacking[rule] = f"it watches the table {table}, which does not exist"
                 elif missing := sorted(columns.difference(present[table])):
@@ -99,7 +99,8 @@ _STAND_INS = {
 }
 
 
-def can_read(column: ColumnType, kind: Kind) -> bool:
+def _can_read(column: ColumnType, kind: Kind) -> bool:
+    """Whether the JSON that capture writes for this column can be read as that kind."""
     if kind is Kind.JSON or kind in _READ_AS.get(column.output, (Kind.TEXT,)):
         return True
     return kind in _STAND_INS and _STAND_INS[kind].fullmatch(column.name) is not None

@@ -1,4 +1,4 @@
-"""How a worker runs. Durations are in seconds."""
+"""The validated options of a worker. Durations are in seconds."""
 
 import asyncio
 from dataclasses import dataclass

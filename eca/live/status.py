@@ -1,4 +1,4 @@
-"""How the live path stands: its backlog, its workers and each rule."""
+"""Reads the status of workers and rules, and diagnoses what keeps a rule from firing on time."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from eca.live import triggers
 from eca.live.requirements import PlanSet
 from eca.live.tracebacks import headline
-from eca.phrases import counted, measured
+from eca.phrases import counted, rounded_duration
 from eca_detectors.units import SECOND
 from eca_storage import head, stats, stored_rules, workers
 from eca_storage.database import Connection
@@ -64,14 +64,14 @@ class Status:
 
 
 def read_status(connection: Connection) -> Status:
-    """A removed rule shows only while it has firings that are pending or dead."""
+    """Reads the status. A removed rule is listed only while it has pending or dead firings."""
     stored = stored_rules.load(connection)
     plans = PlanSet(rule for rule in stored.values() if not rule.removed)
     stops = {name: rule.failure for name, rule in stored.items() if rule.failure}
     stops |= plans.problems(connection)
     warnings = triggers.uncaptured(connection, plans)
-    backlog = stats.inbox(connection)
-    figures = stats.rules(connection)
+    inbox = stats.inbox(connection)
+    rule_stats = stats.rules(connection)
     set_aside = stats.last_set_aside(connection, _SHOWN_SET_ASIDE)
     live = workers.live(connection)
     clock = stats.clock(connection)
@@ -80,10 +80,10 @@ def read_status(connection: Connection) -> Status:
         hung[attempts.rule] += attempts.hung + attempts.left_behind
     rules = []
     for name, rule in sorted(stored.items()):
-        own = figures[name]
+        own = rule_stats[name]
         if rule.removed and not own.pending + own.dead:
             continue
-        lag = 0.0 if rule.removed else round(max(own.lag, backlog.age), 3)
+        lag = 0.0 if rule.removed else round(max(own.lag, inbox.age), 3)
         rules.append(
             RuleStatus(
                 rule=name,
@@ -102,7 +102,7 @@ def read_status(connection: Connection) -> Status:
         for kind, cause in _rule_troubles(rule, live)
     ]
     ahead = round(max(clock.ahead, 0), 3)
-    return Status(events, backlog.inbox, backlog.future, live, rules, found, ahead)
+    return Status(events, inbox.events, inbox.future, live, rules, found, ahead)
 
 
 def _state(rule: StoredRule, stopped: bool) -> str:
@@ -139,7 +139,8 @@ def _database_troubles(
 
 
 def duration(seconds: float) -> str:
-    return measured(round(seconds) * SECOND)
+    """Formats seconds for a message, rounded to whole ones."""
+    return rounded_duration(round(seconds) * SECOND)
 
 
 def _rule_troubles(rule: RuleStatus, live: list[LiveWorker]) -> Iterator[tuple[str, str]]:
@@ -159,7 +160,7 @@ def _rule_troubles(rule: RuleStatus, live: list[LiveWorker]) -> Iterator[tuple[s
     for worker in live:
         for attempts in worker.report.attempts:
             if attempts.rule == rule.rule and attempts.hung + attempts.left_behind:
-                yield "hung", _hung(worker, attempts)
+                yield "hung", _describe_hung(worker, attempts)
     if rule.failing:
         error = (headline(rule.last_error) or "")[:_HEADLINE]
         yield "failing", f"{counted(rule.failing, 'firing')} failing, with retries left: {error}"
@@ -168,7 +169,7 @@ def _rule_troubles(rule: RuleStatus, live: list[LiveWorker]) -> Iterator[tuple[s
         yield "queued", f"A due firing has waited {wait}, because the workers' threads are busy"
 
 
-def _hung(worker: LiveWorker, attempts: LongAttempts) -> str:
+def _describe_hung(worker: LiveWorker, attempts: LongAttempts) -> str:
     parts = []
     if attempts.hung:
         parts.append(

@@ -1,4 +1,4 @@
-"""The text that a firing keeps of an exception, and the line of it that lists show."""
+"""Formats an action's exception for storing with its firing, and finds that text's headline."""
 
 import re
 import traceback
@@ -17,7 +17,7 @@ _CHAINED = ("During handling of the above exception", "The above exception was t
 
 
 def error_text(error: BaseException) -> str:
-    """The traceback from the first frame that is not the worker's, with long messages cut."""
+    """Formats the traceback without the worker's frames, passwords or very long messages."""
     frames = error.__traceback__
     while frames and _is_worker_frame(frames.tb_frame):
         frames = frames.tb_next
@@ -28,7 +28,7 @@ def error_text(error: BaseException) -> str:
 
 
 def headline(error: str | None) -> str | None:
-    """The line that names the exception. For a group, that of its first member."""
+    """Returns the line that names the exception, or for a group its first member."""
     return _headline((error or "").splitlines())
 
 
@@ -49,7 +49,7 @@ def _headline(lines: list[str]) -> str | None:
 
 
 def _last_exception(lines: list[str]) -> int:
-    """Where the last of a chain begins. A message may itself quote a traceback."""
+    """The index at which the last of chained exceptions begins."""
     starts = [at + 1 for at, line in enumerate(lines) if line.startswith(_CHAINED)]
     return starts[-1] if starts else 0
 
@@ -67,7 +67,7 @@ def _first_member(lines: list[str]) -> list[str]:
 
 
 def _shortened(text: str, limit: int) -> str:
-    """Cuts out the middle: names stand at a message's start, and causes often at its end."""
+    """Cuts out the middle, since a message starts with names and often ends with the cause."""
     if len(text) <= limit:
         return text
     kept = limit // 2 - 30

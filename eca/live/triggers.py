@@ -1,4 +1,4 @@
-"""Makes the capture triggers, and the columns that they leave out, match the installed rules."""
+"""Creates and drops the triggers that capture row changes, to match the installed rules."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -16,11 +16,11 @@ from eca_storage.tables import Columns, TableName
 
 logger = logging.getLogger(__name__)
 
-_MEND = "you update the exclusion and run `eca install`"
+_FIX = "you update the exclusion and run `eca install`"
 
 
 def sync_exclusions(connection: Connection, declared: Iterable[Exclusion], *, exact: bool) -> None:
-    """Unless `exact`, a column that was left out stays so, even if it or its table has gone."""
+    """Stores the columns to exclude. Unless `exact`, none is dropped, even if it is gone."""
     stored = capture.exclusions(connection)
     excluded = {} if exact else {table: set(columns) for table, columns in stored.items()}
     for exclusion in declared:
@@ -38,7 +38,7 @@ def sync_exclusions(connection: Connection, declared: Iterable[Exclusion], *, ex
             problem = f"exclude names the column {column!r}, which {table} does not have"
             if exact or column not in stored.get(table, ()):
                 raise RuleError(problem + suggestion(column, columns))
-            logger.warning("%s: no further column of it is captured until %s", problem, _MEND)
+            logger.warning("%s: no further column of it is captured until %s", problem, _FIX)
         excluded.setdefault(table, set()).update(exclusion.columns)
     if excluded != stored:
         capture.set_exclusions(connection, excluded)
@@ -48,11 +48,11 @@ def sync_triggers(connection: Connection, plans: PlanSet) -> None:
     for rule, cause in plans.unreadable.items():
         raise RuleError(f"rule {rule!r}: {cause}")
     excluded = capture.exclusions(connection)
-    for rule, needs in plans.needs.items():
-        _refuse_excluded(rule, needs, excluded)
+    for rule, required in plans.required.items():
+        _refuse_excluded(rule, required, excluded)
     named = {trigger for each in _triggers_of(plans).values() for trigger in each}
     wanted = {(each.table, each.name): each for each in _on_present_tables(connection, named)}
-    _refuse_unkept(connection, plans, wanted.values())
+    _refuse_uncaptured(connection, plans, wanted.values())
     # A table that is gone may only have been renamed for a while, taking its trigger along.
     spared = {each.family for each in named} - {each.family for each in wanted.values()}
     installed = {(each.table, each.name): each for each in capture.installed(connection)}
@@ -75,7 +75,7 @@ def capture_existing(connection: Connection, plans: PlanSet) -> None:
 
 
 def uncaptured(connection: Connection, plans: PlanSet) -> dict[str, str]:
-    """For each rule whose trigger has been dropped or disabled behind our back, a warning."""
+    """Returns a warning for each rule whose trigger somebody has dropped or disabled."""
     enabled = [each for each in capture.installed(connection) if each.enabled]
     return {
         rule: f"{trigger.type} is not being captured, since its trigger is disabled or missing: "
@@ -100,7 +100,10 @@ def _triggers_of(plans: PlanSet) -> dict[str, list[CaptureTrigger]]:
 def _on_present_tables(
     connection: Connection, triggers: set[CaptureTrigger]
 ) -> Iterator[CaptureTrigger]:
-    """Each with the columns to keep. Naming those means that a renamed secret still stays out."""
+    """Yields the triggers whose table exists, each with the columns that it captures.
+
+    Listing those, and not the excluded ones, keeps a secret out when its column is renamed.
+    """
     excluded = capture.exclusions(connection)
     present = tables.columns(connection, {trigger.table for trigger in triggers})
     for trigger in sorted(triggers, key=lambda trigger: trigger.type):
@@ -113,13 +116,13 @@ def _on_present_tables(
 def _kept(
     connection: Connection, table: TableName, columns: Columns, left_out: set[str]
 ) -> tuple[str, ...]:
-    """An excluded column that is missing may have been renamed, so then no column is added."""
+    """The columns to capture. If an excluded one is missing (renamed?), no column is added."""
     missing = sorted(left_out.difference(columns))
     known = capture.kept_columns(connection, table) if missing else list(columns)
     if known is None:
         raise RuleError(
             f"the excluded column {missing[0]!r} of {table} is missing and may have been renamed, "
-            f"so the table cannot be captured until {_MEND}"
+            f"so the table cannot be captured until {_FIX}"
         )
     return tuple(name for name in known if name not in left_out)
 
@@ -133,25 +136,25 @@ def _is_stored(exclusion: Exclusion, stored: dict[TableName, set[str]]) -> bool:
     )
 
 
-def _refuse_unkept(
+def _refuse_uncaptured(
     connection: Connection, plans: PlanSet, triggers: Iterable[CaptureTrigger]
 ) -> None:
-    """A column that is there but not captured would read as null."""
+    """Refuses a rule that reads a column which is not captured, and so would be null."""
     kept = {each.table: each.kept for each in triggers if each.kept is not None}
     for table, columns in tables.columns(connection, kept).items():
-        unkept = set(columns).difference(kept[table])
-        for rule, needs in plans.needs.items():
-            if hidden := sorted(unkept & needs.get(table, set())):
+        uncaptured_columns = set(columns).difference(kept[table])
+        for rule, required in plans.required.items():
+            if hidden := sorted(uncaptured_columns & required.get(table, set())):
                 raise RuleError(
                     f"rule {rule!r} reads the column {hidden[0]!r} of {table}, which may be an "
-                    f"excluded one under a new name, and is not captured until {_MEND}"
+                    f"excluded one under a new name, and is not captured until {_FIX}"
                 )
 
 
 def _refuse_excluded(
-    rule: str, needs: RequiredColumns, excluded: dict[TableName, set[str]]
+    rule: str, required: RequiredColumns, excluded: dict[TableName, set[str]]
 ) -> None:
-    for table, columns in needs.items():
+    for table, columns in required.items():
         if hidden := sorted(columns & excluded.get(table, set())):
             raise RuleError(
                 f"rule {rule!r} reads the column {hidden[0]!r} of {table}, which is left out of "

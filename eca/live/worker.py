@@ -1,4 +1,4 @@
-"""The worker, for `eca run` and for applications that run one in their own process."""
+"""`eca.Worker`: installs rules, and runs the threads for its lease, detection and actions."""
 
 import asyncio
 import logging
@@ -32,15 +32,21 @@ from eca_storage.workers import WorkerReport
 
 logger = logging.getLogger(__name__)
 
-_PATIENCE = 30.0  # seconds for which `settle` puts up with a thread that keeps failing
+_SETTLE_GIVES_UP = 30.0  # seconds for which a thread may keep failing before `settle` raises
 _STUCK = 120.0  # seconds in one step. Compiling the kernels on a slow machine must fit.
 
 
 class Worker:
-    """Detects and runs actions on threads of its own, from `start()` to `stop()`, or in a `with`.
+    """Runs rules live on background threads, from `start()` to `stop()` or inside a `with`.
 
-    Starting installs what is new in `rules`. `db` is a URL or a SQLAlchemy engine; by default
-    ECA_DATABASE_URL, or else the local server. Any number of workers may share a database.
+    Starting installs what is new in `rules`. Any number of workers may share a database: one leads
+    detection, and all run actions. `db` is a URL or a SQLAlchemy engine. It defaults to
+    ECA_DATABASE_URL, or else the local server.
+
+    `concurrency` actions run at a time, and a chain of firings ends at `max_depth`. A rule stops
+    past `max_state` entries in an operator, `max_matches` matches from one batch, or `max_work`
+    candidates for one event. `backoff` is the wait before a first retry, `lease` how long a silent
+    worker keeps its work, and `grace` how long `stop()` waits for actions.
 
     Async conditions and actions all run on one event loop: `loop`, or under `async with` the
     running one, or else one that eca keeps for the process.
@@ -75,8 +81,8 @@ class Worker:
             loop=loop,
         )
         self._rules = rules
-        self._address = _address(db)
-        self._running: _Running | None = None
+        self._address = _url_of(db)
+        self._running: _WorkerThreads | None = None
 
     def __repr__(self) -> str:
         state = "stopped" if self._running is None else "leading" if self.leads else "following"
@@ -96,19 +102,20 @@ class Worker:
         await asyncio.to_thread(self.stop)
 
     def start(self) -> Self:
-        """Once it has returned, every change that is committed will be seen by the rules."""
+        """Installs the rules and starts the threads. Every change committed later is seen."""
         return self._start(self._settings)
 
     def stop(self) -> None:
-        """Lets running actions finish, for at most `grace`, and hands over to the other workers."""
+        """Waits up to `grace` for running actions, then hands over to the other workers."""
         running, self._running = self._running, None
         if running:
             running.stop()
 
     def settle(self, timeout: Duration | None = None) -> None:
-        """Waits until all that is due now has been done, with all that follows from it.
+        """Waits until all work that is due now is done, and all the work that it causes.
 
-        Deadlines, slack and retries that lie ahead are not due. Raises TimeoutError.
+        Deadlines, slack and retries that lie ahead are not due. Raises TimeoutError after
+        `timeout`.
         """
         running = self._started()
         if is_running_here(running.settings.loop):
@@ -118,13 +125,13 @@ class Worker:
             )
         deadline = None if timeout is None else time.monotonic() + to_micros(timeout) / 1e6
 
-        def poke() -> None:
+        def check() -> None:
             if deadline is not None and time.monotonic() > deadline:
                 raise TimeoutError("the worker has not caught up in time")
-            running.poke()
+            running.check()
 
         with database.session(running.url) as connection:
-            _wait_until_idle(connection, running.patterns, self._settings.max_depth + 2, poke)
+            _wait_until_idle(connection, running.patterns, self._settings.max_depth + 2, check)
 
     @property
     def leads(self) -> bool:
@@ -133,11 +140,11 @@ class Worker:
 
     @property
     def trouble(self) -> str | None:
-        """Why it cannot do its work at the moment, or None if it is healthy."""
+        """Why this worker cannot do its work at the moment, or None if it is healthy."""
         return "it is not running" if self._running is None else self._running.trouble()
 
     def serve_metrics(self, port: int, host: str = "127.0.0.1") -> int:
-        """Serves /metrics and /health until the worker stops. Gives the port, in case it was 0."""
+        """Serves /metrics and /health until the worker stops. Returns the port; 0 picks one."""
         from eca.live.endpoint import MetricsServer
 
         running = self._started()
@@ -148,16 +155,18 @@ class Worker:
     def _start(self, settings: WorkerSettings) -> Self:
         if self._running is not None:
             raise EcaError("this worker is running already")
-        self._running = _Running(self._rules, database.resolve_url(self._address), settings)
+        self._running = _WorkerThreads(self._rules, database.resolve_url(self._address), settings)
         return self
 
-    def _started(self) -> "_Running":
+    def _started(self) -> "_WorkerThreads":
         if self._running is None:
             raise EcaError("the worker is not running: call start(), or use it in a `with`")
         return self._running
 
 
-class _Running:
+class _WorkerThreads:
+    """The threads of a started worker."""
+
     def __init__(self, rules: Rules, url: str, settings: WorkerSettings) -> None:
         self.url = url
         self.settings = settings
@@ -191,15 +200,16 @@ class _Running:
             close()
         logger.info("worker %s has stopped", self._id)
 
-    def poke(self) -> None:
+    def check(self) -> None:
+        """Wakes the threads for `settle`, or raises if they cannot make progress."""
         for loop in (self.leadership, self._dispatcher):
-            if not loop.is_alive or loop.has_failed_for(_PATIENCE):
+            if not loop.is_alive or loop.has_failed_for(_SETTLE_GIVES_UP):
                 raise DatabaseError(f"the worker cannot catch up: {self.trouble()}")
             if loop.error is None:
                 loop.wake()
         fault = diagnostics.fault(self._dispatcher, self.settings.concurrency)
         self._faulty_since = (self._faulty_since or time.monotonic()) if fault else None
-        if self._faulty_since and time.monotonic() - self._faulty_since > _PATIENCE:
+        if self._faulty_since and time.monotonic() - self._faulty_since > _SETTLE_GIVES_UP:
             raise EcaError(f"the worker cannot catch up: {fault}")
 
     def trouble(self) -> str | None:
@@ -238,7 +248,7 @@ def _install(rules: Rules, url: str) -> dict[str, RunnableRule]:
     }
 
 
-def _address(db: Any) -> str | None:
+def _url_of(db: Any) -> str | None:
     if db is None or isinstance(db, str):
         return db
     url = getattr(db, "url", db)
@@ -251,19 +261,21 @@ _POLL = 0.02
 
 
 def _wait_until_idle(
-    connection: Connection, patterns: Mapping[str, str], rounds: int, poke: Callable[[], None]
+    connection: Connection, patterns: Mapping[str, str], rounds: int, check: Callable[[], None]
 ) -> None:
-    """Each round takes in the events that the last one's actions made. With other writers about
-    there is always more, hence the limit. `poke` is called between polls, and may raise.
+    """Polls the database until all due events are detected and their firings have run.
+
+    Each round covers the events that the last one's actions made. Other writers could keep that
+    going for ever, hence `rounds`. `check` is called between polls, and may raise.
     """
     now = head.catch_up(connection)
     for _ in range(rounds):
         while not _has_detected(connection, Place(now.seq, now.clock)):
-            poke()
+            check()
             time.sleep(_POLL)
         last = lanes.last_queued(connection)
         while lanes.has_work(connection, patterns, last):
-            poke()
+            check()
             time.sleep(_POLL)
         before, now = now, head.catch_up(connection)
         if now.seq == before.seq:

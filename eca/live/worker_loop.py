@@ -1,4 +1,4 @@
-"""A worker's threads: each repeats one step on a connection of its own, and outlives any error."""
+"""The base class of a worker's three threads: lease, detection and dispatch."""
 
 import logging
 import random
@@ -17,6 +17,8 @@ _LONGEST_PAUSE = 2.0  # seconds
 
 
 class WorkerLoop:
+    """A thread that repeats `step` on its own connection, and reconnects after any error."""
+
     def __init__(self, name: str, url: str) -> None:
         self.name = name
         self.error: Exception | None = None  # Of the last step, if it failed.
@@ -28,7 +30,7 @@ class WorkerLoop:
         self._thread = threading.Thread(target=self._run, name=f"eca-{name}", daemon=True)
 
     def step(self, connection: Connection) -> float:
-        """Does some work, and says how many seconds to wait before the next."""
+        """Does one round of work. Returns the seconds to wait before the next."""
         raise NotImplementedError
 
     def reset(self) -> None:
@@ -56,7 +58,7 @@ class WorkerLoop:
 
     @property
     def step_age(self) -> float:
-        """For how many seconds it has been in one step."""
+        """The seconds since the current step began, or 0 between steps."""
         began = self._step_began
         return 0 if began is None else time.monotonic() - began
 
@@ -74,7 +76,7 @@ class WorkerLoop:
                 return
             except Exception as error:
                 pause = 0.05 if self.error is None else min(2 * pause, _LONGEST_PAUSE)
-                self._report(error)
+                self._log_failure(error)
                 self.reset()
             self._wait(pause * random.uniform(0.5, 1))
 
@@ -95,7 +97,7 @@ class WorkerLoop:
         self._woken.wait(seconds)
         self._woken.clear()
 
-    def _report(self, error: Exception) -> None:
+    def _log_failure(self, error: Exception) -> None:
         cause = database.describe(error)
         if isinstance(error, FencedError):
             logger.info("%s starts afresh: %s", self.name, cause)

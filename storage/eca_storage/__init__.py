@@ -1,1 +1,1 @@
-"""Where events and firings are kept: Postgres, and event files."""
+"""All access to Postgres: one module for each topic, with its named queries in `sql/`."""

@@ -1,4 +1,4 @@
-"""The transaction of an attempt at a firing, and the session that it leaves clean.
+"""Begins and ends the transaction of an attempt at a firing, and resets the session after it.
 
 This is all that a firing costs beyond its action, so it goes straight to libpq, in two round trips.
 """
@@ -32,7 +32,10 @@ class AttemptSession:
     def begin(
         self, firing: PendingFiring, pattern: str, cause: str | None, label: str
     ) -> int | None:
-        """Opens a transaction that marks the firing done, and gives its depth. None: leave it."""
+        """Opens a transaction that marks the firing done, and returns its depth in its chain.
+
+        Returns None if the firing must not run: its rule is paused, or another worker came first.
+        """
         settings = b"eca.session_settings()" if self._is_pooled else b"NULL"
         texts = (firing.id, pattern, cause, label)
         literals = [b"NULL" if text is None else self._escape(text.encode()) for text in texts]
@@ -53,7 +56,7 @@ class AttemptSession:
         self._end(_SQL["rollback"])
 
     def _end(self, ending: bytes) -> None:
-        """In one message, so that a pooler cannot lend the backend to anybody before its reset."""
+        """Ends and resets in one message, so that a pooler cannot lend the backend between."""
         self._run(ending + _SQL["reset"] % self._settings)
         while self._pgconn.notifies():
             pass

@@ -1,4 +1,4 @@
-"""The stored firings, as a backfill compares its matches with them."""
+"""Reads the stored firings for `eca backfill --diff` and `--fire`."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ class FiringRange(NamedTuple):
 
 
 def not_yet_fired(connection: Connection, firings: Sequence[NewFiring]) -> list[NewFiring]:
-    """Those, of one rule, whose completing event or deadline has not fired it with any partners."""
+    """Filters one rule's firings to those whose completing event or deadline has not fired it."""
     given = json.dumps([{"time": f.time, "seq": f.seq, "key": f.key} for f in firings])
     arguments = {"rule": firings[0].rule, "given": given}
     fired = {place for (place,) in connection.execute(_SQL["fired"], arguments)}
@@ -36,14 +36,14 @@ def lock(connection: Connection, rule: str) -> None:
 
 
 def checkpoint(connection: Connection) -> tuple[dict[str, StoredRule], int]:
-    """The rules with their places, and the number of the last firing, as of one moment."""
+    """Returns the rules with their places, and the last firing's number, from one snapshot."""
     with one_snapshot(connection):
         [(number,)] = connection.execute(_SQL["last_number"])
         return stored_rules.active(connection), number
 
 
 def split(connection: Connection, span: FiringRange, rows: int) -> list[FiringRange]:
-    """Into equal lengths of time, with about so many firings each."""
+    """Splits a range into equal lengths of time, with about `rows` firings each."""
     [(first, last, count)] = connection.execute(_SQL["times"], span[:3])
     parts = -(-count // rows)
     cuts = [first + (last + 1 - first) * part // parts for part in range(parts)]
@@ -52,5 +52,5 @@ def split(connection: Connection, span: FiringRange, rows: int) -> list[FiringRa
 
 
 def read(connection: Connection, span: FiringRange) -> Iterator[tuple[str, str, bool]]:
-    """Each one's id and record, and whether a backfill queued it."""
+    """Streams each firing's id and record, and whether a backfill queued it."""
     yield from connection.cursor().stream(_SQL["read"], span._asdict(), size=_STREAMED)

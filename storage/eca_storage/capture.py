@@ -1,4 +1,4 @@
-"""The triggers that capture row changes, and the columns that they leave out."""
+"""The DDL of the triggers that write row changes to the inbox, and of excluded columns."""
 
 import hashlib
 import json
@@ -37,15 +37,15 @@ class CaptureTrigger:
 
     @property
     def name(self) -> str:
-        """Triggers fire in the order of their names, and ours should see a change first.
+        """A name that sorts first, so that it fires before the application's triggers.
 
-        The hashes make a trigger with other arguments another trigger.
+        The hashes give a trigger with other arguments another name.
         """
         return f"{self.family}{digest(self.kept)}"
 
     @property
     def family(self) -> str:
-        """How the names of all the triggers for this event type begin."""
+        """The prefix that the names of all triggers for this event type share."""
         return f"0_eca_{self.operation}_{digest(self.type)}_"
 
 
@@ -56,7 +56,7 @@ def installed(connection: Connection, function: str = "eca.capture") -> list[Ins
 
 
 def kept_columns(connection: Connection, table: TableName) -> list[str] | None:
-    """The columns that its triggers capture, if it has any that name them."""
+    """The columns that the table's triggers capture, or None if they do not list them."""
     row = connection.execute(_SQL["kept_columns"], table).fetchone()
     return None if row is None else list(row[0])
 
@@ -64,7 +64,7 @@ def kept_columns(connection: Connection, table: TableName) -> list[str] | None:
 def change_triggers(
     connection: Connection, create: Collection[CaptureTrigger], drop: Collection[InstalledTrigger]
 ) -> None:
-    """Call it through `database.without_queuing`: it locks the tables against writers."""
+    """Call this through `database.retry_until_locked`, since it locks out writers."""
     prepare_tables(connection, {each.table for each in create}, drop)
     for new in create:
         _create(connection, new, sql.SQL("AFTER"), sql.Identifier(*new.table))
@@ -87,7 +87,7 @@ def capture_existing(connection: Connection, insert: CaptureTrigger) -> None:
 def prepare_tables(
     connection: Connection, tables: set[TableName], drop: Collection[InstalledTrigger]
 ) -> None:
-    """Readies the tables for new triggers, and drops old ones."""
+    """Grants and locks what new triggers on these tables need, and drops the old triggers."""
     for table in sorted(tables | {each.table for each in drop}):
         _prepare(connection, table)
     for old in drop:
@@ -107,22 +107,23 @@ def set_exclusions(connection: Connection, excluded: dict[TableName, set[str]]) 
 
 
 def restrict_owner(connection: Connection) -> bool:
-    """Gives the trigger function to a role that can only insert into the inbox, if we may.
+    """Gives the trigger function to a role that can only insert into the inbox.
 
     `to_json` runs a type's own cast to json, which is its author's code, as the function's owner.
+    Returns False if the installer lacks the privileges to do this.
     """
-    [(confined,)] = connection.execute(_SQL["is_confined"])
-    if not confined:
+    [(restricted,)] = connection.execute(_SQL["is_restricted"])
+    if not restricted:
         try:
             with connection.transaction():
-                connection.execute(_SQL["confine"])
+                connection.execute(_SQL["restrict_owner"])
         except psycopg.errors.InsufficientPrivilege:
             return False
     return True
 
 
 def drop_role(connection: Connection) -> None:
-    """Roles belong to the whole cluster, so it stays while another database uses it."""
+    """Drops the role `eca_capture`, unless another database of the cluster still uses it."""
     try:
         connection.execute(_SQL["drop_role"])
     except (psycopg.errors.DependentObjectsStillExist, psycopg.errors.InsufficientPrivilege):

@@ -1,4 +1,4 @@
-"""Recovering from a database server whose clock was wrong."""
+"""Resets eca's stored clock after the database server's clock was wrong."""
 
 from dataclasses import dataclass
 
@@ -23,7 +23,7 @@ def reset(connection: Connection, *, force: bool = False) -> ClockReset:
     """Takes the database's present time to be right, and makes the stored clock agree.
 
     Events that arrived "in the future" move back with the clock, all by the same amount, so that
-    rules find in them what they found before. The rules' state is rebuilt from the history.
+    rules find the same matches in them. The rules' state is rebuilt from the history.
     """
     with database.transaction(connection):
         [(now, clock, is_held, last, is_pruned_ahead)] = connection.execute(_SQL["lock"])
@@ -55,6 +55,6 @@ def reset(connection: Connection, *, force: bool = False) -> ClockReset:
 
 
 def repair_queue(connection: Connection) -> None:
-    """Makes due now the firings that were scheduled while the clock was fast."""
+    """Makes the firings that were scheduled under a fast clock due now."""
     connection.execute(_SQL["repair_firings"])
     connection.execute(_SQL["repair_lanes"])

@@ -1,4 +1,4 @@
-"""Choosing a database and connecting to it, in a way that suits a transaction-mode pooler.
+"""Connections and transactions, in a form that also works through a transaction-mode pooler.
 
 Connections are in autocommit mode, prepare no statements and keep no session state.
 """
@@ -45,7 +45,7 @@ _BEGIN = sql.SQL(
 
 
 def resolve_url(url: str | None) -> str:
-    """The libpq URL of `url`, or of ECA_DATABASE_URL, or of the local server, which is started."""
+    """Returns `url` in libpq's form. Without one: ECA_DATABASE_URL, or a local server."""
     if url is None and not (url := os.environ.get(URL_VARIABLE)):
         from eca_storage.local_server import LocalServer
 
@@ -71,7 +71,7 @@ def engine(url: str) -> "sqlalchemy.Engine":
 
 @contextmanager
 def session(url: str) -> Iterator[Connection]:
-    """A connection for one job, in which whatever Postgres refuses is a `DatabaseError`."""
+    """A connection that is closed afterwards. psycopg's errors become `DatabaseError`."""
     connection = connect(url)
     try:
         yield connection
@@ -113,10 +113,10 @@ def one_snapshot(connection: Connection) -> Iterator[None]:
 def retry_until_locked(
     connection: Connection, work: Callable[[], _Result], max_wait: float
 ) -> _Result:
-    """Runs `work` in a transaction, again and again until it gets its locks at once.
+    """Runs `work` in a transaction, retrying for `max_wait` seconds until it gets its locks.
 
-    Whoever waits for a strong lock makes everybody else wait behind it. So each try gives up after
-    `BRIEF_WAIT`, and leaves the table alone for longer than that.
+    A transaction that waits for a strong lock makes all others queue behind it. So each try gives
+    up after `BRIEF_WAIT`, and then leaves the table alone for longer than that.
     """
     deadline = time.monotonic() + max_wait
     while True:
@@ -133,13 +133,13 @@ def retry_until_locked(
 
 
 def is_pooled(connection: Connection) -> bool:
-    """Whether a pooler stands between. One gives out process ids of its own."""
+    """Whether the connection goes through a pooler, which reports process ids of its own."""
     [(pid,)] = connection.execute("SELECT pg_backend_pid()")
     return bool(pid != connection.info.backend_pid)
 
 
 def storable(connection: Connection, text: str) -> str:
-    """Text of unknown origin, with escapes for what this database might refuse."""
+    """Escapes the characters of arbitrary text that this database might refuse."""
     if text.isascii() and "\0" not in text:
         return text
     is_utf8 = connection.info.parameter_status("server_encoding") == "UTF8"
@@ -150,7 +150,7 @@ def storable(connection: Connection, text: str) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """One line, without the statement or its parameters."""
+    """Formats an error as one line, without the statement or its parameters."""
     primary = error.diag.message_primary if isinstance(error, psycopg.Error) else None
     return " ".join((primary or str(error)).split())
 

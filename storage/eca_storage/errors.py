@@ -1,4 +1,4 @@
-"""What storage can refuse, and why."""
+"""The exceptions that storage raises."""
 
 
 class StorageError(Exception):
@@ -18,7 +18,7 @@ class SchemaError(DatabaseError):
 
 
 class FencedError(StorageError):
-    """Another worker leads now, or the rules have changed: what this one holds is void."""
+    """The leader's state is out of date: another worker leads, or the rules have changed."""
 
 
 class ToolchainError(StorageError):

@@ -1,4 +1,4 @@
-"""Firings: queuing them, looking them up, and queuing them again."""
+"""The table of firings: enqueuing matches, searching, and retrying by hand."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -47,7 +47,7 @@ class StoredFiring(NamedTuple):
 def enqueue(
     connection: Connection, firings: Iterable[NewFiring], *, backfilled: bool = False
 ) -> Counter[str]:
-    """Queues those whose id is new, in the given order, and counts them by rule."""
+    """Queues the firings whose id is new, in the given order. Returns their count by rule."""
     queued: Counter[str] = Counter()
     remaining = (each._replace(key=storable(connection, each.key)) for each in firings)
     while chunk := list(islice(remaining, _CHUNK)):
@@ -69,10 +69,10 @@ def search(
     ascending: bool = False,
     limit: int | None = None,
 ) -> list[StoredFiring]:
-    """The latest matches first, unless `ascending`.
+    """Returns the firings that pass the filters, the latest match first unless `ascending`.
 
-    `keys` are pairs of a rule and a match's `key_text`. With `start`, a firing's id, only those
-    that follow it in the order are given.
+    `keys` are pairs of a rule and a match's `key_text`. With `start`, a firing's id, only the
+    firings that follow it in the order are returned.
     """
     beyond, order = (">", "ASC") if ascending else ("<", "DESC")
     query = _SQL["search"].decode().format(beyond=beyond, order=order)
@@ -111,5 +111,5 @@ def unfinished_rules(connection: Connection, rule: str | None, ids: list[str] | 
 
 
 def chain(connection: Connection, id: str) -> list[str]:
-    """The rules of a firing and of those that led to it, the earliest first."""
+    """The rules of a firing and of the firings that caused it, the earliest first."""
     return [rule for (rule,) in connection.execute(_SQL["chain"], [id])]

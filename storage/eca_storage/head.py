@@ -1,4 +1,4 @@
-"""The end of the history: moving committed events there, and the fence around its leader."""
+"""The head of the history: draining the inbox into it, and fencing off a former leader."""
 
 import logging
 import time
@@ -26,12 +26,12 @@ _HELD = (
 
 @dataclass(frozen=True)
 class Head:
-    """Times are microseconds since the epoch."""
+    """The one row of `eca.head`. Times are microseconds since the epoch."""
 
     seq: int
     clock: int  # Every event after `seq` will arrive later than this.
-    epoch: int
-    revision: int
+    epoch: int  # Rises when the leader changes.
+    revision: int  # Rises when the rules change, or the history is pruned.
     pruned_seq: int  # The history is whole after this seq.
     pruned_clock: int | None
     firings_pruned_before: int | None  # Firings of earlier matches may be gone.
@@ -52,8 +52,8 @@ def drain(
 ) -> tuple[Head, str | None]:
     """Moves a batch of events to the history, in the open transaction. See `eca.drain` in SQL.
 
-    Gives the new head and, if the inbox was emptied, a `since` that speeds up the next call.
-    With an `epoch` that is not the current one, it moves nothing.
+    Returns the new head and, if the inbox was emptied, a `since` that speeds up the next call. With
+    an `epoch` that is not the current one, it moves nothing.
     """
     arguments = {"epoch": epoch, "since": since, "clock": wanted_clock, "most": DRAIN_ROWS}
     arguments["expected"] = round((_BOOT + time.monotonic()) * 1e6)
@@ -87,16 +87,16 @@ def drain_all(connection: Connection) -> Head:
 
 
 def lock_and_snapshot(connection: Connection) -> None:
-    """Makes a new transaction the only one that drains, and lets it see one moment throughout."""
+    """Blocks other drains, and makes this new transaction see one snapshot throughout."""
     connection.execute(_SQL["hold_still"])
 
 
 def fence(connection: Connection, known: Head) -> None:
-    """Locks the head for this transaction, provided that all is as the leader last knew it."""
+    """Locks the head for this transaction. Raises FencedError if `known` is out of date."""
     if not connection.execute(_SQL["fence"], vars(known)).fetchone():
         raise FencedError("another worker leads, or the rules have changed")
 
 
 def announce_change(connection: Connection) -> None:
-    """Makes the leader load the rules again, and holds it off until the transaction ends."""
+    """Makes the leader reload the rules, and blocks it until this transaction ends."""
     connection.execute(_SQL["announce_change"])

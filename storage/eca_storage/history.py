@@ -66,9 +66,9 @@ def read(
     *,
     max_bytes: int = BATCH_BYTES,
 ) -> Iterator[pa.Table]:
-    """The selected events with `after < seq <= upto`, in seq order, in tables of `SCHEMA`.
+    """Yields the selected events with `after < seq <= upto`, in order, as tables of `SCHEMA`.
 
-    A range lies within one of `ranges`, or at least all below or all from `FIRST_IMPORTED_SEQ`.
+    The range must not span both the history and the imported events: see `ranges`.
     """
     while after < upto:
         rows, after = read_batch(connection, after, upto, selection, max_bytes=max_bytes)
@@ -84,13 +84,13 @@ def read_batch(
     *,
     max_bytes: int = BATCH_BYTES,
 ) -> tuple[pa.Table, int]:
-    """The first table of `read`, and the seq up to which it has looked.
+    """Returns the first table of `read`, and the seq up to which it has scanned.
 
-    It holds at most `BATCH_ROWS` events, and exceeds `max_bytes` by at most its last one.
+    The table has at most `BATCH_ROWS` events, and exceeds `max_bytes` by at most its last one.
     """
     imported = upto >= FIRST_IMPORTED_SEQ
     if imported:
-        # These have gaps, of any length.
+        # Imported seqs have gaps, of any length.
         [(first,)] = connection.execute(_SQL["next_imported"], [after])
         after = upto if first is None else min(first - 1, upto)
     upto = min(upto, after + BATCH_ROWS)
@@ -109,7 +109,7 @@ def read_batch(
 
 
 def ranges(connection: Connection) -> tuple[tuple[int, int], tuple[int, int]]:
-    """`(after, upto)` for the unpruned history, and for the imported events."""
+    """Returns `(after, upto)` for the unpruned history, and for the imported events."""
     [(pruned, last, first_imported, last_imported)] = connection.execute(_SQL["ranges"])
     if first_imported is None:
         return (pruned, last), (FIRST_IMPORTED_SEQ, FIRST_IMPORTED_SEQ)
@@ -119,7 +119,7 @@ def ranges(connection: Connection) -> tuple[tuple[int, int], tuple[int, int]]:
 def look_up(
     connection: Connection, seqs: Collection[int], *, max_bytes: int | None = None
 ) -> dict[int, StoredEvent]:
-    """Events by seq, wherever they lie. Those larger than `max_bytes` are left out."""
+    """Fetches live, kept or imported events by seq, except those larger than `max_bytes`."""
     if not seqs:
         return {}
     arguments = {
@@ -136,7 +136,7 @@ def look_up(
 
 
 def last_arrived_before(connection: Connection, time: int) -> int:
-    """The last seq that arrived before `time`, or else the last that was pruned."""
+    """Binary search for the last seq that arrived before `time`, or else the last pruned."""
     (low, high), _ = ranges(connection)
     while low < high:
         middle = (low + high + 1) // 2
@@ -174,7 +174,7 @@ def _integers(packed: bytes) -> np.ndarray:
 
 
 def _texts(joined: bytes, separator: str = _SEPARATOR) -> pa.Array:
-    """Cut by NumPy, which is several times faster at it than Arrow's `split_pattern`."""
+    """Splits joined text with NumPy, which is several times faster than Arrow's `split_pattern`."""
     ends = np.flatnonzero(np.frombuffer(joined, np.uint8) == ord(separator))
     content = joined.replace(separator.encode(), b"")
     offsets = np.concatenate([[0], ends - np.arange(len(ends)), [len(content)]]).astype(np.int32)
@@ -187,5 +187,5 @@ def _texts(joined: bytes, separator: str = _SEPARATOR) -> pa.Array:
 
 
 def _decode(text: bytes) -> str:
-    """Only a SQL_ASCII database can hold bytes that are not text."""
+    """Decodes leniently, since a SQL_ASCII database can hold bytes that are not UTF-8."""
     return text.decode(errors="replace")

@@ -1,7 +1,7 @@
-"""Imported files and their events.
+"""Stores imported files and their events.
 
-A file gets its range of seqs before any row is written, and a row's seq follows from its place. So
-a row that is written again, by a retried task or a repeated import, meets itself and is dropped.
+A file gets its range of seqs before any row is written, and a row's seq follows from its position.
+So a row that a retried task or a repeated import writes again has the same seq, and is skipped.
 """
 
 from collections.abc import Iterable
@@ -37,7 +37,7 @@ def load(connection: Connection) -> list[Import]:
 
 
 def finished_ranges(known: Iterable[Import]) -> list[tuple[int, int]]:
-    """`(after, upto)` of their events, with neighbours joined."""
+    """The `(after, upto)` ranges of the finished imports, with adjacent ranges joined."""
     ranges: list[tuple[int, int]] = []
     for after, upto in sorted({(each.after, each.upto) for each in known if each.finished}):
         ranges.append((ranges.pop()[0] if ranges and ranges[-1][1] == after else after, upto))
@@ -59,25 +59,25 @@ def add(connection: Connection, file: Import) -> None:
 
 
 def discard(connection: Connection, file: Import) -> None:
-    """Deletes its events, and forgets the files that they came from."""
+    """Deletes the file's events, and the records of all files that share their range."""
     connection.execute(_SQL["discard"], vars(file))
 
 
 def has_fired(connection: Connection, file: Import) -> bool:
-    """Whether a stored firing holds one of its events."""
+    """Whether a stored firing refers to one of the file's events."""
     [(found,)] = connection.execute(_SQL["has_fired"], vars(file))
     return bool(found)
 
 
 def check(rows: pa.Table) -> None:
-    """Refuses the rows that `insert` would."""
+    """Raises FileError for rows that `insert` could not store."""
     for text in (rows["data"], rows["old"]):
         if pc.any(pc.or_(pc.match_substring(text, _SEPARATOR), pc.equal(text, ""))).as_py():
             raise FileError("the data of an event is not JSON")
 
 
 def insert(connection: Connection, after: int, rows: pa.Table) -> int:
-    """Gives rows of type, time, data and old the seqs that follow `after`. Counts the new ones."""
+    """Stores rows of type, time, data and old at the seqs after `after`. Counts the new ones."""
     if len(rows) > BATCH_ROWS or (len(rows) > 1 and rows.nbytes > BATCH_BYTES):
         half = len(rows) // 2
         return insert(connection, after, rows[:half]) + insert(

@@ -1,4 +1,4 @@
-"""The queue as a worker sees it: lanes to claim, and attempts at their firings."""
+"""The queue of firings. A lane is the pending firings of one rule and key, which run in order."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -31,27 +31,27 @@ class DeadFiring(NamedTuple):
 
 
 def next_due(connection: Connection, patterns: Mapping[str, str]) -> dict[str, float]:
-    """For each of these rules that has a free lane, in how many seconds the first is due."""
+    """Returns, for each rule that has an unclaimed lane, the seconds until the first is due."""
     return dict(connection.execute(_SQL["next_due"], [list(patterns), list(patterns.values())]))
 
 
 def claim(
     connection: Connection, worker: str, rule: str, pattern: str, most: int
 ) -> list[PendingFiring]:
-    """Up to `most` firings from the front of lanes that the worker now holds, each's in order."""
+    """Claims due lanes, and returns up to `most` of their first firings, in order by lane."""
     rows = connection.execute(_SQL["claim"], [worker, rule, pattern, most], binary=True).fetchall()
     return [PendingFiring(*row) for row in rows]
 
 
 def release(connection: Connection, worker: str, in_use: Iterable[tuple[str, int]] = ()) -> bool:
-    """Lets go of all the worker's lanes but those of the given (rule, lane). False: call again."""
+    """Releases the worker's lanes, except `in_use`. Returns False if some were locked."""
     kept = [f"{lane}/{rule}" for rule, lane in in_use]
     [(complete,)] = connection.execute(_SQL["release"], [worker, kept])
     return bool(complete)
 
 
 def set_alone(connection: Connection, worker: str, lane: tuple[str, int] | None) -> None:
-    """Records the one (rule, lane) that the worker is running, or that there is no such."""
+    """Marks the (rule, lane) that the worker is running alone. None clears the mark."""
     rule, number = lane or (None, None)
     connection.execute(_SQL["set_alone"], {"worker": worker, "rule": rule, "lane": number})
 
@@ -63,9 +63,9 @@ def record_failure(
     cause: str | None,
     delay: float | None,
 ) -> bool:
-    """The firing is tried again after `delay` seconds; with None, it is dead.
+    """Schedules a retry after `delay` seconds, or with None marks the firing dead.
 
-    False if it has moved on in the meantime, and nothing was recorded.
+    Returns False if another attempt has changed the firing since, and nothing was recorded.
     """
     arguments = {"error": storable(connection, error), "cause": cause, "delay": delay}
     return connection.execute(_SQL["record_failure"], firing._asdict() | arguments).rowcount > 0
@@ -74,9 +74,9 @@ def record_failure(
 def record_interruptions(
     connection: Connection, ids: list[str], *, crashed: bool = False, delay: float = 0
 ) -> list[DeadFiring]:
-    """Attempts that lost their worker or connection use up no retry. Gives those that die of it.
+    """Counts a lost worker or connection against firings, and returns those that die of it.
 
-    `crashed` says that the worker was running nothing else.
+    An interruption uses up no retry. `crashed` says that the worker was running nothing else.
     """
     limits = {"most": MAX_INTERRUPTIONS, "most_crashes": MAX_CRASHES}
     rows = connection.execute(
@@ -86,10 +86,10 @@ def record_interruptions(
 
 
 def free_orphans(connection: Connection, pause: float) -> list[DeadFiring]:
-    """Releases the lanes of workers that are gone, and counts that against what they were running.
+    """Releases the lanes of lost workers, and counts an interruption against each first firing.
 
-    Which of its lanes a worker had begun is known only if it was running one alone. That firing
-    then waits for `pause` seconds, so that others can catch up before it does any more harm.
+    If the worker was running one firing alone, only that is blamed. It then waits for `pause`
+    seconds, so that the others can catch up before it crashes another worker.
     """
     deaths = []
     for (worker,) in connection.execute(_SQL["gone_holders"]).fetchall():
@@ -109,7 +109,7 @@ def last_queued(connection: Connection) -> int:
 
 
 def has_work(connection: Connection, patterns: Mapping[str, str], upto: int) -> bool:
-    """Whether a firing of these rules, numbered `upto` or less, is running or could be."""
+    """Whether a firing of these rules, numbered `upto` or less, is running or due."""
     arguments = [list(patterns), list(patterns.values()), upto]
     [(found,)] = connection.execute(_SQL["has_work"], arguments)
     return bool(found)

@@ -1,4 +1,4 @@
-"""A Postgres server that needs no set-up, reachable only through a private Unix socket."""
+"""The local Postgres server for development and tests, reachable only by a private Unix socket."""
 
 import hashlib
 import secrets
@@ -19,7 +19,7 @@ from eca_storage.errors import ToolchainError
 
 DEFAULT_DIRECTORY = Path(".eca")
 _ROOTS_DATA = Path("/var/lib/eca")
-_PATIENCE = 120  # seconds, enough for crash recovery
+_START_TIMEOUT = 120  # seconds, enough for crash recovery
 
 
 class LocalServer:
@@ -34,14 +34,14 @@ class LocalServer:
 
     @property
     def url(self) -> str:
-        """The same across restarts. The server must have been started once."""
+        """The server's URL, which stays the same across restarts. Start the server once first."""
         place = {"host": str(self._socket_directory), "port": "5432"}
         return urls.build({"user": "postgres", "dbname": "postgres", **place})
 
     def start(self, **settings: str) -> str:
-        """Creates and starts the server as need be, and gives its URL.
+        """Creates and starts the server if need be, and returns its URL.
 
-        `settings` are Postgres's. They hold from the next launch, and for this object's later ones.
+        `settings` are Postgres's. They apply from the next launch, and to this object's later ones.
         """
         self._settings |= settings
         try:
@@ -56,7 +56,7 @@ class LocalServer:
             raise ToolchainError(f"cannot start a local Postgres: {error}") from error
 
     def stop(self, *, immediate: bool = False) -> bool:
-        """Says whether it was running. An `immediate` stop is like a crash."""
+        """Stops the server, and returns whether it was running. `immediate` is like a crash."""
         if not self.is_running():
             return False
         with FileLock(self.directory / "postgres.lock"):
@@ -72,7 +72,7 @@ class LocalServer:
         (self.directory / "postgres").unlink(missing_ok=True)
 
     def is_running(self) -> bool:
-        """After a reboot or a copy of the folder, the pid file names some other process."""
+        """Checks the process too: after a reboot or a copy, the pid file names another."""
         try:
             pid, data = (self._data / "postmaster.pid").read_text().splitlines()[:2]
         except (FileNotFoundError, ValueError):
@@ -91,7 +91,7 @@ class LocalServer:
 
     @property
     def _socket_directory(self) -> Path:
-        """A socket's path holds about 100 bytes, so it cannot lie beside the data."""
+        """A short path under /tmp, since a socket's path is limited to about 100 bytes."""
         token = (self._home / "token").read_bytes() + bytes(self._home)
         return Path("/tmp", f"eca-{hashlib.blake2b(token, digest_size=8).hexdigest()}")
 
@@ -115,8 +115,8 @@ class LocalServer:
         draft.rename(self._data)
 
     def _wait_if_running(self) -> bool:
-        """It may be on its way up or down."""
-        deadline = time.monotonic() + _PATIENCE
+        """Waits while the server starts or stops. Returns whether it then answers."""
+        deadline = time.monotonic() + _START_TIMEOUT
         while self.is_running():
             try:
                 psycopg.connect(self.url).close()
@@ -143,7 +143,7 @@ class LocalServer:
         major = int((self._data / "PG_VERSION").read_text())
         pg_ctl = toolchain.postgres_bin(major) / "pg_ctl"
         done = server_account.run_as_server(
-            pg_ctl, verb, "--pgdata", self._data, "--wait", f"--timeout={_PATIENCE}", *options
+            pg_ctl, verb, "--pgdata", self._data, "--wait", f"--timeout={_START_TIMEOUT}", *options
         )
         if done.returncode and (verb == "start" or self.is_running()):
             log = self._home / "log"
@@ -155,7 +155,7 @@ class LocalServer:
 
 @contextmanager
 def temporary_server(**settings: str) -> Iterator[LocalServer]:
-    """A running server that leaves nothing behind."""
+    """A running server that is deleted afterwards."""
     with tempfile.TemporaryDirectory(prefix="eca-server-") as name:
         Path(name).chmod(0o711)
         server = LocalServer(Path(name))
@@ -167,7 +167,7 @@ def temporary_server(**settings: str) -> Iterator[LocalServer]:
 
 
 def _program(pid: str) -> str:
-    """What a live process was started as. A server's children go by longer titles."""
+    """The command that a live process was started as, or "" if there is no such process."""
     if not pid.isdigit():
         return ""
     if not Path("/proc/self").exists():

@@ -1,4 +1,4 @@
-"""The triggers that refuse forbidden changes."""
+"""The DDL of the triggers that refuse the changes of `rules.forbid`."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class TableColumn(NamedTuple):
 
 @dataclass(frozen=True)
 class ProhibitionTrigger:
-    """A trigger. All those of one prohibition have the same `family`."""
+    """A trigger that refuses changes. All those of one prohibition share a `family`."""
 
     family: str
     table: TableName
@@ -39,13 +39,13 @@ class ProhibitionTrigger:
 
     @cached_property
     def name(self) -> str:
-        """The hash makes a trigger with another condition another trigger."""
+        """The hash gives a trigger with another condition another name."""
         definition = [self.before, self.operation, self.condition.as_string()]
         return f"{self.family}_{capture.digest(definition)}"
 
 
 def family(identity: object) -> str:
-    """Triggers fire in the order of their names, and a refusal should judge the final row."""
+    """A name prefix that sorts last, so that the trigger sees the row after all other triggers."""
     return f"zz_eca_forbid_{capture.digest(identity)}"
 
 
@@ -62,7 +62,7 @@ def change_triggers(
     create: Collection[ProhibitionTrigger],
     drop: Collection[InstalledTrigger],
 ) -> None:
-    """Call it through `database.without_queuing`: it locks the tables against writers."""
+    """Call this through `database.retry_until_locked`, since it locks out writers."""
     capture.prepare_tables(connection, {each.table for each in create}, drop)
     for new in create:
         statement = _CREATE.format(
@@ -82,12 +82,12 @@ def columns(connection: Connection, table: TableName) -> dict[str, TableColumn]:
 
 
 def partitions(connection: Connection, table: TableName) -> list[TableName]:
-    """A partitioned table and all beneath it. Of a plain table, nothing."""
+    """Returns a partitioned table and all its partitions, or nothing for a plain table."""
     return [TableName(*row) for row in connection.execute(_SQL["partitions"], table)]
 
 
 def regex_problem(connection: Connection, regex: str) -> str | None:
-    """Postgres compiles a regular expression only when the first row comes."""
+    """Returns Postgres's error for a regex, which a trigger would raise only at a write."""
     try:
         with connection.transaction():
             connection.execute(_SQL["search"], [regex])

@@ -1,4 +1,4 @@
-"""Named queries, read from the files in `sql/`. Each begins at a line `-- name: ...`."""
+"""Loads the named queries of the files in `sql/`. Each begins at a line `-- name: ...`."""
 
 import json
 import re
@@ -17,5 +17,5 @@ def load(topic: str) -> dict[str, bytes]:
 
 
 def records(rows: Iterable[NamedTuple]) -> str:
-    """Rows as one parameter, for `json_to_recordset`."""
+    """Encodes rows as one JSON parameter, for `json_to_recordset`."""
     return json.dumps([row._asdict() for row in rows])

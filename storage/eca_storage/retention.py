@@ -1,4 +1,4 @@
-"""Dropping old events and firings."""
+"""Deletes old events and firings, for `eca prune`."""
 
 from collections.abc import Iterable
 
@@ -28,8 +28,9 @@ def drop_firings(connection: Connection, before: int) -> int:
 
 
 def cut_history(connection: Connection, cut: Place, needed: Iterable[int]) -> int:
-    """Declares the history up to `cut` gone. Copies out the `needed` events and those of firings,
-    and says how many are kept in all.
+    """Marks the history up to `cut` as pruned. Returns how many of its events are kept.
+
+    The `needed` events, and those of the remaining firings, are copied to `eca.kept`.
     """
     seqs = "{" + ",".join(map(str, needed)) + "}"
     [(kept,)] = connection.execute(_SQL["keep"], {"seqs": seqs, "cut": cut.seq})
@@ -39,7 +40,7 @@ def cut_history(connection: Connection, cut: Place, needed: Iterable[int]) -> in
 
 
 def drop_events(connection: Connection, upto: int, max_wait: float) -> None:
-    """Frees the space of the events that a committed `cut_history` has given up."""
+    """Deletes the events that a committed `cut_history` has marked as pruned."""
     names = [name for (name,) in connection.execute(_SQL["partitions"])]
     ends = {name: (int(name.removeprefix("history_")) + 1) * _PARTITION_SIZE for name in names}
     if whole := [sql.Identifier("eca", name) for name, end in ends.items() if end <= upto]:

@@ -1,4 +1,4 @@
-"""Creating, upgrading, checking and dropping the schema `eca`."""
+"""Creates, upgrades, checks and drops the schema `eca`."""
 
 import time
 from collections.abc import Iterator
@@ -43,7 +43,7 @@ def require(connection: Connection) -> None:
 
 @contextmanager
 def installed(url: str) -> Iterator[Connection]:
-    """A `database.session` on a database that has this release's schema."""
+    """A `database.session` that first checks that the database has this release's schema."""
     with database.session(url) as connection:
         require(connection)
         yield connection
@@ -106,7 +106,7 @@ def _try_upgrade(connection: Connection, wrapped: "sqlalchemy.Connection") -> No
 
 
 def _create(connection: Connection) -> None:
-    """An administrator may have made the schema, for a role that cannot."""
+    """Creates the schema, unless an administrator has made it for a role that cannot."""
     [(exists, tables)] = connection.execute(_SQL["contents"])
     if tables:
         raise SchemaError(

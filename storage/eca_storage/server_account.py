@@ -1,4 +1,4 @@
-"""The account under which the local server runs. Postgres refuses to run as root."""
+"""The system account that runs the local server, since Postgres refuses to run as root."""
 
 import os
 import pwd
@@ -14,7 +14,7 @@ def is_root() -> bool:
 
 
 def server_account() -> tuple[int, int]:
-    """Its user and group ids: the caller's own, or for root those of an existing plain user."""
+    """Returns the user and group ids: the caller's own, or for root an ordinary user's."""
     if not is_root():
         return os.geteuid(), os.getegid()
     for name in ("postgres", "nobody"):

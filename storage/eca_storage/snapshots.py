@@ -1,4 +1,4 @@
-"""Detector snapshots, as opaque bytes, with the place at which each was taken."""
+"""Stores detector snapshots as opaque bytes, with the place in the history of each."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -57,7 +57,7 @@ def discard_outdated(connection: Connection, states: Collection[str]) -> None:
 
 
 def keep_only(connection: Connection, states: Collection[str]) -> None:
-    """No other state can be restored afterwards, even from a snapshot that it shares with these."""
+    """Makes all other states unrestorable, even from a snapshot that they share with these."""
     for snapshot in newest_first(connection):
         kept = [state for state in snapshot.states if state in states]
         if not kept:

@@ -1,4 +1,4 @@
-"""Figures for those who watch over the live path."""
+"""The queries behind `eca status`, the metrics and the console's charts."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -20,13 +20,13 @@ class Activity(NamedTuple):
 
 
 class InboxStats(NamedTuple):
-    inbox: int  # Committed events that are not yet in the history.
+    events: int  # Committed events that are not yet in the history.
     age: float  # In seconds, of the first of them, or of a future event whose time has come.
     future: int  # Events that were emitted ahead.
 
 
 class ClockStats(NamedTuple):
-    """In seconds."""
+    """The state of the stored clock, in seconds."""
 
     ahead: float  # How far the stored clock is ahead of the database's.
     idle: float | None  # Since the last drain.
@@ -72,7 +72,7 @@ def last_set_aside(connection: Connection, most: int) -> list[SetAsideEvent]:
 
 
 def activity(connection: Connection, seconds: int, steps: int) -> dict[str, Activity]:
-    """By rule, the firings whose match lies in the last so many seconds."""
+    """Counts each rule's firings of the last `seconds`, in `steps` equal intervals."""
     arguments = {"span": seconds, "step": seconds / steps, "most": _MOST_COUNTED}
     counts: dict[str, list[int]] = defaultdict(lambda: [0] * steps)
     oldest: dict[str, float] = defaultdict(float)

@@ -1,4 +1,4 @@
-"""The installed rules, and each one's place in the history."""
+"""Stores the installed rules, and how far each has read the history."""
 
 import hashlib
 import json
@@ -14,7 +14,7 @@ _SQL = queries.load("rules")
 
 
 class Place(NamedTuple):
-    """The events up to `seq` have been read, and the clock has come to `clock`."""
+    """A position in the history: the events up to `seq` are read, and time has reached `clock`."""
 
     seq: int
     clock: int
@@ -22,7 +22,7 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Definition:
-    """A rule as the leader needs it."""
+    """What is stored of a rule: all that detection needs, without its Python functions."""
 
     name: str
     pattern: str  # The hash of what it detects.
@@ -51,13 +51,13 @@ class StoredRule(Definition):
 
     @property
     def state_id(self) -> str:
-        """Equal for rules whose detectors hold the same after the same history."""
+        """A hash that is equal for rules whose state is equal after the same history."""
         identity = json.dumps([self.name, self.version, self.start.seq])
         return hashlib.blake2b(identity.encode(), digest_size=16).hexdigest()
 
 
-class RuleProgress(NamedTuple):
-    """A rule's new place, and how it stands there."""
+class StoredProgress(NamedTuple):
+    """A rule's new place, with its slack, state size and next deadline there."""
 
     rule: str
     seq: int
@@ -75,7 +75,7 @@ class SetAsideEvent(NamedTuple):
 
 
 def load(connection: Connection) -> dict[str, StoredRule]:
-    """All rules by name, removed ones too."""
+    """Returns all rules by name, including the removed ones."""
     return {
         name: StoredRule(name, pattern, plan, slack, Place(*start), Place(*place), *rest)
         for name, pattern, plan, slack, start, place, *rest in connection.execute(_SQL["load"])
@@ -91,7 +91,7 @@ def add(connection: Connection, rule: Definition, start: Place, existing_upto: i
 
 
 def replace(connection: Connection, rule: Definition, superseded: Collection[str]) -> None:
-    """The new version takes over at the old one's place, so that no event falls between them."""
+    """Stores a new version, which starts at the old one's place so that no event is missed."""
     connection.execute(_SQL["replace"], vars(rule) | {"superseded": sorted(superseded)})
 
 
@@ -114,11 +114,11 @@ def set_failure(connection: Connection, name: str, failure: str | None) -> None:
 
 def save_progress(
     connection: Connection,
-    progress: Collection[RuleProgress],
+    progress: Collection[StoredProgress],
     matches: Counter[str],
     set_aside: Counter[tuple[str, str]],
 ) -> None:
-    """Adds to the rules' counts, also of those whose places stay. `set_aside` is by reason."""
+    """Stores new places, and adds to the counts of matches and of events set aside by reason."""
     rows = {each.rule: each._asdict() for each in progress}
     counts = {(rule, "matches"): count for rule, count in matches.items()} | set_aside
     for (rule, column), count in counts.items():
@@ -128,7 +128,7 @@ def save_progress(
 
 
 def note_partial(connection: Connection, ends: Mapping[str, Place], after: int) -> None:
-    """Keeps each rule's firings numbered above `after` from pruning, until it reaches its end."""
+    """Protects each rule's firings numbered above `after` from pruning, until its end place."""
     if rows := [{"rule": rule, **place._asdict()} for rule, place in ends.items()]:
         connection.execute(_SQL["note_partial"], {"ends": json.dumps(rows), "after": after})
 
@@ -136,7 +136,7 @@ def note_partial(connection: Connection, ends: Mapping[str, Place], after: int) 
 def set_aside(
     connection: Connection, events: Collection[SetAsideEvent]
 ) -> Counter[tuple[str, str]]:
-    """Stores those that are new, and counts them by rule and reason."""
+    """Stores the late and rejected events that are new, and counts them by rule and reason."""
     if not events:
         return Counter()
     rows = (each._replace(detail=storable(connection, each.detail)) for each in events)

@@ -1,4 +1,4 @@
-"""The application's tables, as the catalog describes them."""
+"""Reads the application's tables and their columns from Postgres's catalog."""
 
 import json
 from collections.abc import Collection
@@ -27,7 +27,7 @@ Columns = dict[str, ColumnType]
 
 
 def columns(connection: Connection, names: Collection[TableName]) -> dict[TableName, Columns]:
-    """The columns of those that exist and can have row triggers."""
+    """Returns the columns of each named table that exists and can have row triggers."""
     if not names:
         return {}
     rows = connection.execute(_SQL["columns"], [json.dumps(list(names))])

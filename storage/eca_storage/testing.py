@@ -1,4 +1,4 @@
-"""For tests: databases that are thrown away, and a clock that runs ahead of Postgres's own."""
+"""Support for tests: temporary databases, and moving eca's clock ahead of Postgres's."""
 
 import secrets
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _SQL = queries.load("testing")
 
 @contextmanager
 def temporary_database(server_url: str) -> Iterator[str]:
-    """The URL of a new, empty database on that server."""
+    """Yields the URL of a new database on that server, and drops it afterwards."""
     name = f"eca_test_{secrets.token_hex(8)}"
     with database.session(server_url) as admin:
         admin.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(name)))
@@ -26,7 +26,7 @@ def temporary_database(server_url: str) -> Iterator[str]:
 
 
 def set_clock(connection: Connection, clock: int, *, release_upto: int) -> None:
-    """Raises the stored clock, and makes the future events up to a time arrive."""
+    """Advances the stored clock, and moves the future events up to a time to the history."""
     with database.transaction(connection):
         connection.execute(_SQL["raise_clock"], [clock])
         connection.execute(_SQL["release_future"], [release_upto])

@@ -58,7 +58,7 @@ def _system_postgres() -> Iterator[Path]:
 
 
 def _postgres_version(folder: Path) -> int:
-    """0 unless the folder holds a whole server that the server's account can run."""
+    """The major version, or 0 unless the folder has a server that its account can run."""
     try:
         if not all((folder / name).exists() for name in ("postgres", "initdb", "pg_ctl")):
             return 0

@@ -1,4 +1,4 @@
-"""Database addresses: every usual spelling in, one libpq URL out, and no password shown."""
+"""Parses the usual forms of a database address into a libpq URL, and hides passwords."""
 
 import re
 from urllib.parse import quote, unquote, urlencode
@@ -28,12 +28,12 @@ def normalize(address: str) -> str:
 
 
 def without_passwords(text: str) -> str:
-    """Any text, such as an exception that quotes an address which it could not connect to."""
+    """Masks the passwords in any text, such as an exception that quotes an address."""
     return _PASSWORD_OPTION.sub(r"\1***", _LOGIN_IN_TEXT.sub(r"\1***@", text))
 
 
 def redact(address: str) -> str:
-    """The address as it may be shown."""
+    """Returns the address without its secrets, for showing to users."""
     return build({key: value for key, value in parse(address).items() if key not in _SECRETS})
 
 
@@ -74,7 +74,7 @@ def build(options: dict[str, str]) -> str:
 
 
 def _escape_login(rest: str) -> str:
-    """People paste passwords that hold @, / or ?. libpq would take a part for the host's name."""
+    """Quotes a pasted password with @, / or ?, part of which libpq would take for the host."""
     login = _LOGIN.fullmatch(rest)
     if not login or _PORT_AND_QUERY.match(login["password"]):
         return rest

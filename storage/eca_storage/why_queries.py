@@ -1,4 +1,4 @@
-"""Bounded, read-only questions that `eca why` and the console ask."""
+"""The bounded, read-only queries of `eca why`."""
 
 from collections.abc import Collection
 
@@ -19,7 +19,7 @@ def now(connection: Connection) -> int:
 
 
 def outside_history(connection: Connection, types: Collection[str], after: int) -> pa.Table:
-    """Events in the inbox or the future, as rows of the history, numbered on from `after`."""
+    """Returns events in the inbox or the future as history rows, numbered from `after` + 1."""
     arguments = {"types": list(types), "most": OUTSIDE_ROWS, "bytes": history.BATCH_BYTES}
     found = connection.execute(_SQL["outside_history"], arguments, binary=True)
     rows = [
@@ -38,14 +38,14 @@ def outside_history(connection: Connection, types: Collection[str], after: int) 
 
 
 def rejections(connection: Connection, rule: str, seqs: list[int]) -> dict[int, str]:
-    """Why the worker rejected any of these events."""
+    """Returns, by seq, why the rule rejected any of these events."""
     return dict(connection.execute(_SQL["rejections"], [rule, seqs]).fetchall())
 
 
 def firings_of_key(
     connection: Connection, rule: str, key: str, *, until: int | None, most: int, search: int
 ) -> list[StoredFiring]:
-    """The latest first, from among the rule's last `search` firings."""
+    """Returns the key's firings among the rule's last `search`, the latest first."""
     arguments = {"rule": rule, "key": storable(connection, key), "until": until}
     ids = connection.execute(_SQL["firings_of_key"], arguments | {"most": most, "search": search})
     return [

@@ -1,4 +1,4 @@
-"""Who is at work, and who leads. A worker counts as gone once its lease has run out."""
+"""The workers' leases, and the election of the leader. A worker without a lease counts as lost."""
 
 import json
 import os
@@ -14,7 +14,7 @@ _SQL = queries.load("workers")
 
 
 class LongAttempts(NamedTuple):
-    """One rule's attempts that hold a thread of one worker for long."""
+    """The attempts of one rule that have held one worker's threads for long."""
 
     rule: str
     hung: int  # Running for long, with no timeout.
@@ -25,7 +25,7 @@ class LongAttempts(NamedTuple):
 
 
 class WorkerReport(NamedTuple):
-    """What a worker says of itself with each heartbeat."""
+    """The faults and long attempts that a worker stores whenever it renews its lease."""
 
     fault: str | None = None
     attempts: Sequence[LongAttempts] = ()
@@ -52,7 +52,7 @@ def renew(
     lease: float,
     report: WorkerReport | None = None,
 ) -> datetime:
-    """Gives the database's time."""
+    """Extends the worker's lease, and stores its report. Returns the database's time."""
     fault, attempts = report or WorkerReport()
     stored = {
         "fault": fault and storable(connection, fault),
@@ -79,7 +79,7 @@ def can_run(connection: Connection, rule: str, pattern: str) -> bool:
 
 
 def lead(connection: Connection, worker: str) -> int | None:
-    """Takes the lead unless another live worker has it, and gives the new epoch."""
+    """Makes the worker the leader, unless a live one is. Returns the new epoch, or None."""
     row = connection.execute(_SQL["lead"], {"worker": worker}).fetchone()
     return row[0] if row else None
 
@@ -89,13 +89,13 @@ def step_down(connection: Connection, worker: str) -> None:
 
 
 def end_transactions(connection: Connection, prefix: str, xid: str | None = None) -> None:
-    """Ends the backends whose transaction has a `label` that begins so, or has that id."""
+    """Terminates the backends whose `label` has this prefix, or whose transaction is `xid`."""
     connection.execute(_SQL["look_afresh"])
     connection.execute(_SQL["end_transactions"], [prefix, xid])
 
 
 def remove_expired(connection: Connection) -> list[str]:
-    """Forgets the workers whose lease has run out, and ends their transactions. Gives their ids."""
+    """Deletes the workers whose lease has run out, ends their transactions, returns their ids."""
     connection.execute(_SQL["end_abandoned"])
     return [worker for (worker,) in connection.execute(_SQL["forget_expired"])]
 

@@ -94,5 +94,5 @@ def backfill(
         partitions=partitions,
         limits={name: limit for name, limit in limits.items() if limit is not None},
     )
-    cluster = SparkRunner(master, conf)
-    backfill_job.run(request, cluster, BackfillReport(cluster, output, as_json, show))
+    runner = SparkRunner(master, conf)
+    backfill_job.run(request, runner, BackfillReport(runner, output, as_json, show))

@@ -1,4 +1,4 @@
-"""`eca console`."""
+"""`eca console`: serve the web pages."""
 
 import os
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`eca firings` and `eca retry`."""
+"""`eca firings` and `eca retry`: list firings, and run dead ones again."""
 
 from typing import TYPE_CHECKING, Annotated
 

@@ -1,4 +1,4 @@
-"""`eca install` and `eca uninstall`."""
+"""`eca install` and `eca uninstall`: make a database's rules these, or remove eca from it."""
 
 import sys
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`eca pause` and `eca resume`."""
+"""`eca pause`, `eca resume`, `eca prune` and `eca reset-clock`."""
 
 from dataclasses import asdict
 from typing import Annotated
@@ -35,11 +35,11 @@ def prune(
     as_json: Json = False,
 ) -> None:
     """Drop old history and finished firings. No rule's future matches change."""
-    from eca.live.detection import pruning
+    from eca.live import retention
 
     age = _age(older_than)
     with connect(db) as connection:
-        pruned = pruning.prune(connection, age)
+        pruned = retention.prune(connection, age)
     if as_json:
         print_rows([asdict(pruned)], as_json=True)
         return
@@ -52,7 +52,7 @@ def prune(
 
 
 def _age(text: str) -> int:
-    """Elsewhere a bare number is seconds. Here it likely means days, and there is no undo."""
+    """Parses an age with a unit. A bare number would be seconds, where days are likely meant."""
     age, number = to_micros(text), text.strip()
     if not any(map(str.isalpha, number)):
         raise EcaError(f"--older-than needs a unit: {number}d for days, or {number}s for seconds")

@@ -1,4 +1,4 @@
-"""`eca run`: the worker."""
+"""`eca run`: run a worker until a signal stops it."""
 
 import logging
 import signal

@@ -1,4 +1,4 @@
-"""`eca status`."""
+"""`eca status`: print the workers, the rules and their troubles."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING
@@ -33,7 +33,7 @@ def status(db: Db = None, as_json: Json = False) -> None:
 
 
 def _row(rule: "RuleStatus", found: "Status") -> dict[str, object]:
-    """With the troubles of the whole database, which are this rule's too."""
+    """A rule's status as a row. Its troubles include those of the whole database."""
     return asdict(rule) | {
         "set_aside": [each._asdict() for each in rule.set_aside],
         "workers": len(found.workers),

@@ -75,10 +75,10 @@ def export(
 
     times = parse_time_flag("--since", since), parse_time_flag("--until", until)
     results.check_folder(folder)
-    cluster, url = SparkRunner(master, conf), resolve_url(db)
+    runner, url = SparkRunner(master, conf), resolve_url(db)
     with schema.installed(url) as connection:
         head = latest_head(connection)
-    with plain_warnings(), cluster.session("Exporting") as spark:
+    with plain_warnings(), runner.session("Exporting") as spark:
         seqs = head.pruned_seq, head.seq
         count = exporting.export(spark, url, seqs, Selection(types or None, *times), folder)
     print_rows([{"folder": folder, "events": count}], as_json=as_json)

@@ -1,4 +1,4 @@
-"""`eca why`."""
+"""`eca why`: explain why a rule fired for a key, or did not."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""One attempt at a firing, as its own thread and the dispatcher both see it."""
+"""The state of one attempt at a firing, shared by its action thread and the dispatcher."""
 
 import math
 import sys
@@ -20,15 +20,15 @@ from eca_storage.stored_rules import Definition
 
 class AttemptResult(StrEnum):
     DONE = "done"
-    SKIPPED = "skipped"  # The condition said no.
+    SKIPPED = "skipped"  # The condition was false.
     FAILED = "failed"
-    REFUSED = "refused"  # It failed in a way that no retry can mend.
+    REFUSED = "refused"  # It failed in a way that no retry can fix.
     INTERRUPTED = "interrupted"  # The connection was lost.
     LEFT = "left"  # It does not count: the rule is paused, or another worker came first.
 
 
 class RunnableRule:
-    """A rule, ready to be run for the firings of one pattern."""
+    """One version of a rule, with its callbacks and the schemas to decode its events."""
 
     def __init__(self, rule: Rule, definition: Definition) -> None:
         self.rule = rule
@@ -69,7 +69,7 @@ class Attempt:
         return self.excused == math.inf
 
     def timeout_error(self) -> TimeoutError:
-        """With a traceback that shows where it is stuck."""
+        """Returns a TimeoutError whose traceback shows where the attempt is stuck."""
         trace = None
         for frame in self._frames():
             trace = TracebackType(trace, frame, frame.f_lasti, frame.f_lineno or 0)
@@ -77,7 +77,7 @@ class Attempt:
         return TimeoutError(f"it ran past its timeout of {timeout}").with_traceback(trace)
 
     def conclude(self, result: AttemptResult, error: BaseException | None = None) -> bool:
-        """Its own thread and the dispatcher may race. Says whether this call was first."""
+        """Sets the result, unless another thread has. Returns whether this call set it."""
         with self._lock:
             if self.result is not None:
                 return False
@@ -85,7 +85,7 @@ class Attempt:
             return True
 
     def cancel(self, result: AttemptResult, error: BaseException | None = None) -> bool:
-        """Concludes it from another thread, and cuts it off from its connection."""
+        """Sets the result from another thread, and takes the attempt's connection away."""
         if not self.conclude(result, error):
             return False
         self.needs_ending = True
@@ -94,7 +94,7 @@ class Attempt:
         return True
 
     def _frames(self) -> list[FrameType]:
-        """Those of the condition or action, innermost first."""
+        """The stack frames of the condition or action, innermost first."""
         if self.call and (awaiting := self.call.frames()):
             return awaiting
         frames = []

@@ -1,4 +1,4 @@
-"""The `db` of conditions and actions, and how ORM sessions join its transaction."""
+"""The `db` of conditions and actions: a SQLAlchemy connection on which Sessions use savepoints."""
 
 from typing import NoReturn
 
@@ -15,7 +15,7 @@ _SAVEPOINT = "eca.savepoint"  # A key in Session.info.
 
 
 class ActionConnection(JoinableConnection):
-    """One attempt's connection, whose transaction is not the action's to end."""
+    """The connection of one attempt. It refuses to commit or roll back."""
 
     def __init__(self, engine: sqlalchemy.Engine, pooled: sqlalchemy.PoolProxiedConnection) -> None:
         super().__init__(engine, pooled)
@@ -32,7 +32,7 @@ class ActionConnection(JoinableConnection):
         self.driver.rollback()
 
     def close(self) -> None:
-        """`with db:` is harmless."""
+        """Does nothing, so that `with db:` is harmless."""
 
     def transaction_for_session(self) -> "SessionSavepoint":
         """Gives each Session a savepoint, so that its rollback leaves the firing's transaction.
@@ -44,7 +44,7 @@ class ActionConnection(JoinableConnection):
 
 
 class SessionSavepoint:
-    """What a session's rollback goes back to. Its commit or close keeps what it has flushed."""
+    """The savepoint that a Session rolls back to. Commit and close keep flushed work."""
 
     def __init__(self, db: ActionConnection) -> None:
         self.is_active = True
@@ -62,7 +62,7 @@ class SessionSavepoint:
         del stack[stack.index(self) + 1 :]
 
     def commit(self) -> None:
-        """A savepoint can be released only when those inside it are."""
+        """Releases the savepoint, or leaves that until those inside it are released."""
         db, self.is_active = self._db, False
         if db.driver.is_revoked or db.in_nested_transaction():
             return
@@ -74,7 +74,7 @@ class SessionSavepoint:
             db.exec_driver_sql(f"RELEASE SAVEPOINT {db.savepoints.pop().name}")
 
     def close(self) -> None:
-        """Called only under join_transaction_mode="control_fully"."""
+        """Rolls back. It is called only under join_transaction_mode="control_fully"."""
         self.rollback()
 
 

@@ -1,4 +1,4 @@
-"""Finds the firing that ends its worker's process, by trying the suspects alone.
+"""Finds the firing that crashes its worker's process, by running the suspects alone.
 
 When a worker is lost, nothing shows which of its firings was the cause, if any was. So each counts
 an interruption, and one with several is a suspect. It runs while nothing else does, with its lane
@@ -15,11 +15,11 @@ from eca_storage import database, lanes, workers
 from eca_storage.database import Connection
 from eca_storage.lanes import PendingFiring
 
-_SUSPICION = 2  # interruptions
+_SUSPECT_AFTER = 2  # interruptions
 
 # Seconds. Other firings wait this long for one suspect, doubled for each further interruption.
-_SOLITUDE = 2.0
-_LONGEST_SOLITUDE = 60.0
+_TIME_ALONE = 2.0
+_LONGEST_TIME_ALONE = 60.0
 _ROUND = 0.5  # No further suspect is tried after this, until the others have had a turn.
 
 
@@ -33,10 +33,10 @@ class CrashSuspects:
         self._round_ends: float | None = None
 
     def sift(self, claims: list[LaneClaim]) -> tuple[list[LaneClaim], list[LaneClaim]]:
-        """Gives the claims to run as usual, and those that it keeps. Release the rest at once.
+        """Returns the claims to run as usual, and those that it keeps. Release all others.
 
-        Suspects must not be held while others run, or they would share the blame for a crash. The
-        choice is random, since a worker that keeps crashing remembers nothing.
+        One of the two lists is empty: a suspect that is held while others run would share the blame
+        for their crash. The choice is random, since a worker that keeps crashing remembers nothing.
         """
         suspects = [claim for claim in claims if _is_suspect(claim.firings[0])]
         others = [claim for claim in claims if not _is_suspect(claim.firings[0])]
@@ -50,7 +50,7 @@ class CrashSuspects:
         return [], suspects
 
     def step(self, connection: Connection) -> bool:
-        """Moves the trials on. While this gives True, nothing else may be started."""
+        """Starts or ends a suspect's turn. While it returns True, nothing else may start."""
         if self._tried:
             if time.monotonic() < self._alone_until:
                 return True
@@ -76,12 +76,12 @@ class CrashSuspects:
         return True
 
     def notice_end(self, claim: LaneClaim) -> None:
-        """Releasing its lane takes the mark away."""
+        """Notes that a claim has finished. Releasing its lane clears the mark."""
         if claim is self._tried:
             self._tried = None
 
     def dismiss(self) -> None:
-        """Gives up the suspects that have not been tried."""
+        """Gives up the claims of the suspects that have not been tried."""
         while self._waiting:
             self._pool.finished.put(self._waiting.pop())
 
@@ -91,8 +91,8 @@ class CrashSuspects:
         self._waiting.remove(claim)
         self._tried = claim
         claim.claimed_at = now = time.monotonic()
-        doublings = min(claim.firings[0].interruptions - _SUSPICION, 10)
-        self._alone_until = now + min(_SOLITUDE * 2**doublings, _LONGEST_SOLITUDE)
+        doublings = min(claim.firings[0].interruptions - _SUSPECT_AFTER, 10)
+        self._alone_until = now + min(_TIME_ALONE * 2**doublings, _LONGEST_TIME_ALONE)
         self._round_ends = self._round_ends or now + _ROUND
         self._pool.offer([claim])
 
@@ -102,4 +102,4 @@ class CrashSuspects:
 
 
 def _is_suspect(firing: PendingFiring) -> bool:
-    return firing.interruptions >= _SUSPICION
+    return firing.interruptions >= _SUSPECT_AFTER

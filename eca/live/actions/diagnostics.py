@@ -1,4 +1,4 @@
-"""What a worker reports of the attempts that hold its threads for long."""
+"""Finds a worker's hung attempts and blocked threads, for its status report and /health."""
 
 from eca.live.actions import thread_usage
 from eca.live.actions.attempt import Attempt
@@ -30,7 +30,7 @@ def long_attempts(dispatcher: Dispatcher) -> list[LongAttempts]:
 
 
 def fault(dispatcher: Dispatcher, concurrency: int) -> str | None:
-    """Why some actions cannot run here, if only a restart is sure to mend that."""
+    """Returns why some actions cannot run in this worker, if a restart would fix that."""
     running, left_behind = dispatcher.pool.attempts()
     usage = dispatcher.pool.usage()
     if lost := sorted(dispatcher.without_loop):
@@ -57,5 +57,5 @@ def _is_hung(attempt: Attempt) -> bool:
 
 
 def _is_stuck(attempt: Attempt) -> bool:
-    """Most attempts that are cut off return at once, when their next statement fails."""
+    """Whether a cancelled attempt runs on. Most return at once, as their next statement fails."""
     return attempt.age > (attempt.runnable.rule.timeout or 0) / 1e6 + thread_usage.SLOW

@@ -1,37 +1,47 @@
-"""Claims lanes for the pool, has their failures recorded, and releases them."""
+"""The worker's dispatch thread: claims due firings for the action pool, and records failures."""
 
-import logging
-import math
-import time
-from collections import Counter, deque
+from collections import Counter
+from collections import deque
 from collections.abc import Mapping
-from itertools import groupby
-
 from eca.live.actions import failures
-from eca.live.actions.attempt import Attempt, AttemptResult, RunnableRule
+from eca.live.actions.attempt import Attempt
+from eca.live.actions.attempt import AttemptResult
+from eca.live.actions.attempt import RunnableRule
 from eca.live.actions.crash_suspects import CrashSuspects
-from eca.live.actions.event_loop import LoopClosedError, is_running_here
-from eca.live.actions.pool import SLICE, ActionPool, LaneClaim
+from eca.live.actions.event_loop import LoopClosedError
+from eca.live.actions.event_loop import is_running_here
+from eca.live.actions.pool import ActionPool
+from eca.live.actions.pool import LaneClaim
+from eca.live.actions.pool import SLICE
 from eca.live.metrics import ActionMetrics
 from eca.live.settings import WorkerSettings
 from eca.live.worker_loop import WorkerLoop
-from eca_storage import database, history, lanes, workers
+from eca_storage import database
+from eca_storage import history
+from eca_storage import lanes
+from eca_storage import workers
 from eca_storage.database import Connection
+from itertools import groupby
+import logging
+import math
+import time
 
 logger = logging.getLogger(__name__)
 
 # Seconds between polls. In the leader's process, new firings wake the dispatcher at once.
 _BUSY = 0.02
 _IDLE = 0.25
-_HOARDING = 0.5  # Claims that wait for a thread at this age go back, for other workers.
+_MAX_CLAIM_WAIT = 0.5  # A claim that waits this long for a thread is released.
 
-_MOST_CLAIMED = 500
-# Events are read ahead only for small matches, which bounds the memory of a claim.
-_AHEAD_EVENTS = 8
-_AHEAD_BYTES = 16_384
+_MAX_CLAIMED = 500
+# Events are prefetched only for small matches, which bounds the memory of a claim.
+_PREFETCH_EVENTS = 8
+_PREFETCH_BYTES = 16_384
 
 
 class Dispatcher(WorkerLoop):
+    """Claims lanes (the pending firings of one rule and key), and releases them after use."""
+
     def __init__(
         self,
         url: str,
@@ -48,8 +58,8 @@ class Dispatcher(WorkerLoop):
         self._runnables = runnables
         self._settings = settings
         self._suspects = CrashSuspects(worker, self.pool)
-        self._out: set[LaneClaim] = set()
-        self._troubled: list[Attempt] = []
+        self._claims: set[LaneClaim] = set()
+        self._failed: list[Attempt] = []
         self._holds_unused_lanes = False
         self._claimed_at = 0.0
         self._stopper_blocks_loop = False
@@ -69,20 +79,20 @@ class Dispatcher(WorkerLoop):
         self.pool.close()
 
     def step(self, connection: Connection) -> float:
-        self.pool.withdraw(claimed_before=time.monotonic() - _HOARDING)
-        self._tidy(connection)
+        self.pool.withdraw(claimed_before=time.monotonic() - _MAX_CLAIM_WAIT)
+        self._release_finished(connection)
         if self._suspects.step(connection):
             return _BUSY
-        room = self._room()
-        patterns = {name: self._runnables[name].pattern for name in room}
+        free = self._free_threads()
+        patterns = {name: self._runnables[name].pattern for name in free}
         due = lanes.next_due(connection, patterns) if patterns else {}
-        if ready := {name: room[name] for name, seconds in due.items() if seconds <= 0}:
+        if ready := {name: free[name] for name, seconds in due.items() if seconds <= 0}:
             return 0 if self._claim(connection, ready) else _BUSY
-        busy = self._out or self._holds_unused_lanes or time.monotonic() - self._claimed_at < 1
+        busy = self._claims or self._holds_unused_lanes or time.monotonic() - self._claimed_at < 1
         return min([_BUSY if busy else _IDLE, *due.values()])
 
     def reset(self) -> None:
-        self._holds_unused_lanes = True  # A claim may have committed unheard.
+        self._holds_unused_lanes = True  # A claim may have committed before the error.
         self._suspects.dismiss()
         self.pool.watch()
 
@@ -93,84 +103,88 @@ class Dispatcher(WorkerLoop):
             is_late = time.monotonic() >= deadline
             self._cut_off(everything=is_late)
             self.pool.withdraw(claimed_before=math.inf)
-            self._tidy(connection)
-            if is_late or not (self._out or self._holds_unused_lanes):
+            self._release_finished(connection)
+            if is_late or not (self._claims or self._holds_unused_lanes):
                 return
             self._wait(_BUSY)
 
     def _cut_off(self, everything: bool) -> None:
-        """An async action cannot go on while `stop` is blocking its event loop."""
+        """Abandons all attempts, or only the async ones if `stop` is blocking their loop."""
         for claim in self.pool.abandon(
             lambda attempt: everything or (self._stopper_blocks_loop and attempt.call)
         ):
             logger.warning("an action of rule %s is cut off, and will run again", claim.rule)
 
-    def _tidy(self, connection: Connection) -> None:
+    def _release_finished(self, connection: Connection) -> None:
         self.pool.watch()
         while not self.pool.finished.empty():
             claim = self.pool.finished.get()
-            self._out.remove(claim)
+            self._claims.remove(claim)
             self._suspects.notice_end(claim)
             self._holds_unused_lanes = True
             if claim.attempt and claim.attempt.result not in (
                 AttemptResult.DONE,
                 AttemptResult.SKIPPED,
             ):
-                self._troubled.append(claim.attempt)
+                self._failed.append(claim.attempt)
                 if isinstance(claim.attempt.error, LoopClosedError):
                     self.without_loop.add(claim.rule)
         if not self._holds_unused_lanes:
             return
         with database.transaction(connection, self._label):
-            for attempt in self._troubled:
+            for attempt in self._failed:
                 failures.record(connection, self._worker, attempt, self._settings.backoff)
-            complete = lanes.release(connection, self._worker, (claim.lane for claim in self._out))
-        self._troubled.clear()
+            complete = lanes.release(
+                connection, self._worker, (claim.lane for claim in self._claims)
+            )
+        self._failed.clear()
         self._holds_unused_lanes = not complete
 
-    def _room(self) -> dict[str, int]:
-        """For each rule that could use more threads soon, how many."""
+    def _free_threads(self) -> dict[str, int]:
+        """Returns how many more threads each rule could use soon, if any."""
         usage = self.pool.usage()
-        by_rule = Counter(claim.rule for claim in self._out)
-        by_priority = Counter(claim.runnable.rule.priority for claim in self._out)
-        room = {}
+        by_rule = Counter(claim.rule for claim in self._claims)
+        by_priority = Counter(claim.runnable.rule.priority for claim in self._claims)
+        free = {}
         for name, runnable in self._runnables.items():
             if usage.is_blocked(name) or name in self.without_loop:
                 continue
             if not usage.is_clogged:
                 ahead = sum(n for level, n in by_priority.items() if level > runnable.rule.priority)
-                room[name] = self._settings.concurrency - ahead - by_rule[name]
+                free[name] = self._settings.concurrency - ahead - by_rule[name]
             else:
-                room[name] = usage.spare_share(name) - by_rule[name]
-        return {name: threads for name, threads in room.items() if threads > 0}
+                free[name] = usage.spare_share(name) - by_rule[name]
+        return {name: threads for name, threads in free.items() if threads > 0}
 
     def _claim(self, connection: Connection, ready: Mapping[str, int]) -> bool:
-        """Only the highest priority is served, and its rules share the threads evenly."""
+        """Claims lanes for the ready rules of the highest priority, in equal shares."""
         top = max(self._runnables[name].rule.priority for name in ready)
         chosen = [name for name in ready if self._runnables[name].rule.priority == top]
-        among = len({*chosen, *(claim.rule for claim in self._out)})
+        among = len({*chosen, *(claim.rule for claim in self._claims)})
         events: dict[int, history.StoredEvent] = {}
         claims = []
         with database.transaction(connection, self._label):
             for name in chosen:
-                runnable, most = self._runnables[name], self._share(name, ready[name], among)
+                runnable, most = self._runnables[name], self._claim_size(name, ready[name], among)
                 firings = lanes.claim(connection, self._worker, name, runnable.pattern, most)
                 self._holds_unused_lanes |= not firings  # A lane may have turned out empty.
                 for lane, own in groupby(firings, lambda firing: firing.lane):
                     claims.append(LaneClaim(runnable, deque(own), events, (name, lane)))
             usual, suspects = self._suspects.sift(claims)
-            self._out.update(suspects)
+            self._claims.update(suspects)
             if len(usual) + len(suspects) < len(claims):
-                lanes.release(connection, self._worker, (c.lane for c in (*self._out, *usual)))
-        small = (f for c in (*usual, *suspects) for f in c.firings if len(f.seqs) <= _AHEAD_EVENTS)
+                lanes.release(connection, self._worker, (c.lane for c in (*self._claims, *usual)))
+        small = (
+            f for c in (*usual, *suspects) for f in c.firings if len(f.seqs) <= _PREFETCH_EVENTS
+        )
         seqs = {seq for firing in small for seq in firing.seqs}
-        events |= history.look_up(connection, seqs, max_bytes=_AHEAD_BYTES)
+        events |= history.look_up(connection, seqs, max_bytes=_PREFETCH_BYTES)
         self._claimed_at = time.monotonic()
-        self._out.update(usual)
+        self._claims.update(usual)
         self.pool.offer(usual)
         return bool(claims)
 
-    def _share(self, rule: str, threads: int, among: int) -> int:
-        """As many firings as the threads can run in a slice of time."""
+    def _claim_size(self, rule: str, threads: int, among: int) -> int:
+        """The number of firings that the threads can run in one time slice."""
         each = self.pool.seconds_each.get(rule, SLICE)
-        return max(1, min(threads * max(1, int(SLICE / each)), _MOST_CLAIMED) // among)
+        return max(1, min(threads * max(1, int(SLICE / each)), _MAX_CLAIMED) // among)

@@ -1,7 +1,7 @@
-"""The psycopg connection that one attempt is lent, which cannot end or outlast its transaction.
+"""The psycopg connection under an action's `db`, which cannot end or outlast its transaction.
 
-Each attempt gets a new Python object over its thread's socket. What an action sets on the object
-goes with it, and one that is kept past the attempt refuses all work.
+Each attempt gets a new Python object over its thread's socket. So what an action sets on the object
+is discarded with it, and an object that is kept past its attempt refuses all work.
 """
 
 import re
@@ -44,7 +44,10 @@ _COMMENT_MARK = re.compile(r"/\*|\*/")
 
 
 class SharedSocket:
-    """A connection that any thread may close. Freeing one in mid-call would crash the process."""
+    """A connection that any thread may close. Each use of it must be inside a `with`.
+
+    libpq would crash the process if the connection were freed during a call.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
@@ -65,7 +68,7 @@ class SharedSocket:
             self.close()
 
     def close(self) -> None:
-        """At once, or when the call that is using it returns."""
+        """Closes the connection now, or when the call that is using it returns."""
         with self._lock:
             self.is_closing = True
             if not self.users:
@@ -84,7 +87,7 @@ class GuardedConnection(psycopg.Connection[Any]):
         self._own_adapters = AdaptersMap(socket.connection.adapters)
 
     def __del__(self, *unused: Any) -> None:
-        """The socket is not this object's to close."""
+        """Leaves the socket open, since the executor owns it."""
 
     @property
     def adapters(self) -> AdaptersMap:
@@ -101,7 +104,7 @@ class GuardedConnection(psycopg.Connection[Any]):
         raise EcaError(MUST_NOT_ROLL_BACK)
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
-        """Whatever psycopg sends passes through here."""
+        """Checks that the attempt is still running. All of psycopg's I/O passes here."""
         return run_blocking(partial(self._checked, partial(super().wait, gen, *args, **kwargs)))
 
     def check(self, query: Any) -> None:
@@ -156,7 +159,7 @@ class _GuardedCursor(psycopg.Cursor[Any]):
 
 
 def _code(text: str) -> Iterator[str]:
-    """The parts of SQL text that lie outside its comments and quotes."""
+    """Yields the parts of SQL text that lie outside its comments and quotes."""
     at = 0
     while found := _NOT_CODE.search(text, at):
         yield text[at : found.start()]

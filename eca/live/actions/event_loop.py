@@ -21,7 +21,7 @@ from greenlet import getcurrent, greenlet
 
 from eca.callbacks import as_coroutine, relay
 
-_LOOK_EVERY = 0.1  # seconds between looks at whether the loop still runs
+_LOOP_CHECK_EVERY = 0.1  # seconds between checks that the loop is still open
 
 _default: tuple[asyncio.AbstractEventLoop, threading.Thread] | None = None
 _default_lock = threading.Lock()
@@ -32,7 +32,7 @@ class LoopClosedError(Exception):
 
 
 def default_loop() -> asyncio.AbstractEventLoop:
-    """One for the whole process: a client that is bound to it may outlive any worker."""
+    """Returns the process's own event loop. Clients that are bound to it outlive any worker."""
     global _default
     with _default_lock:
         if _default is None or not _default[1].is_alive():  # No thread survives a fork.
@@ -59,7 +59,7 @@ def run_blocking(call: Callable[[], Any]) -> Any:
 
 
 class AsyncCall:
-    """Awaits one awaitable on a loop, from another thread."""
+    """Runs one awaitable on an event loop, while a thread waits and makes its blocking calls."""
 
     def __init__(
         self, awaitable: Awaitable[Any], loop: asyncio.AbstractEventLoop, *, may_block: bool
@@ -75,12 +75,12 @@ class AsyncCall:
         self._is_over = False
 
     def run(self, on_start: Callable[[], None] | None = None) -> Any:
-        """Gives its result or raises its exception. `on_start` is called on the loop."""
+        """Returns the result, or raises. `on_start` is called on the loop, before the start."""
         with suppress(RuntimeError):  # The loop is closed.
             self._loop.call_soon_threadsafe(self._start, on_start, context=contextvars.Context())
         while not self._loop.is_closed():
             try:
-                call = self._calls.get(timeout=_LOOK_EVERY)
+                call = self._calls.get(timeout=_LOOP_CHECK_EVERY)
             except queue.Empty:
                 continue
             if call is None:
@@ -91,14 +91,14 @@ class AsyncCall:
         raise LoopClosedError
 
     def cancel(self) -> None:
-        """From any thread."""
+        """Cancels the task. Any thread may call it."""
         self._is_cancelled = True
         if self._task is not None:
             with suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(self._task.cancel)
 
     def frames(self) -> list[types.FrameType]:
-        """Where it waits, innermost first."""
+        """The frames of the coroutines that it is awaiting, innermost first."""
         frames = []
         awaiting: Any = self._awaitable
         while frame := getattr(awaiting, "cr_frame", None):
@@ -143,10 +143,10 @@ class AsyncCall:
                 resume = partial(steps.send, None)
 
     async def _step(self, resume: Callable[[], Any]) -> tuple[bool, Any]:
-        """Runs a coroutine to its next `await`. A cancellation in the meantime lands there."""
+        """Runs a coroutine to its next `await`, where a cancellation is delivered."""
         was_cancelled = False
         while self._stepping is not None:
-            was_cancelled |= await _outlast(self._stepping)
+            was_cancelled |= await _wait_uncancelled(self._stepping)
         self._stepping = stepping = self._loop.create_future()
         try:
             step = _Step(_advance)
@@ -155,10 +155,10 @@ class AsyncCall:
             while not step.dead:
                 outcome: Future[Any] = Future()
                 if self._is_over:  # A task that the function has left running.
-                    _fulfil(outcome, found)
+                    _call_into(outcome, found)
                 else:
-                    self._calls.put(partial(_fulfil, outcome, found))
-                    was_cancelled |= await _outlast(asyncio.wrap_future(outcome))
+                    self._calls.put(partial(_call_into, outcome, found))
+                    was_cancelled |= await _wait_uncancelled(asyncio.wrap_future(outcome))
                 found = self._switch(step, outcome)
         finally:
             self._stepping = None
@@ -170,7 +170,7 @@ class AsyncCall:
         return found  # type: ignore[no-any-return]
 
     def _switch(self, step: "_Step", value: Any) -> Any:
-        """The tasks that a step creates, as `gather` does, are stepped in the same way."""
+        """Resumes a step. Tasks that it creates, as `gather` does, are stepped too."""
         factory = self._loop.get_task_factory()
         self._loop.set_task_factory(partial(self._create_task, factory))
         try:
@@ -199,15 +199,15 @@ def _advance(resume: Callable[[], Any]) -> tuple[bool, Any]:
         return True, returned.value
 
 
-def _fulfil(outcome: Future[Any], call: Callable[[], Any]) -> None:
+def _call_into(outcome: Future[Any], call: Callable[[], Any]) -> None:
     try:
         outcome.set_result(call())
     except BaseException as error:
         outcome.set_exception(error)
 
 
-async def _outlast(future: "asyncio.Future[Any]") -> bool:
-    """Waits until it is done, whatever happens. Says whether the task was cancelled meanwhile."""
+async def _wait_uncancelled(future: "asyncio.Future[Any]") -> bool:
+    """Waits for the future in spite of cancellation. Returns whether there was any."""
     was_cancelled = False
     while not future.done():
         try:
@@ -219,7 +219,7 @@ async def _outlast(future: "asyncio.Future[Any]") -> bool:
 
 
 def _discard(awaitable: object) -> None:
-    """Spares a coroutine that never began the warning that it was never awaited."""
+    """Closes a coroutine that never began, to avoid the warning that it was never awaited."""
     if isinstance(awaitable, types.CoroutineType):
         awaitable.close()
 

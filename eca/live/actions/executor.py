@@ -1,4 +1,4 @@
-"""Makes an attempt: its condition and action, in one transaction with the mark "done"."""
+"""Runs a firing's condition and action, in the transaction that marks the firing done."""
 
 import asyncio
 import inspect
@@ -35,7 +35,7 @@ _FIRING_ID = re.compile("[0-9a-f]{32}")
 
 
 class ActionExecutor:
-    """Makes attempts, one at a time, on a connection that it keeps until that is spoilt."""
+    """Runs attempts one at a time, on a connection that it keeps while that is usable."""
 
     def __init__(self, engine: sqlalchemy.Engine, worker: str, settings: WorkerSettings) -> None:
         self._engine = engine
@@ -46,7 +46,7 @@ class ActionExecutor:
         self._pooled.detach()  # Or SQLAlchemy would roll it back when this object goes.
         self._connection: Connection = connection
         self._socket = SharedSocket(connection)
-        self._lender = sqlalchemy.NullPool(self._lend, reset_on_return=None)
+        self._guard_pool = sqlalchemy.NullPool(self._guarded_connection, reset_on_return=None)
         try:
             connection.autocommit = True
             self._session = AttemptSession(connection)
@@ -62,11 +62,11 @@ class ActionExecutor:
         self._socket.close()
 
     def perform(self, attempt: Attempt, known: Mapping[int, StoredEvent]) -> None:
-        """Concludes the attempt. If the database fails before the attempt has begun, it raises."""
+        """Runs the attempt and sets its result. Raises if the transaction cannot begin."""
         attempt.on_cancel.append(self.close)
         try:
             with self._socket:
-                events = _events(self._connection, attempt.firing, known)
+                events = _load_events(self._connection, attempt.firing, known)
                 record = MatchRecord.from_json(attempt.firing.record)
                 attempt.cause = _cause(record, events)
                 label = workers.label(self._worker, attempt.firing.id)
@@ -83,9 +83,9 @@ class ActionExecutor:
             if depth is None:
                 attempt.conclude(AttemptResult.LEFT)
             elif depth >= self._settings.max_depth:
-                attempt.conclude(AttemptResult.REFUSED, self._too_deep(attempt.firing))
+                attempt.conclude(AttemptResult.REFUSED, self._depth_error(attempt.firing))
             else:
-                self._run(attempt, _match(record, events, attempt))
+                self._run(attempt, _build_match(record, events, attempt))
                 return
         except LoopClosedError as error:
             attempt.conclude(AttemptResult.LEFT, error)
@@ -94,11 +94,11 @@ class ActionExecutor:
             attempt.conclude(AttemptResult.INTERRUPTED if lost else AttemptResult.FAILED, error)
         self._roll_back()
 
-    def _lend(self) -> Any:
+    def _guarded_connection(self) -> Any:
         return GuardedConnection(self._socket)
 
     def _run(self, attempt: Attempt, match: Any) -> None:
-        db = ActionConnection(self._engine, self._lender.connect())
+        db = ActionConnection(self._engine, self._guard_pool.connect())
         transaction = db.begin()
         condition, action = attempt.runnable.condition, attempt.runnable.action
         try:
@@ -107,9 +107,9 @@ class ActionExecutor:
                 self._call(action, attempt, match, db)
             was_closed = db.driver.is_revoked or not transaction.is_active
         except BaseException as error:
-            self._take_back(attempt, db, error)
+            self._revoke(attempt, db, error)
             raise
-        self._take_back(attempt, db, None)
+        self._revoke(attempt, db, None)
         with self._socket:
             if db.driver.wanted_rollback:
                 raise EcaError(MUST_NOT_ROLL_BACK)
@@ -149,10 +149,8 @@ class ActionExecutor:
                 raise LoopClosedError from None
             raise
 
-    def _take_back(
-        self, attempt: Attempt, db: ActionConnection, error: BaseException | None
-    ) -> None:
-        """Ends the action's use of the connection, and looks at what it has done to it."""
+    def _revoke(self, attempt: Attempt, db: ActionConnection, error: BaseException | None) -> None:
+        """Takes the connection away from the action, and checks the state it is in."""
         db.driver.close()
         status = self._connection.pgconn.transaction_status
         if self._socket.users or status == TransactionStatus.ACTIVE:
@@ -166,12 +164,12 @@ class ActionExecutor:
     def _commit(self, attempt: Attempt) -> None:
         try:
             self._session.commit()
-        except psycopg.errors.InvalidCursorName:  # The guard is gone, so this is a later one.
+        except psycopg.errors.InvalidCursorName:  # No guard cursor: the transaction was replaced.
             self._refuse(attempt, None)
             raise
 
     def _refuse(self, attempt: Attempt, cause: BaseException | None) -> None:
-        """It got round the guard. What it did next is unknown, and a retry might double that."""
+        """Fails an attempt that got past the guard. A retry might repeat its writes."""
         error = EcaError(f"{ENDED}, and is not tried again")
         error.__cause__ = cause
         attempt.conclude(AttemptResult.REFUSED, error)
@@ -184,7 +182,7 @@ class ActionExecutor:
                 return
         self.close()
 
-    def _too_deep(self, firing: PendingFiring) -> EcaError:
+    def _depth_error(self, firing: PendingFiring) -> EcaError:
         with self._socket:
             chain = chain_text(firings.chain(self._connection, firing.id))
         return EcaError(
@@ -194,7 +192,7 @@ class ActionExecutor:
         )
 
 
-def _events(
+def _load_events(
     connection: Connection, firing: PendingFiring, known: Mapping[int, StoredEvent]
 ) -> dict[int, StoredEvent]:
     events = {seq: known[seq] for seq in firing.seqs if seq in known}
@@ -203,14 +201,14 @@ def _events(
     return events
 
 
-def _match(record: MatchRecord, events: Mapping[int, StoredEvent], attempt: Attempt) -> Any:
+def _build_match(record: MatchRecord, events: Mapping[int, StoredEvent], attempt: Attempt) -> Any:
     if missing := [seq for seq in attempt.firing.seqs if seq not in events]:
         raise EcaError(f"the match's event {missing[0]} is no longer in the history")
     return match_of(record, events, attempt.runnable.schemas)
 
 
 def _cause(record: MatchRecord, events: Mapping[int, StoredEvent]) -> str | None:
-    """The firing that made the event which set this one off. A wait for a deadline ends chains."""
+    """The firing whose action made the completing event. A match at a deadline has none."""
     instant = [event for event in events.values() if event.time == record.time]
     cause = max(instant).cause if instant else None
     return cause if cause and _FIRING_ID.fullmatch(cause) else None

@@ -1,4 +1,4 @@
-"""Records and logs the attempts that went wrong."""
+"""Records and logs failed attempts, and schedules their retries."""
 
 import logging
 import random
@@ -17,7 +17,7 @@ _LONGEST_BACKOFF = 3600.0  # seconds
 
 
 def _with_safe_traceback(record: logging.LogRecord) -> bool:
-    """Formatters print `exc_text` if it is set. This one has no password, and a bounded length."""
+    """Sets the text that log formatters print to one without passwords, of bounded length."""
     if record.exc_info and record.exc_info[1]:
         record.exc_text = error_text(record.exc_info[1])
     return True
@@ -36,7 +36,7 @@ def record(connection: Connection, worker: str, attempt: Attempt, backoff: float
         logger.warning(message, firing.id, rule, extra=fields)
         log_deaths(lanes.record_interruptions(connection, [firing.id]))
     elif attempt.result is not AttemptResult.LEFT and attempt.error is not None:
-        text, delay = error_text(attempt.error), _delay(attempt, backoff)
+        text, delay = error_text(attempt.error), _retry_delay(attempt, backoff)
         if not lanes.record_failure(connection, firing, text, attempt.cause, delay):
             return
         if delay is None:
@@ -47,7 +47,7 @@ def record(connection: Connection, worker: str, attempt: Attempt, backoff: float
 
 
 def log_deaths(deaths: Iterable[DeadFiring]) -> None:
-    """Of firings that were interrupted too often, and so have no exception of their own."""
+    """Logs firings that died of too many interruptions, and so have no exception."""
     for death in deaths:
         _log_death(death, EcaError(death.error))
 
@@ -57,7 +57,7 @@ def _log_death(death: DeadFiring, error: BaseException) -> None:
     logger.error("firing %s of rule %s is dead: %s", *death, exc_info=error, extra=fields)
 
 
-def _delay(attempt: Attempt, backoff: float) -> float | None:
+def _retry_delay(attempt: Attempt, backoff: float) -> float | None:
     earlier = attempt.firing.attempts
     if attempt.result is AttemptResult.REFUSED or earlier >= attempt.runnable.rule.retries:
         return None

@@ -1,4 +1,4 @@
-"""The threads that run actions. Each makes one attempt at a time, for the rule whose turn it is."""
+"""The pool of threads that run actions, which rules take turns to use."""
 
 import itertools
 import logging
@@ -28,11 +28,11 @@ _RECONNECT_PAUSE = 0.5
 
 @dataclass(eq=False)
 class LaneClaim:
-    """The first firings of a lane that this worker holds."""
+    """A lane that this worker has claimed, with its first pending firings."""
 
     runnable: RunnableRule
     firings: deque[PendingFiring]  # Those that are not done.
-    events: Mapping[int, StoredEvent]  # Those that were read ahead.
+    events: Mapping[int, StoredEvent]  # Those that were prefetched.
     lane: tuple[str, int]
     claimed_at: float = field(default_factory=time.monotonic)
     used: float = 0.0  # Seconds of a thread.
@@ -44,7 +44,10 @@ class LaneClaim:
 
 
 class ActionPool:
-    """`finished` gets each claim once, and `on_change` is called if the dispatcher should look."""
+    """Runs the claims that it is offered, and puts each in `finished` once.
+
+    It calls `on_change` when a rule has run out of claims, to wake the dispatcher.
+    """
 
     def __init__(
         self,
@@ -82,7 +85,7 @@ class ActionPool:
             self._lock.notify(len(claims))
 
     def withdraw(self, claimed_before: float) -> None:
-        """Finishes the waiting claims that are older than that."""
+        """Finishes the claims from before that time which still wait for a thread."""
         with self._lock:
             for rule, claims in list(self._waiting.items()):
                 while claims and claims[0].claimed_at < claimed_before:
@@ -91,7 +94,7 @@ class ActionPool:
                     del self._waiting[rule]
 
     def watch(self) -> None:
-        """Does what falls due with time: ends overdue attempts, and starts spare threads."""
+        """Cancels attempts that are past their timeout, and wakes a spare thread if due."""
         with self._lock:
             for claim in list(self._running):
                 if claim.attempt and claim.attempt.is_overdue:
@@ -100,11 +103,11 @@ class ActionPool:
                 self._lock.notify()
 
     def drain(self) -> None:
-        """From now on, no further attempt begins."""
+        """Stops further attempts from beginning."""
         self._is_draining = True
 
     def abandon(self, which: Callable[[Attempt], object]) -> list[LaneClaim]:
-        """Cuts off some running attempts, which do not count. Gives their claims."""
+        """Cancels the chosen attempts, which use up no retry. Returns their claims."""
         with self._lock:
             chosen = [claim for claim in self._running if claim.attempt and which(claim.attempt)]
             return [claim for claim in chosen if self._cancel(claim, AttemptResult.LEFT, None)]
@@ -117,7 +120,7 @@ class ActionPool:
             self._lock.notify_all()
 
     def attempts(self) -> tuple[list[Attempt], list[Attempt]]:
-        """Those that are running, and those that were cut off and still hold a thread."""
+        """Returns the running attempts, and the cancelled ones that still hold a thread."""
         with self._lock:
             running = [claim.attempt for claim in self._running if claim.attempt]
             return running, list(self._left_behind)
@@ -167,7 +170,7 @@ class ActionPool:
         return min(filter(usage.may_start, self._waiting), key=rank, default=None)
 
     def _attempt(self, claim: LaneClaim) -> bool:
-        """Attempts the claim's next firing. False if this thread has been replaced meanwhile."""
+        """Runs the claim's next firing. Returns False if this thread has been replaced."""
         executor = None
         try:
             executor = self._executor()
@@ -190,7 +193,7 @@ class ActionPool:
             return False
 
     def _executor(self) -> ActionExecutor:
-        """The one used last, so that a quiet worker keeps few connections."""
+        """Returns the executor that was used last, so a quiet worker keeps few connections."""
         with self._lock:
             if self._idle:
                 return self._idle.pop()
@@ -218,7 +221,7 @@ class ActionPool:
             self._on_change()
 
     def _cancel(self, claim: LaneClaim, result: AttemptResult, error: BaseException | None) -> bool:
-        """Python cannot end a thread, so it is left behind and replaced."""
+        """Cancels the claim's attempt. Python cannot end its thread, so another is started."""
         assert claim.attempt is not None
         if not claim.attempt.cancel(result, error):
             return False

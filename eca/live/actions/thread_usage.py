@@ -21,7 +21,7 @@ MAX_LEFT_BEHIND = 32
 
 
 class ThreadUsage:
-    """How the threads are used at one moment."""
+    """A snapshot of which rules hold the action threads, and for how long."""
 
     def __init__(
         self,
@@ -35,13 +35,13 @@ class ThreadUsage:
         self._ages = ages
         self._left_behind = left_behind
         self._seconds_each = seconds_each
-        # One slow attempt speaks for its rule's newer ones.
+        # If one attempt of a rule is slow, its newer ones count as slow too.
         self._slow_rules = {rule for rule, age in ages if age > SLOW} | left_behind.keys()
         self._slow = sum(self.running[rule] for rule in self._slow_rules)
 
     @property
     def is_quiet(self) -> bool:
-        """Whether no attempt is running that will end soon."""
+        """Whether all running attempts are slow ones, so that none will end soon."""
         return self._slow == len(self._ages)
 
     @property

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from eca_detectors.output import Output
 from eca_detectors.records import MatchRecord
-from eca_storage.stored_rules import Place, RuleProgress, SetAsideEvent
+from eca_storage.stored_rules import Place, SetAsideEvent, StoredProgress
 
 _LEAST_SHARE = 16  # However many rules have a backlog, each has this much of a slice.
 
@@ -27,7 +27,7 @@ class RuleResult:
     place: Place  # where the batch ends
     matches: deque[PendingMatches] = field(default_factory=deque)
     set_aside: list[SetAsideEvent] = field(default_factory=list)
-    progress: RuleProgress | None = None
+    progress: StoredProgress | None = None
     failure: str | None = None
 
     @property
@@ -41,7 +41,7 @@ class BacklogSlice:
 
     records: dict[str, list[MatchRecord]] = field(default_factory=dict)
     set_aside: list[SetAsideEvent] = field(default_factory=list)
-    progress: dict[str, RuleProgress] = field(default_factory=dict)
+    progress: dict[str, StoredProgress] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     partial: dict[str, Place] = field(default_factory=dict)  # The ends of batches stored in part.
 

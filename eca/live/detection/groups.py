@@ -19,7 +19,7 @@ from eca_detectors.plan import Plan
 from eca_detectors.rule_state import RuleState, needs_own_engine
 from eca_detectors.units import MAX_TIME
 from eca_reading import Rejected, alike_in_rejections, from_history
-from eca_storage.stored_rules import Place, RuleProgress, SetAsideEvent, StoredRule
+from eca_storage.stored_rules import Place, SetAsideEvent, StoredProgress, StoredRule
 
 _SWEEP = 1_000_000  # With nothing due, the clock still moves this often, so that state is freed.
 
@@ -122,12 +122,12 @@ class RuleGroup:
             findings.results[progress.rule].progress = progress
         return findings
 
-    def progress(self, rules: Collection[str]) -> list[RuleProgress]:
+    def progress(self, rules: Collection[str]) -> list[StoredProgress]:
         if not rules:
             return []
         sizes, due = self.engine.state_sizes(rules), self.engine.deadlines(rules)
         due = {name: at for name, at in due.items() if at is not None and at <= MAX_TIME}
-        return [RuleProgress(n, *self.place, self.slack, sizes[n], due.get(n)) for n in rules]
+        return [StoredProgress(n, *self.place, self.slack, sizes[n], due.get(n)) for n in rules]
 
     def split(
         self, rules: Collection[str], limits: Limits, *, is_isolated: bool = False

@@ -50,13 +50,13 @@ DELETE FROM eca.exclusions;
 INSERT INTO eca.exclusions (schema_name, table_name, column_name)
 SELECT %s, %s, unnest(%s::text[]);
 
--- name: is_confined
+-- name: is_restricted
 -- A restore may have brought the function's owner without its rights.
 SELECT pg_get_userbyid(proowner) = 'eca_capture'
     AND has_table_privilege(proowner, 'eca.inbox', 'INSERT')
 FROM pg_proc WHERE oid = 'eca.capture'::regproc;
 
--- name: confine
+-- name: restrict_owner
 DO $$
 BEGIN
     IF to_regrole('eca_capture') IS NULL THEN
