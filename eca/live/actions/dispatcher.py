@@ -1,30 +1,22 @@
 """The worker's dispatch thread: claims due firings for the action pool, and records failures."""
 
-from collections import Counter
-from collections import deque
-from collections.abc import Mapping
-from eca.live.actions import failures
-from eca.live.actions.attempt import Attempt
-from eca.live.actions.attempt import AttemptResult
-from eca.live.actions.attempt import RunnableRule
-from eca.live.actions.crash_suspects import CrashSuspects
-from eca.live.actions.event_loop import LoopClosedError
-from eca.live.actions.event_loop import is_running_here
-from eca.live.actions.pool import ActionPool
-from eca.live.actions.pool import LaneClaim
-from eca.live.actions.pool import SLICE
-from eca.live.metrics import ActionMetrics
-from eca.live.settings import WorkerSettings
-from eca.live.worker_loop import WorkerLoop
-from eca_storage import database
-from eca_storage import history
-from eca_storage import lanes
-from eca_storage import workers
-from eca_storage.database import Connection
-from itertools import groupby
 import logging
 import math
 import time
+from collections import Counter, deque
+from collections.abc import Mapping
+from itertools import groupby
+
+from eca.live.actions import failures
+from eca.live.actions.attempt import Attempt, AttemptResult, RunnableRule
+from eca.live.actions.crash_suspects import CrashSuspects
+from eca.live.actions.event_loop import LoopClosedError, is_running_here
+from eca.live.actions.pool import SLICE, ActionPool, LaneClaim
+from eca.live.metrics import ActionMetrics
+from eca.live.settings import WorkerSettings
+from eca.live.worker_loop import WorkerLoop
+from eca_storage import database, history, lanes, workers
+from eca_storage.database import Connection
 
 logger = logging.getLogger(__name__)
 
