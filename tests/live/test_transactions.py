@@ -105,6 +105,35 @@ def test_sessions_and_savepoints_undo_only_their_own_work(shop):
     assert shop.effects() == ["begun", "committed", "left open", "; COMMIT; ROLLBACK"]
 
 
+def test_a_session_goes_back_to_its_first_statement_on_a_rollback_or_an_error(shop):
+    def act(match, db):
+        with Session(db) as session:
+            note(db, "before its first statement")
+            note(session, "its own")
+            note(db, "beside it")
+            session.rollback()
+        with suppress(sqlalchemy.exc.DataError), Session(db) as session:
+            note(session, "before its error")
+            session.execute(text("SELECT 1 / 0"))
+        note(db, "after")
+
+    [firing] = run_to_the_end(shop, each_order(act, retries=0), 1)
+    assert (firing.state, shop.effects()) == ("done", ["before its first statement", "after"])
+
+
+@pytest.mark.parametrize("options", [{"yield_per": 2}, {"stream_results": True}])
+def test_a_session_can_read_from_a_db_that_streams(shop, options):
+    seen = []
+
+    def act(match, db):
+        with Session(db.execution_options(**options)) as session:
+            seen.extend(session.scalars(text("SELECT generate_series(1, 3)")))
+            session.rollback()
+
+    [firing] = run_to_the_end(shop, each_order(act, retries=0), 1)
+    assert (firing.state, seen) == ("done", [1, 2, 3]), firing.error
+
+
 def test_objects_that_a_session_never_flushed_get_a_warning(shop, caplog):
     def forgetful(match, db):
         with Session(db) as session:
@@ -133,6 +162,12 @@ def through_the_transaction(db):
 def swallow_an_error(db):
     with suppress(sqlalchemy.exc.DataError):
         db.execute(text("SELECT 1 / 0"))
+
+
+def swallow_an_error_and_commit_a_session(db):
+    with Session(db) as session, session.begin():
+        note(session, "in the session")
+        swallow_an_error(session)
 
 
 def break_a_deferred_constraint(db):
@@ -166,6 +201,8 @@ MISUSES = [
     (lambda db: driver(db).close(), "ended its transaction"),
     (use_autocommit, "autocommit"),
     (swallow_an_error, "begin_nested"),
+    (swallow_an_error_and_commit_a_session, "begin_nested"),
+    (lambda db: db.exec_driver_sql("CLOSE ALL"), "ended its transaction"),
     (break_a_deferred_constraint, "duplicate key"),
     (lambda db: sys.exit(1), "SystemExit"),
 ]

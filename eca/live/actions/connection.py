@@ -7,6 +7,7 @@ from psycopg.pq import TransactionStatus
 from sqlalchemy import event
 from sqlalchemy.orm import Session, SessionTransaction
 
+from eca.callbacks import CAUGHT_FAILURE
 from eca.live.actions.driver_guard import GuardedConnection
 from eca.sqlalchemy_private import JoinableConnection
 from eca_detectors.errors import EcaError
@@ -24,6 +25,10 @@ class ActionConnection(JoinableConnection):
         self.driver = driver
         self.savepoints: list[SessionSavepoint] = []  # Those that exist, innermost last.
         self.unflushed: set[Session] = set()  # Sessions with added objects that are not written.
+
+    @property
+    def has_failed(self) -> bool:
+        return self.driver.pgconn.transaction_status == TransactionStatus.INERROR
 
     def commit(self) -> NoReturn:
         self.driver.commit()
@@ -48,40 +53,52 @@ class SessionSavepoint:
 
     def __init__(self, db: ActionConnection) -> None:
         self.is_active = True
-        self._db = db
+        self.db = db
         self.name = f"eca_session_{len(db.savepoints)}"
-        db.exec_driver_sql(f"SAVEPOINT {self.name}")
+        self._send(f"SAVEPOINT {self.name}")
         db.savepoints.append(self)
 
     def rollback(self) -> None:
-        stack = self._db.savepoints
+        stack = self.db.savepoints
         if self not in stack:
-            self._db.driver.wanted_rollback = True
+            self.db.driver.wanted_rollback = True
             raise EcaError("this session cannot roll back, since one opened before it already has")
-        self._db.exec_driver_sql(f"ROLLBACK TO SAVEPOINT {self.name}")
+        self._send(f"ROLLBACK TO SAVEPOINT {self.name}")
         del stack[stack.index(self) + 1 :]
 
     def commit(self) -> None:
         """Releases the savepoint, or leaves that until those inside it are released."""
-        db, self.is_active = self._db, False
+        db, self.is_active = self.db, False
         if db.driver.is_revoked or db.in_nested_transaction():
             return
-        if db.driver.pgconn.transaction_status == TransactionStatus.INERROR:
+        if db.has_failed:
             if db.savepoints[-1:] != [self]:
                 return
             self.rollback()
         while db.savepoints and not db.savepoints[-1].is_active:
-            db.exec_driver_sql(f"RELEASE SAVEPOINT {db.savepoints.pop().name}")
+            self._send(f"RELEASE SAVEPOINT {db.savepoints.pop().name}")
 
     def close(self) -> None:
         """Rolls back. It is called only under join_transaction_mode="control_fully"."""
         self.rollback()
+
+    def _send(self, statement: str) -> None:
+        """Runs it outside a server-side cursor, even if the action has set `db` to stream."""
+        options = {"stream_results": False, "yield_per": None}
+        self.db.exec_driver_sql(statement, execution_options=options)
 
 
 @event.listens_for(Session, "after_begin")
 def _on_join(session: Session, transaction: SessionTransaction, db: sqlalchemy.Connection) -> None:
     if isinstance(db, ActionConnection) and not db.in_nested_transaction():
         session.info[_SAVEPOINT] = db.savepoints[-1]
+
+
+@event.listens_for(Session, "before_commit")
+def _on_commit(session: Session) -> None:
+    """Refuses to commit after a failed statement, which would undo the session's work instead."""
+    if (savepoint := session.info.get(_SAVEPOINT)) and savepoint.db.has_failed:
+        raise EcaError(CAUGHT_FAILURE)
 
 
 @event.listens_for(Session, "after_transaction_end")
