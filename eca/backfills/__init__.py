@@ -1,4 +1,4 @@
-"""Replaying rules over the past on Spark, and acting on what they find there."""
+"""Backfills: replays rules over past events on Spark, and compares or fires their matches."""
 
 from eca.backfills.api import backfill
 

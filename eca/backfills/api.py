@@ -1,4 +1,4 @@
-"""`eca.backfill`."""
+"""`eca.backfill`, the Python entry point to backfills."""
 
 import os
 import re
@@ -48,11 +48,15 @@ def backfill(
     max_work: int = DEFAULT_LIMITS.max_work,
     **options: Unpack[InputOptions],
 ) -> DataFrame:
-    """The matches in `source`: a database URL, the path of event files, or a DataFrame.
+    """Runs rules over past events on Spark, and returns a DataFrame of their matches.
 
-    `since` and `until` (both included) select matches, not events. `as_live` leaves out of a
-    database's history what the worker did not see. No condition or action is run, and the session's
-    settings are left alone. The events are checked at once; detection runs when the result is used.
+    `source` is a database URL, the path or paths of event files, or a DataFrame. `since` and
+    `until` (both included) select matches, not events. `as_live` leaves out of a database's history
+    what the worker did not see. `partitions` is about how many tasks share the work. The limits and
+    the reading `options` are those of `detect`.
+
+    No condition or action is run, and the session's settings are left alone. The events are checked
+    at once; detection runs when the result is used.
     """
     how = checked_options(options)
     url = _database_url(source)
@@ -68,8 +72,8 @@ def backfill(
     replay = job.ReplayJob(plan, period, partitions=partitions, limits=limits)
     with plain_errors():
         if url is not None:
-            past = StoredHistory.read(url, _as_rules(rules, plan), plan)
-            return past.replay(spark, replay, job.match_format(plan), as_live=as_live)
+            history = StoredHistory.read(url, _as_rules(rules, plan), plan)
+            return history.replay(spark, replay, job.match_format(plan), as_live=as_live)
         return job.run(spark, replay, _source(spark, replay, source, how), job.match_format(plan))
 
 
@@ -78,7 +82,7 @@ def time_range(since: int | None, until: int | None) -> TimeRange:
 
 
 def _database_url(source: object) -> str | None:
-    """`host=db1` is an address in libpq's other spelling, unless a folder has that name."""
+    """The source's URL, if it is a database. `host=db1` is one, unless a folder has that name."""
     if not isinstance(source, str):
         return None
     is_settings = _SETTINGS.search(source) and not os.path.exists(source.partition("/")[0])  # noqa: PTH110

@@ -1,4 +1,4 @@
-"""What rules would have matched live, against the firings that are stored under their names."""
+"""`eca backfill --diff`: compares what rules would have matched live with their stored firings."""
 
 import warnings
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession, functions
 
 from eca.backfills import firing_rows
-from eca.backfills.history import StoredHistory, moment
+from eca.backfills.history import StoredHistory, iso_time
 from eca_detectors.match_table import TIMESTAMP
 from eca_detectors.records import MatchRecord
 from eca_detectors.units import MAX_TIME, MIN_TIME
@@ -38,37 +38,40 @@ _STORED = pa.schema({"id": pa.string(), "stored": pa.string(), "backfilled": pa.
 _TASK_ROWS = 500_000
 
 
-def compare(spark: SparkSession, past: StoredHistory, replay: ReplayJob) -> DataFrame:
+def compare(spark: SparkSession, history: StoredHistory, replay: ReplayJob) -> DataFrame:
     """Rows of `SCHEMA`, one for each match that is found, stored, or both."""
-    replay = replace(replay, period=_comparable(past, replay.period))
-    stored = _stored(spark, past, replay)
-    shape = firing_rows.firing_format(replay.plan)
-    found = past.replay(spark, replay, shape, as_live=True, as_far_as_worker=True)
+    replay = replace(replay, period=_comparable(history, replay.period))
+    stored = _stored(spark, history, replay)
+    output_format = firing_rows.firing_format(replay.plan)
+    found = history.replay(spark, replay, output_format, as_live=True, up_to_worker=True)
     both = found.select("id", "record").join(stored, "id", "full")
     # What a backfill queued was never matched live, so it is not lost for being absent now.
     both = both.where("record IS NOT NULL OR NOT backfilled")
     change = functions.when(both.stored.isNull(), ADDED).when(both.record.isNull(), LOST)
     changes = both.select(change.otherwise(SAME), functions.coalesce("record", "stored"))
-    return map_tables(changes.toDF("change", "record"), _described, SCHEMA)
+    return map_tables(changes.toDF("change", "record"), _as_rows, SCHEMA)
 
 
-def _comparable(past: StoredHistory, period: TimeRange) -> TimeRange:
-    pruned = past.head.firings_pruned_before
+def _comparable(history: StoredHistory, period: TimeRange) -> TimeRange:
+    """The part of the period whose firings have not been pruned."""
+    pruned = history.head.firings_pruned_before
     if pruned is None or period.since >= pruned:
         return period
-    message = f"the firings before {moment(pruned)} have been pruned, and are not compared"
+    message = f"the firings before {iso_time(pruned)} have been pruned, and are not compared"
     warnings.warn(message, stacklevel=2)
     return TimeRange(pruned, period.until)
 
 
-def _stored(spark: SparkSession, past: StoredHistory, replay: ReplayJob) -> DataFrame:
+def _stored(spark: SparkSession, history: StoredHistory, replay: ReplayJob) -> DataFrame:
     since, until = max(replay.period.since, MIN_TIME), min(replay.period.until, MAX_TIME)
-    with database.session(past.url) as connection:
-        whole = [
-            FiringRange(rule.name, since, until, past.last_firing) for rule in replay.plan.rules
+    with database.session(history.url) as connection:
+        unsplit = [
+            FiringRange(rule.name, since, until, history.last_firing) for rule in replay.plan.rules
         ]
-        spans = [s for span in whole for s in backfill_firings.split(connection, span, _TASK_ROWS)]
-    frame, read = spread(spark, spans, partial(_read, past.url))
+        spans = [
+            s for span in unsplit for s in backfill_firings.split(connection, span, _TASK_ROWS)
+        ]
+    frame, read = spread(spark, spans, partial(_read, history.url))
     return map_tables(frame.coalesce(MOST_CONNECTIONS), read, _STORED)
 
 
@@ -79,7 +82,7 @@ def _read(url: str, span: FiringRange) -> Iterator[pa.Table]:
             yield pa.table(list(map(list, zip(*chunk, strict=True))), schema=_STORED)
 
 
-def _described(batches: Batches) -> Iterator[pa.Table]:
+def _as_rows(batches: Batches) -> Iterator[pa.Table]:
     for batch in batches:
         yield pa.Table.from_pylist([_row(**row) for row in batch.to_pylist()], SCHEMA)
 

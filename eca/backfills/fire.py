@@ -1,4 +1,4 @@
-"""Queues the matches of the past as firings, for a worker to run."""
+"""`eca backfill --fire`: queues past matches as firings, for a worker to run."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession, functions
 
 from eca.backfills import firing_rows
-from eca.backfills.history import StoredHistory, moment
+from eca.backfills.history import StoredHistory, iso_time
 from eca_detectors.errors import EcaError
 from eca_detectors.plan.format import pattern_hash
 from eca_detectors.units import FOREVER, MAX_TIME
@@ -22,37 +22,37 @@ from eca_storage.firings import NewFiring
 _MARKED = firing_rows.SCHEMA.append(pa.field("new", pa.bool_()))
 
 
-def check(past: StoredHistory, replay: ReplayJob, *, as_live: bool) -> None:
-    """Refuses what no worker would run, and what could run twice."""
+def check(history: StoredHistory, replay: ReplayJob, *, as_live: bool) -> None:
+    """Raises if no worker would run the firings, or if an action could run twice."""
     for rule in replay.plan.rules:
-        stored = past.installed.get(rule.name)
+        stored = history.installed.get(rule.name)
         if stored is None or (stored.pattern, stored.slack) != (
             pattern_hash(rule),
-            past.slacks[rule.name],
+            history.slacks[rule.name],
         ):
             state = "is not installed" if stored is None else "differs from the installed one"
             raise EcaError(
                 f"rule {rule.name!r} {state}, so no worker would run its firings: "
                 "run `eca install` first, or choose other rules with --rule"
             )
-        if past.existing_upto(rule.name) and not as_live:
+        if history.existing_upto(rule.name) and not as_live:
             raise EcaError(
                 f"rule {rule.name!r} was installed with --existing, so a row could fire it again "
                 "for its original insert: give --as-live, or choose other rules with --rule"
             )
-    _check_pruning(past, replay, as_live)
+    _check_pruning(history, replay, as_live)
 
 
-def _check_pruning(past: StoredHistory, replay: ReplayJob, as_live: bool) -> None:
-    """Without the earlier events, a replay can take a later one for the first of its kind."""
+def _check_pruning(history: StoredHistory, replay: ReplayJob, as_live: bool) -> None:
+    """Raises if pruning could double a firing: without an earlier event, a later one can match."""
     needs = []
-    if (pruned := past.head.firings_pruned_before) is not None:
-        cause = f"the firings before {moment(pruned)} have been pruned, so those matches"
+    if (pruned := history.head.firings_pruned_before) is not None:
+        cause = f"the firings before {iso_time(pruned)} have been pruned, so those matches"
         needs.append((pruned, cause))
     for rule in replay.plan.rules:
         cause = f"rule {rule.name!r} looks back to events that have been pruned, so it"
-        if (since := past.whole_since(rule, as_live)) > MAX_TIME:
-            began_later = past.whole_since(rule, as_live=True) == -FOREVER
+        if (since := history.complete_since(rule, as_live)) > MAX_TIME:
+            began_later = history.complete_since(rule, as_live=True) == -FOREVER
             cure = "give --as-live, or " if began_later else ""
             raise EcaError(
                 f"{cause} could fire a second time, whatever --since is: "
@@ -62,29 +62,31 @@ def _check_pruning(past: StoredHistory, replay: ReplayJob, as_live: bool) -> Non
     earliest, cause = max(needs, default=(-FOREVER, ""))
     if replay.period.since < earliest:
         raise EcaError(
-            f"{cause} could fire a second time: give --since {moment(earliest)}, or a later time"
+            f"{cause} could fire a second time: give --since {iso_time(earliest)}, or a later time"
         )
 
 
 def candidates(
-    spark: SparkSession, past: StoredHistory, replay: ReplayJob, *, as_live: bool
+    spark: SparkSession, history: StoredHistory, replay: ReplayJob, *, as_live: bool
 ) -> DataFrame:
     """Firing rows, each marked `new` unless its completing event or deadline has fired the rule.
 
     What the worker has yet to reach is left to it: it may find other partners for those events.
     """
-    shape = firing_rows.firing_format(replay.plan)
-    found = past.replay(spark, replay, shape, as_live=as_live, as_far_as_worker=True)
-    return map_tables(found.repartition(_tasks(replay), "rule"), partial(_mark, past.url), _MARKED)
+    output_format = firing_rows.firing_format(replay.plan)
+    found = history.replay(spark, replay, output_format, as_live=as_live, up_to_worker=True)
+    return map_tables(
+        found.repartition(_tasks(replay), "rule"), partial(_mark, history.url), _MARKED
+    )
 
 
-def queue(past: StoredHistory, replay: ReplayJob, marked: DataFrame) -> Counter[str]:
-    """In the order of time, which is that in which a key's firings will run."""
+def queue(history: StoredHistory, replay: ReplayJob, marked: DataFrame) -> Counter[str]:
+    """Queues the new firings in time order, in which a key's will run. Counts them by rule."""
     new = marked.where("new").repartition(_tasks(replay), "rule")
     # A deadline lies after the events of its time.
     position = "time", functions.asc_nulls_last("seq"), "key"
     ordered = new.sortWithinPartitions("rule", *position, "seqs")
-    return sum(map(Counter, gather(ordered, partial(_enqueue, past.url))), Counter())
+    return sum(map(Counter, gather(ordered, partial(_enqueue, history.url))), Counter())
 
 
 def _tasks(replay: ReplayJob) -> int:
@@ -113,8 +115,9 @@ def _enqueue(url: str, batches: Batches) -> Counter[str]:
 
 
 def _chunks(given: Iterable[NewFiring]) -> Iterator[list[NewFiring]]:
-    """Each of one rule. The matches of one completion stay together: once some were queued, a
-    second run after a crash would pass over the others.
+    """Cuts firings into chunks of one rule, keeping the matches of one completion together.
+
+    If only some of those were queued before a crash, a second run would skip the others.
     """
     for _, own in groupby(given, lambda firing: firing.rule):
         chunk: list[NewFiring] = []

@@ -1,4 +1,4 @@
-"""Matches as the rows that the table of firings holds."""
+"""Converts matches to Arrow rows with the columns of the table `eca.firings`, and back."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial

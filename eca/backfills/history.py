@@ -1,4 +1,4 @@
-"""The past that a database holds, and how much of it each rule sees."""
+"""Backfills over a database: its history, and how much of that each rule sees."""
 
 import warnings
 from collections.abc import Iterable, Mapping
@@ -16,6 +16,7 @@ from eca_detectors.plan import Plan, RulePlan
 from eca_detectors.units import FOREVER
 from eca_spark.replay import job
 from eca_spark.replay.groups import HistoryCutoff
+from eca_spark.replay.input_stats import UnevenRejectionsError
 from eca_spark.sources.history import HistorySource
 from eca_storage import backfill_firings, head, schema
 from eca_storage.database import Connection
@@ -25,6 +26,8 @@ from eca_storage.stored_rules import Place, StoredRule
 
 @dataclass(frozen=True, repr=False)  # The URL may hold a password.
 class StoredHistory:
+    """A database's history and installed rules, as they stood when they were read."""
+
     url: str
     head: Head
     installed: Mapping[str, StoredRule]
@@ -42,32 +45,39 @@ class StoredHistory:
         self,
         spark: SparkSession,
         replay: job.ReplayJob,
-        shape: job.OutputFormat,
+        output_format: job.OutputFormat,
         *,
         as_live: bool = False,
-        as_far_as_worker: bool = False,
+        up_to_worker: bool = False,
     ) -> DataFrame:
+        """The job's matches. With `up_to_worker`, each installed rule stops at its stored place."""
         cutoffs = {
-            rule.name: self._cutoff(rule.name, as_live, as_far_as_worker)
-            for rule in replay.plan.rules
+            rule.name: self._cutoff(rule.name, as_live, up_to_worker) for rule in replay.plan.rules
         }
         first = min((each.start_seq for each in cutoffs.values()), default=0) if as_live else 0
-        whole = all(self.whole_since(r, as_live) <= replay.period.since for r in replay.plan.rules)
-        if not whole and self.head.pruned_clock is not None:
+        complete = all(
+            self.complete_since(r, as_live) <= replay.period.since for r in replay.plan.rules
+        )
+        if not complete and self.head.pruned_clock is not None:
             warnings.warn(
-                f"the history up to {moment(self.head.pruned_clock)} has been pruned, so matches "
+                f"the history up to {iso_time(self.head.pruned_clock)} has been pruned, so matches "
                 "that depend on its events may be missing or different",
                 stacklevel=3,
             )
         seqs, found = (max(first, self.head.pruned_seq), self.head.seq), []
-        for existing_upto, plan in self._by_existing_rows(replay.plan, as_live).items():
+        jobs = list(self._by_existing_rows(replay.plan, as_live).items())
+        while jobs:
+            existing_upto, plan = jobs.pop(0)
             source = HistorySource(spark, plan, self.url, seqs, not as_live, existing_upto)
             own = replace(replay, plan=plan, cutoffs=cutoffs)
-            found.append(job.run(spark, own, source, shape))
+            try:
+                found.append(job.run(spark, own, source, output_format))
+            except UnevenRejectionsError as error:  # As live, a bad value costs only its readers.
+                jobs += [(existing_upto, plan.subplan(rules)) for rules in error.rule_sets]
         return reduce(lambda some, more: some.union(more), found)
 
-    def whole_since(self, rule: RulePlan, as_live: bool) -> int:
-        """From when its matches depend on no pruned event. FOREVER if that time never comes."""
+    def complete_since(self, rule: RulePlan, as_live: bool) -> int:
+        """The time from which the rule's matches depend on no pruned event, or FOREVER."""
         stored = self.installed.get(rule.name) if as_live else None
         first = stored.start.seq if stored else 0
         if first >= self.head.pruned_seq or self.head.pruned_clock is None:
@@ -82,28 +92,28 @@ class StoredHistory:
         return stored.existing_upto if stored and stored.existing_upto > stored.start.seq else 0
 
     def _by_existing_rows(self, plan: Plan, as_live: bool) -> dict[int, Plan]:
-        """Rules that were shown a table's rows when they began have a history of their own."""
+        """Divides the plan by `existing_upto`, since those rows are not in other rules' history."""
         alike: dict[int, list[RulePlan]] = {}
         for rule in plan.rules:
             alike.setdefault(self.existing_upto(rule.name) if as_live else 0, []).append(rule)
         return {upto: plan.subplan(rules) for upto, rules in alike.items()} or {0: plan}
 
-    def _cutoff(self, name: str, as_live: bool, as_far_as_worker: bool) -> HistoryCutoff:
+    def _cutoff(self, name: str, as_live: bool, up_to_worker: bool) -> HistoryCutoff:
         end, slack = Place(self.head.seq, self.head.clock), self.slacks[name]
         if (stored := self.installed.get(name)) is None:
             return HistoryCutoff(*end, slack, as_live=as_live)
         return HistoryCutoff(
-            *(stored.place if as_far_as_worker else end), slack, *stored.start, as_live
+            *(stored.place if up_to_worker else end), slack, *stored.start, as_live
         )
 
 
 def latest_head(connection: Connection) -> Head:
-    """With what has been captured since a worker last looked, if this connection may write."""
+    """The head of the history, after draining the inbox if this connection may write."""
     try:
         return head.catch_up(connection)
     except (psycopg.errors.InsufficientPrivilege, psycopg.errors.ReadOnlySqlTransaction):
         return head.read(connection)
 
 
-def moment(micros: int) -> str:
+def iso_time(micros: int) -> str:
     return micros_to_time(micros).isoformat()

@@ -1,11 +1,11 @@
-"""From rules in Python to the definitions that are stored, and from those back to plans."""
+"""Compiles rules into the definitions that are stored for the leader."""
 
 from collections.abc import Iterable
 
 from eca.compiler import Catalog, SchemaRegistry, compile_rule
 from eca.rules import Rule
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import EventSchema, Plan, RulePlan
+from eca_detectors.plan import Plan, RulePlan
 from eca_detectors.plan import format as plan_format
 from eca_storage.stored_rules import Definition
 
@@ -21,7 +21,7 @@ def define(
     errors = {}
     for rule in rules:
         try:
-            compiled.append((rule, _fit_to_run(compile_rule(rule.name, rule.pattern, schemas))))
+            compiled.append((rule, _check_live(compile_rule(rule.name, rule.pattern, schemas))))
         except RuleError as error:
             errors[rule.name] = error
     whole = Plan((), schemas.all())
@@ -29,23 +29,11 @@ def define(
 
 
 def live_slack(rule: Rule, plan: Plan) -> int:
-    """Row changes always arrive in order. Emitted events may bring a time of their own."""
+    """The rule's slack. The default is 0 for row changes, since they always arrive in order."""
     if rule.slack is not None:
         return rule.slack
     own = plan.subplan([each for each in plan.rules if each.name == rule.name])
     return 0 if all(schema.change for schema in own.schemas) else EMITTED_SLACK
-
-
-def merge(plans: Iterable[Plan]) -> Plan:
-    """One plan for them all. They may have been stored at different times, with other fields."""
-    rules: list[RulePlan] = []
-    schemas: dict[str, EventSchema] = {}
-    for plan in plans:
-        rules += plan.rules
-        for schema in plan.schemas:
-            fields = dict(schemas.get(schema.type, schema).fields) | dict(schema.fields)
-            schemas[schema.type] = EventSchema(schema.type, tuple(fields.items()), schema.change)
-    return Plan(tuple(rules), tuple(schemas.values()))
 
 
 def _definition(rule: Rule, plan: Plan) -> Definition:
@@ -53,7 +41,7 @@ def _definition(rule: Rule, plan: Plan) -> Definition:
     return Definition(rule.name, pattern, plan_format.dumps(plan), live_slack(rule, plan))
 
 
-def _fit_to_run(rule: RulePlan) -> RulePlan:
+def _check_live(rule: RulePlan) -> RulePlan:
     if rule.needs_end:
         raise RuleError(
             f"rule {rule.name!r}: Last without per= waits for the end of the history, which "

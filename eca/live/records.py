@@ -1,4 +1,4 @@
-"""Between a detector's match record, a stored firing, and the `Match` that an action gets."""
+"""Converts between a match record, a stored firing, and the `Match` that an action gets."""
 
 import math
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from eca_storage.history import StoredEvent
 
 
 def new_firing(record: MatchRecord, pattern: str) -> NewFiring:
-    """`pattern` is the hash of the pattern that matched."""
+    """The row to queue for a match. `pattern` is the hash of the pattern that matched."""
     return NewFiring(
         record.id,
         record.rule,
@@ -32,6 +32,7 @@ def position_of(record: MatchRecord) -> tuple[int, float]:
 
 
 def stored_seqs(record: MatchRecord) -> list[int]:
+    """The seqs of the events that a match binds."""
     bound = (seqs if isinstance(seqs, tuple) else (seqs,) for seqs in record.bindings.values())
     return sorted({seq for seqs in bound for seq in seqs if seq > 0})  # A tick is no stored event.
 

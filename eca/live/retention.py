@@ -1,10 +1,10 @@
-"""Drops old history and firings, without changing what any rule will match."""
+"""`eca prune`: drops old history and firings, without changing what any rule will match."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from eca.live.detection.batches import next_batches
 from eca.live.detection.checkpoints import GroupSnapshot
-from eca.live.detection.groups import Member, RuleGroup
+from eca.live.detection.groups import GroupMember, RuleGroup
 from eca.live.detection.recovery import recover
 from eca.live.installer import MAX_LOCK_WAIT
 from eca.live.requirements import PlanSet
@@ -28,25 +28,50 @@ class Pruned:
 
 
 def prune(connection: Connection, older_than: int) -> Pruned:
-    """`older_than` is in microseconds. It is safe beside running workers, and to interrupt."""
+    """Drops what is older than so many microseconds. Safe beside workers, and to interrupt."""
     now = head.catch_up(connection)
     before = max(now.clock - older_than, 0)
     rules = list(stored_rules.active(connection).values())
     old = history.last_arrived_before(connection, before)
-    cut = max(min([old, *(rule.place.seq for rule in rules)]), now.pruned_seq)
+    stored_upto = {rule.name: _stored_upto(connection, rule) for rule in rules}
+    cut = max(min([old, *(place.seq for place in stored_upto.values())]), now.pruned_seq)
     firings = retention.drop_firings(connection, before)
     kept = 0
     if cut > now.pruned_seq:
+        rules = _stopping_at(min(stored_upto.values(), default=Place(0, 0)), rules)
         kept = _cut(connection, Place(cut, history.arrival(connection, cut)), rules, now)
     retention.drop_events(connection, cut, MAX_LOCK_WAIT)
-    held_back_by = [rule.name for rule in rules if rule.place.seq < old]
+    held_back_by = [name for name, place in stored_upto.items() if place.seq < old]
     return Pruned(cut - now.pruned_seq, firings, kept, held_back_by)
 
 
+def _stored_upto(connection: Connection, rule: StoredRule) -> Place:
+    """The place up to which a replay of the rule finds only matches that are stored.
+
+    If its slack has been reduced, a replay also settles those that waited under the old one.
+    """
+    if rule.place_slack <= rule.slack:
+        return rule.place
+    unsettled = rule.place.clock - rule.place_slack
+    return Place(history.last_arrived_before(connection, unsettled), unsettled - 1)
+
+
+def _stopping_at(place: Place, rules: list[StoredRule]) -> list[StoredRule]:
+    """The rules, changed so that replaying them up to `place.seq` stops at `place.clock`.
+
+    A group moves on to the latest clock of its rules at that seq, and so would pass the deadlines
+    of the others. Their matches would be lost, since nothing stores what this replay finds.
+    """
+    return [replace(rule, place=place) if rule.place.seq == place.seq else rule for rule in rules]
+
+
 def _cut(connection: Connection, cut: Place, rules: list[StoredRule], known: Head) -> int:
+    """Stores base snapshots, and ends the history at `cut`. Returns how many events it keeps."""
     groups = _states_from(connection, cut, rules, known)
     bases = [GroupSnapshot.of(group) for group in groups]
-    needed = {seq for group in groups for seq in group.engine.live_seqs().tolist() if seq > 0}
+    needed = {
+        seq for group in groups for seq in group.runner.engine.live_seqs().tolist() if seq > 0
+    }
     with database.transaction(connection):
         schema.lock(connection)
         if head.read(connection).revision != known.revision:
@@ -70,16 +95,16 @@ def _states_from(
     older = [rule for rule in rules if rule.start.seq < cut.seq]
     plans = PlanSet(older)
     _refuse(plans.unreadable)
-    members = [Member.of(rule, plans.by_rule[rule.name]) for rule in older]
+    members = [GroupMember.of(rule, plans.by_rule[rule.name]) for rule in older]
     recovered = recover(connection, members, known, _NO_LIMITS)
     _refuse(recovered.failures)
     groups = recovered.groups
     while batches := next_batches(connection, groups, cut):
         for batch in batches:
             for group in batch.groups:
-                findings = group.feed(batch.rows, batch.place)
-                _refuse({r.rule: r.failure for r in findings.results.values() if r.failure})
-                groups += findings.split
+                result = group.feed(batch.rows, batch.place)
+                _refuse({r.rule: r.failure for r in result.by_rule.values() if r.failure})
+                groups += result.split
     return groups
 
 

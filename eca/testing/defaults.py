@@ -12,7 +12,7 @@ from eca.language.column_kinds import kind_of
 from eca_detectors.plan import Kind
 
 UNKNOWN: Any = object()
-"""Only a database could compute it."""
+"""Stands for a default that only a database could compute."""
 
 _NOW = {"now()", "current_timestamp", "clock_timestamp()", "transaction_timestamp()"}
 _LITERAL = re.compile(r"'((?:[^']|'')*)'(?:::[\w ]+)?|(-?[\d.]+|true|false)", re.IGNORECASE)

@@ -1,4 +1,4 @@
-"""A sandbox's matches, what their conditions said, and their actions."""
+"""A sandbox's firings: it checks their conditions, and runs their actions on request."""
 
 import inspect
 from collections.abc import Collection, Iterable
@@ -13,21 +13,21 @@ from eca.rules import Rules
 from eca_detectors.errors import EcaError
 
 
-class Outcome(StrEnum):
+class ConditionResult(StrEnum):
     FIRED = "fired"
     SKIPPED = "skipped by its condition"
     UNDECIDED = "its condition needs db"
 
 
 @dataclass
-class Firing:
+class LoggedFiring:
     match: Match
-    outcome: Outcome
+    outcome: ConditionResult
     has_run: bool = False
 
 
 class _DatabaseUsed(BaseException):
-    """Not an Exception, which the user's function might catch."""
+    """Raised on any use of a missing `db`. Not an Exception, which user code might catch."""
 
 
 class _NoDatabase:
@@ -40,38 +40,40 @@ class _NoDatabase:
     def __exit__(self, *exception: object) -> None: ...
 
 
-class Firings:
+class FiringLog:
     def __init__(self, rules: Rules, db: Any, conditions: bool) -> None:
-        self.all: list[Firing] = []
+        self.all: list[LoggedFiring] = []
         self._callers = {rule.name: callbacks_of(rule) for rule in rules}
         self._db = _NoDatabase() if db is None else db
         self._conditions = conditions
 
     def add(self, matches: Iterable[Match]) -> None:
-        self.all += [Firing(match, self.judge(match)) for match in matches]
+        self.all += [LoggedFiring(match, self.check_condition(match)) for match in matches]
 
-    def judge(self, match: Match) -> Outcome:
+    def check_condition(self, match: Match) -> ConditionResult:
         condition, _ = self._callers[match.rule]
         if condition is None or not self._conditions:
-            return Outcome.FIRED
+            return ConditionResult.FIRED
         try:
-            return Outcome.FIRED if self._call(condition, match) else Outcome.SKIPPED
+            return (
+                ConditionResult.FIRED if self._call(condition, match) else ConditionResult.SKIPPED
+            )
         except _DatabaseUsed:
-            return Outcome.UNDECIDED
+            return ConditionResult.UNDECIDED
 
-    def fired(self, names: Collection[str]) -> list[Firing]:
-        """A condition that needs the database fails only the tests that ask about its rule."""
+    def fired(self, names: Collection[str]) -> list[LoggedFiring]:
+        """These rules' firings, in time order. Raises if a condition of theirs needed `db`."""
         own = [firing for firing in self.all if firing.match.rule in names]
         for firing in own:
-            if firing.outcome is Outcome.UNDECIDED:
+            if firing.outcome is ConditionResult.UNDECIDED:
                 raise EcaError(
                     f"the condition of rule {firing.match.rule!r} uses db, and a Sandbox has no "
                     "database: give it conditions=False or a stand-in as db=, or use a LiveSandbox"
                 )
-        fired = (firing for firing in own if firing.outcome is Outcome.FIRED)
+        fired = (firing for firing in own if firing.outcome is ConditionResult.FIRED)
         return sorted(fired, key=lambda firing: firing.match.time)
 
-    def run(self, firing: Firing) -> None:
+    def run(self, firing: LoggedFiring) -> None:
         _, action = self._callers[firing.match.rule]
         try:
             if action:

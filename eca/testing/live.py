@@ -1,4 +1,4 @@
-"""Rules under a real worker, on a database that is thrown away afterwards."""
+"""`LiveSandbox`: rules under a real worker, on a database that is thrown away afterwards."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -10,15 +10,13 @@ from eca.catalog import catalog_for
 from eca.events import Time
 from eca.language.durations import Duration
 from eca.language.leaves import EventType
-from eca.live.definitions import merge
 from eca.live.emit import emit
 from eca.live.installer import install
 from eca.live.records import event_of, match_of, stored_seqs
 from eca.live.worker import Worker
 from eca.matches import Match
 from eca.rules import Rules
-from eca.testing.assertions import Observed
-from eca.testing.definitions import plans_and_slacks
+from eca.testing.base import BaseSandbox
 from eca.testing.timeline import SHOWN, timeline
 from eca_detectors.errors import EcaError
 from eca_detectors.records import MatchRecord
@@ -27,12 +25,16 @@ from eca_storage.firings import StoredFiring
 from eca_storage.testing import next_future_time, set_clock
 
 
-class LiveSandbox(Observed):
+class LiveSandbox(BaseSandbox):
     """Installs the rules in the database at `url` and runs a worker, until `close`.
 
     Use it only on a database made for the test: `advance` moves that database's clock for good.
-    `tables` is a SQLAlchemy MetaData, or SQL, that creates the tables first. `feed_existing`
-    stands for `eca install --existing`. `options` are those of `eca.Worker`.
+    `tables` is a SQLAlchemy `MetaData`, or SQL, that creates the tables first. With `feed_existing`
+    the rules see the rows already there, as after `eca install --existing`. A stopped rule or a
+    dead firing fails the test, unless `allow_failures`. `timeout` bounds each wait for the worker.
+    `options` are those of `eca.Worker`.
+
+    The attributes `url`, `engine` (SQLAlchemy's) and `worker` are for the application's own use.
     """
 
     def __init__(
@@ -64,8 +66,7 @@ class LiveSandbox(Observed):
             elif tables is not None:
                 tables.create_all(self.engine)
             live = [rule for rule in rules if rule.coupling is None]
-            super().__init__(rules, *plans_and_slacks(live, catalog_for(self.url)))
-            self._schemas = {each.type: each for each in merge(self._plans.values()).schemas}
+            super().__init__(rules, live, catalog_for(self.url))
             if feed_existing:
                 install(rules, self.url, existing=True)
             stack.enter_context(self.worker)
@@ -78,10 +79,11 @@ class LiveSandbox(Observed):
         self.close()
 
     def close(self) -> None:
+        """Stops the worker, and closes the sandbox's connection."""
         self._open.close()
 
     def execute(self, statement: Any, parameters: Any = None) -> list[tuple[Any, ...]]:
-        """Commits SQL or a SQLAlchemy statement and gives its rows, settling before and after."""
+        """Commits SQL or a SQLAlchemy statement and returns its rows. Settles before and after."""
         self.settle()
         with self.engine.begin() as connection:
             runnable = sqlalchemy.text(statement) if isinstance(statement, str) else statement
@@ -98,10 +100,11 @@ class LiveSandbox(Observed):
         *,
         time: Time | None = None,
     ) -> None:
+        """Commits an event, as `eca.emit` does."""
         emit(self._connection, type, data, time)
 
     def settle(self) -> None:
-        """Waits until all that is due has been done. Fails if a rule or a firing has died."""
+        """Waits until all that is due has been done. Fails on a stopped rule or a dead firing."""
         __tracebackhide__ = True
         self._move_clock(0)
 
@@ -116,7 +119,7 @@ class LiveSandbox(Observed):
         return head.catch_up(self._connection).clock
 
     def _move_clock(self, to: int) -> None:
-        """It stops at each future event, which the database's own clock would not release yet."""
+        """Stops at each future event on the way, since the database's clock cannot release it."""
         __tracebackhide__ = True
         while True:
             self.worker.settle(self._timeout)
@@ -147,7 +150,7 @@ class LiveSandbox(Observed):
         return sorted(matches, key=lambda match: match.time)
 
     def _firing_ids(self) -> set[str]:
-        return {match.id for match in self._firings(list(self._plans))}
+        return {match.id for match in self._firings(list(self._planned))}
 
     def _match(self, firing: StoredFiring) -> Match:
         record = MatchRecord.from_json(firing.record)

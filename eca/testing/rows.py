@@ -17,8 +17,8 @@ from eca_reading import decode_json, encode_json
 Row = dict[str, Any]
 
 
-class Rows:
-    """`declared` gives the primary key and the defaults. `read` are the columns that rules read."""
+class MemoryTable:
+    """A table in memory. `declared` gives its key and defaults, `read` the columns rules read."""
 
     def __init__(
         self,
@@ -46,6 +46,7 @@ class Rows:
         return change_type(self._table.schema, self._table.name, operation)
 
     def captured(self, row: Row) -> str:
+        """The row as the capture trigger would write it."""
         return encode_json({k: v for k, v in row.items() if k not in self._excluded}, self._schema)
 
     def insert(self, values: Mapping[str, Any], now: datetime) -> Row:
@@ -63,7 +64,7 @@ class Rows:
         return row
 
     def update(self, which: Any, values: Mapping[str, Any], now: datetime) -> list[tuple[Row, Row]]:
-        """Each row as it is now, and as it was."""
+        """Updates the rows, and returns each as it is now and as it was."""
         changes = []
         for place in self._find(which):
             old = self._rows[place]
@@ -94,7 +95,7 @@ class Rows:
                 )
             which = dict(zip(self._key, parts, strict=True))
         wanted = self._stored(which)
-        places = [at for at, row in enumerate(self._rows) if _agree(row, wanted, which)]
+        places = [at for at, row in enumerate(self._rows) if _equal_on(row, wanted, which)]
         if not places:
             raise EventError(
                 f"{self._table.name} has no row with {dict(which)}: "
@@ -103,7 +104,7 @@ class Rows:
         return places
 
     def _stored(self, values: Mapping[str, Any]) -> Row:
-        """Checked, and in the form in which Postgres would give them back."""
+        """Checks the values, and converts them to what Postgres would return."""
         for name in values.keys() - self._kinds.keys():
             hint = suggestion(str(name), self._kinds)
             raise EventError(f"{self._table.name} has no column {name!r}{hint}")
@@ -127,9 +128,9 @@ class Rows:
 
     def _refuse_duplicate(self, row: Row, others: list[Row]) -> None:
         key = {name: row[name] for name in self._key if row[name] is not None}
-        if key and len(key) == len(self._key) and any(_agree(row, o, key) for o in others):
+        if key and len(key) == len(self._key) and any(_equal_on(row, o, key) for o in others):
             raise EventError(f"{self._table.name} has a row with {key} already")
 
 
-def _agree(one: Row, other: Row, columns: Collection[str]) -> bool:
+def _equal_on(one: Row, other: Row, columns: Collection[str]) -> bool:
     return all(one.get(name) == other.get(name) for name in columns)

@@ -1,4 +1,4 @@
-"""Rules on the production detectors, with a clock that a test moves, and no database."""
+"""`Sandbox`: rules on the production detectors, with a clock for tests, and no database."""
 
 from bisect import insort
 from collections.abc import Iterable, Mapping
@@ -8,18 +8,16 @@ from typing import Any
 from eca.events import Time, time_to_micros
 from eca.language.leaves import EventType
 from eca.language.syntax import brief, checked_name
-from eca.live.definitions import merge
 from eca.live.records import event_of
 from eca.live.requirements import required_columns
 from eca.matches import Match
 from eca.phrases import counted, suggestion
 from eca.rules import Rules
-from eca.testing.assertions import Observed, Which
-from eca.testing.definitions import plans_and_slacks
-from eca.testing.detection import Detection
-from eca.testing.firings import Firings, Outcome
-from eca.testing.rows import Row, Rows
-from eca.testing.tables import Described, Tables
+from eca.testing.base import BaseSandbox, RuleRef
+from eca.testing.detection import MemoryDetection
+from eca.testing.firings import ConditionResult, FiringLog
+from eca.testing.rows import MemoryTable, Row
+from eca.testing.tables import MemoryTables, TableDescriptions
 from eca.testing.timeline import timeline
 from eca_detectors.errors import EcaError, EventError
 from eca_detectors.limits import Limits
@@ -31,19 +29,23 @@ START = datetime(2030, 1, 7, 9, tzinfo=UTC)  # A Monday.
 Values = Mapping[str, Any]
 
 
-class Sandbox(Observed):
-    """Give it events and row changes, `advance` its clock, and assert on what has fired.
+class Sandbox(BaseSandbox):
+    """Runs rules in memory: give it events and row changes, `advance` its clock, and assert.
 
-    `tables` describes the tables that rules give by name. `existing` holds, by table, the rows
-    that are there before the rules are, and `feed_existing` stands for `eca install --existing`.
-    `db` is what conditions and actions get as theirs, and `max_work` is the worker's limit.
+    `tables` describes the tables that rules give by name: a dict of each one's columns and their
+    Python types, a SQLAlchemy `MetaData`, or a list of models and `Table`s. `existing` holds, by
+    table, the rows that are there before the rules are. With `feed_existing` the rules see those
+    rows, as after `eca install --existing`.
+
+    The clock begins at `start`. `conditions=False` ignores every `when=`. `db` is the stand-in
+    that conditions and actions get as theirs. `max_work` is the worker's limit.
     """
 
     def __init__(
         self,
         rules: Rules,
         *,
-        tables: Described = (),
+        tables: TableDescriptions = (),
         existing: Mapping[Any, Iterable[Values]] | None = None,
         feed_existing: bool = False,
         start: Time = START,
@@ -53,13 +55,14 @@ class Sandbox(Observed):
     ) -> None:
         if not isinstance(rules, Rules):
             raise EcaError(f"a Sandbox takes an eca.Rules, not {brief(rules)}")
-        self._tables = Tables(tables, rules.exclusions)
-        super().__init__(rules, *plans_and_slacks(rules, self._tables.catalog))
-        self._tables.read = required_columns(merge(self._plans.values()))
+        self._tables = MemoryTables(tables, rules.exclusions)
+        super().__init__(rules, rules, self._tables.catalog)
+        self._tables.read = required_columns(self._plan)
         self._now = time_to_micros(start)
         self._future: list[tuple[int, str, str]] = []
-        self._log = Firings(rules, db, conditions)
-        self._detection = Detection(self._plans, self._slacks, self._now, Limits(max_work=max_work))
+        self._log = FiringLog(rules, db, conditions)
+        planned, limits = self._planned.values(), Limits(max_work=max_work)
+        self._detection = MemoryDetection(planned, self._schemas, self._now, limits)
         for table, given in (existing or {}).items():
             rows = self._tables.rows(table)
             for values in given:
@@ -73,9 +76,9 @@ class Sandbox(Observed):
     def emit(
         self, type: EventType | str, data: Values | None = None, /, *, time: Time | None = None
     ) -> None:
-        """As `eca.emit`: an event with a `time` may be late, or wait until that time comes."""
+        """Emits an event, as `eca.emit` does. With `time`, it may be late or wait for that time."""
         name = type.name if isinstance(type, EventType) else checked_name(type, "an event's type")
-        known = self._detection.schemas
+        known = self._schemas
         if not isinstance(type, EventType) and name not in known:
             raise EventError(f"no rule reads events of type {name!r}{suggestion(name, known)}")
         schema = type.schema if isinstance(type, EventType) else known[name]
@@ -87,7 +90,10 @@ class Sandbox(Observed):
             self._arrive(name, text, time=at)
 
     def insert(self, table: Any, values: Values | None = None, /, **columns: Any) -> Row:
-        """Inserts a row, and gives it with its defaults."""
+        """Inserts a row, given as a dict or as keywords, and returns it with its defaults.
+
+        `table` is a name, a SQLAlchemy model or a `Table`.
+        """
         rows = self._tables.rows(table)
         row = rows.insert({**(values or {}), **columns}, self.now)
         self._change(rows, "insert", row)
@@ -96,34 +102,38 @@ class Sandbox(Observed):
     def update(
         self, table: Any, which: Any, values: Values | None = None, /, **columns: Any
     ) -> None:
-        """`which` is a primary key, or a dict of columns for all the rows that have its values."""
+        """Sets columns, given as a dict or as keywords, in the rows that `which` selects.
+
+        `which` is a primary key, or a dict that selects all rows with its values.
+        """
         rows = self._tables.rows(table)
         for new, old in rows.update(which, {**(values or {}), **columns}, self.now):
             self._change(rows, "update", new, old)
 
     def delete(self, table: Any, which: Any, /) -> None:
-        """`which` is as for `update`."""
+        """Deletes the row with the primary key `which`, or all with the values of that dict."""
         rows = self._tables.rows(table)
         for row in rows.delete(which):
             self._change(rows, "delete", row)
 
     def truncate(self, table: Any, /) -> None:
+        """Empties a table. Rules see one `Truncate` event, and no `Delete`."""
         rows = self._tables.rows(table)
         rows.truncate()
         self._change(rows, "truncate", {})
 
-    def run_actions(self, rule: Which | None = None) -> None:
-        """Runs the action of each firing that has not run yet. What one raises is not caught."""
+    def run_actions(self, rule: RuleRef | None = None) -> None:
+        """Runs the actions that have not run yet, of one rule or all. Their errors propagate."""
         for firing in self._log.fired(self._names(rule)):
             if not firing.has_run and firing.match.id not in self._cleared:
                 self._log.run(firing)
 
     def timeline(self) -> str:
-        schemas, aside = self._detection.schemas, self._detection.set_aside
+        aside = self._detection.set_aside
         events = [
             event_of(
                 event._replace(type=f"{event.type} ({aside[seq]})") if seq in aside else event,
-                schemas.get(event.type),
+                self._schemas.get(event.type),
             )
             for seq, event in self._detection.history.items()
         ]
@@ -133,19 +143,14 @@ class Sandbox(Observed):
         ]
         return timeline(events, matches, self.now)
 
-    def _change(self, rows: Rows, operation: str, row: Row, old: Row | None = None) -> None:
+    def _change(self, rows: MemoryTable, operation: str, row: Row, old: Row | None = None) -> None:
         before = None if old is None else rows.captured(old)
         self._arrive(rows.type_of(operation), rows.captured(row), before)
 
     def _arrive(
-        self,
-        type_: str,
-        data: str,
-        old: str | None = None,
-        *,
-        time: int | None = None,
+        self, type_: str, data: str, old: str | None = None, *, time: int | None = None
     ) -> None:
-        """As in the history, the next event arrives later."""
+        """Pushes an event and moves the clock on, since no two arrivals are equal in a history."""
         self._push(type_, data, old, self._now if time is None else time)
         self._set_clock(self._now + 1)
 
@@ -178,4 +183,8 @@ class Sandbox(Observed):
 
     def _held_back(self, names: list[str]) -> list[Match]:
         held = self._detection.held_back(names, self._now)
-        return [match for match in held if self._log.judge(match) is not Outcome.SKIPPED]
+        return [
+            match
+            for match in held
+            if self._log.check_condition(match) is not ConditionResult.SKIPPED
+        ]

@@ -12,7 +12,7 @@ _WIDTH = 160
 
 
 def timeline(events: Iterable[Event], matches: Iterable[tuple[Match, str]], now: datetime) -> str:
-    """Each match comes with a word for what became of it."""
+    """The latest events and matches as text. Each match is paired with its outcome."""
     entries = [(event.time, _event(event)) for event in events]
     entries += [(match.time, _match(match, outcome)) for match, outcome in matches]
     entries.sort(key=lambda entry: entry[0])

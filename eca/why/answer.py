@@ -1,4 +1,4 @@
-"""The whole answer to "why did this rule fire for this key, or not?"."""
+"""The answer to "why did this rule fire for this key, or not?", and its one-line verdict."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _EMPTY = '""'
 
 @dataclass(frozen=True)
 class Answer:
-    """Each list is in time order. Times are microseconds."""
+    """What `eca why` and the console show. Lists are in time order, and times microseconds."""
 
     rule: str
     key: Sequence[tuple[str, str]]  # each field, and its value as it was given
@@ -31,8 +31,8 @@ class Answer:
 
     @property
     def verdict(self) -> str:
-        states = Counter(fate.state for fate in self.firings if fate.is_stored)
-        coming = next((fate for fate in self.firings if fate.state == "coming"), None)
+        states = Counter(firing.state for firing in self.firings if firing.is_stored)
+        coming = next((firing for firing in self.firings if firing.state == "coming"), None)
         if not states:
             return f"No firing{self._for_key}: {coming or self._reason()}."
         total = counted(states.total(), "firing")

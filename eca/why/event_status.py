@@ -1,7 +1,7 @@
-"""Each of a key's events: whether the rule has read it, and which leaves it fits."""
+"""The status of each of a key's events: whether the rule has read it, and which leaves it fits."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import pyarrow as pa
@@ -10,14 +10,26 @@ from eca.phrases import lateness
 from eca.why import words
 from eca.why.findings import ExplainContext
 from eca.why.keys import Key
-from eca.why.leaves import Fit, fits
 from eca.why.replay import KeyReplay
-from eca_detectors.plan import Plan
+from eca_detectors.plan import SELF, Accept, Leaf, Plan, RulePlan
 from eca_detectors.units import from_micros
 from eca_reading import from_history
+from eca_runner import is_late
 from eca_storage.stored_rules import StoredRule
 
 Status = Literal["read", "before", "late", "rejected", "settling", "unread", "inbox", "future"]
+
+
+@dataclass(frozen=True)
+class LeafFit:
+    leaf: str
+    fits: bool
+    failed: list[str]  # the terms that the event fails
+
+    def __str__(self) -> str:
+        if self.fits:
+            return f"fits {self.leaf!r}"
+        return f"does not fit {self.leaf!r}: it fails {' and '.join(self.failed)}"
 
 
 @dataclass(frozen=True)
@@ -28,8 +40,8 @@ class EventStatus:
     data: str  # JSON
     old: str | None
     status: Status
-    detail: str  # Why it has taken no part, unless it is "read". The event is its subject.
-    leaves: list[Fit]
+    detail: str  # Unless it is "read", why not. It completes a sentence about the event.
+    leaves: list[LeafFit]
 
     @property
     def title(self) -> str:
@@ -58,7 +70,7 @@ class RuleProgress:
             return "inbox", "is still in the inbox, since no worker has taken it"
         if seq <= rule.start.seq:
             return "before", "came before the rule was installed"
-        if arrival - time > rule.slack:
+        if is_late(time, arrival, rule.slack):
             return "late", f"was late: {lateness(arrival - time, rule.slack)}"
         if seq in self.rejections:
             return "rejected", f"was rejected: {self.rejections[seq]}"
@@ -71,22 +83,44 @@ class RuleProgress:
 
 
 def event_statuses(
-    plan: Plan, key: Key, rows: pa.Table, standing: RuleProgress
+    plan: Plan, key: Key, rows: pa.Table, progress: RuleProgress
 ) -> list[EventStatus]:
-    """In position order."""
+    """The status of each of these rows of the history, in position order."""
     events, _ = from_history(rows, plan)
     clock = max(events["time"].to_pylist(), default=0)
     replay = KeyReplay(plan, key, events, clock, clock)
-    leaves = fits(ExplainContext(replay, replay.now.seqs), plan.rules[0])
+    leaves = _leaf_fits(ExplainContext(replay, replay.now.seqs), plan.rules[0])
     return [
         EventStatus(
-            row["seq"] if row["seq"] <= standing.last_seq else None,
+            row["seq"] if row["seq"] <= progress.last_seq else None,
             row["type"],
             row["time"],
             row["data"],
             row["old"],
-            *standing.status(row["seq"], row["time"], row["arrival"]),
+            *progress.status(row["seq"], row["time"], row["arrival"]),
             leaves.get(row["seq"], []),
         )
         for row in rows.sort_by([("time", "ascending"), ("seq", "ascending")]).to_pylist()
     ]
+
+
+def _leaf_fits(context: ExplainContext, rule: RulePlan) -> dict[int, list[LeafFit]]:
+    """For each shown event, the leaves that read its type under this key."""
+    found: dict[int, list[LeafFit]] = {}
+    for leaf in dict.fromkeys(rule.leaves):
+        for accept in leaf.accepts:
+            for seq, fit in _fits(context, leaf, accept).items():
+                if fit not in found.setdefault(seq, []):
+                    found[seq].append(fit)
+    return found
+
+
+def _fits(context: ExplainContext, leaf: Leaf, accept: Accept) -> dict[int, LeafFit]:
+    fitting = {each.seq for each in context.replay.of(leaf)}
+    untested = replace(leaf, name=SELF, accepts=(Accept(accept.type),))
+    failed = context.failed_terms(untested, accept.where)
+    return {
+        each.seq: LeafFit(leaf.name, each.seq in fitting, failed(each))
+        for each in context.replay.of(untested)
+        if each.seq is not None and each.seq in context.shown
+    }

@@ -1,4 +1,4 @@
-"""What the explanations of all operators share: the findings, and questions about a replay."""
+"""Findings, and the questions about a replay that the explanations of all operators share."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
@@ -8,21 +8,21 @@ from typing import Literal
 from eca.explain.labels import title
 from eca.why import words
 from eca.why.replay import KeyReplay, Occurrence
-from eca_detectors.plan import Aggregate, Expression, Kind, Leaf, Node, Read, Terms, subexpressions
-from eca_detectors.plan.nodes import Having, Ticks
+from eca_detectors.plan import Aggregate, Expression, Kind, Node, Read, Terms, subexpressions
+from eca_detectors.plan.nodes import Having
 from eca_detectors.records import Cell
 
 Outcome = Literal[
     "waiting", "blocked", "spared", "refused", "unpaired", "consumed", "expired", "dropped"
 ]
-Bound = frozenset[tuple[str, int]]
+BoundEvents = frozenset[tuple[str, int]]
 
-_MOST_OF_A_KIND = 50
+_MAX_FINDINGS = 50
 
 
 @dataclass(frozen=True)
 class OperatorFinding:
-    """What became of some events in one operator. Times are microseconds."""
+    """What one operator did with some events, as a sentence. Times are microseconds."""
 
     outcome: Outcome
     time: int
@@ -34,34 +34,35 @@ class OperatorFinding:
 
 
 class ExplainContext:
-    """Only what involves the `shown` events is explained. Earlier ones are still replayed."""
+    """A replay, and the `shown` events. Only what involves those is explained."""
 
     def __init__(self, replay: KeyReplay, shown: Iterable[int]) -> None:
         self.replay = replay
         self.shown = frozenset(shown)
         self.has_left_out = False
 
-    def of_interest(self, occurrences: Iterable[Occurrence]) -> list[Occurrence]:
+    def relevant(self, occurrences: Iterable[Occurrence]) -> list[Occurrence]:
+        """The latest of the occurrences that involve a shown event."""
         found = [each for each in occurrences if self.concerns(each)]
-        self.has_left_out |= len(found) > _MOST_OF_A_KIND
-        return found[-_MOST_OF_A_KIND:]
+        self.has_left_out |= len(found) > _MAX_FINDINGS
+        return found[-_MAX_FINDINGS:]
 
     def concerns(self, occurrence: Occurrence) -> bool:
         return not self.shown.isdisjoint(occurrence.seqs) or max(occurrence.seqs) <= 0
 
-    def bounds(self, node: Node) -> set[Bound]:
+    def bounds(self, node: Node) -> set[BoundEvents]:
         return {each.bound for each in self.replay.of(node)}
 
-    def missing(self, looser: Node, node: Node) -> list[Occurrence]:
-        """What `looser` has given and `node` never will."""
+    def missing(self, relaxed: Node, node: Node) -> list[Occurrence]:
+        """The relevant occurrences that `relaxed` has given, and `node` never will."""
         kept = self.bounds(node)
-        return self.of_interest(each for each in self.replay.past(looser) if each.bound not in kept)
+        return self.relevant(each for each in self.replay.past(relaxed) if each.bound not in kept)
 
     def start_of(self, occurrence: Occurrence) -> int:
         return min(map(self.replay.time_of, occurrence.seqs))
 
     def failed_terms(self, node: Node, terms: Terms) -> Callable[[Occurrence], list[str]]:
-        """For an occurrence of the node, the terms that it fails, each with what it read."""
+        """A function that lists the terms an occurrence fails, with the values that they read."""
         asked = list(dict.fromkeys([*terms, *(part for term in terms for part in reads(term))]))
         cells = {each.id: each.values for each in self.replay.of(node, values=asked)}
 
@@ -76,7 +77,7 @@ class ExplainContext:
         return failed
 
     def quoted(self, term: Expression, seqs: words.Bindings, previous: int | None = None) -> str:
-        """A term with what it reads of these events. Of a tuple, it reads the last."""
+        """A term as text, with the values that it reads from these events (a tuple's last)."""
         values: dict[Expression, tuple[Kind, Cell]] = {}
         for read in reads(term):
             if isinstance(read, Read):
@@ -92,7 +93,7 @@ def reads(term: Expression) -> list[Expression]:
 
 def unused(occurrences: Iterable[Occurrence], results: Iterable[Occurrence]) -> list[Occurrence]:
     """The occurrences of an operand that are part of no result."""
-    holders: dict[tuple[str, int], list[Bound]] = {}
+    holders: dict[tuple[str, int], list[BoundEvents]] = {}
     for result in results:
         for pair in result.bound:
             holders.setdefault(pair, []).append(result.bound)
@@ -103,13 +104,13 @@ def unused(occurrences: Iterable[Occurrence], results: Iterable[Occurrence]) -> 
     ]
 
 
-def first_where(seqs: Sequence[int], holds: Callable[[int], bool]) -> int | None:
-    """Of events in order, the first for which something holds that then holds for all the rest."""
-    at = bisect_left(seqs, True, key=holds)
+def first_where(seqs: Sequence[int], test: Callable[[int], bool]) -> int | None:
+    """Binary search: the first event for which `test` is true."""
+    at = bisect_left(seqs, True, key=test)
     return seqs[at] if at < len(seqs) else None
 
 
-def about(
+def finding_for(
     occurrence: Occurrence,
     outcome: Outcome,
     text: str,
@@ -125,9 +126,9 @@ def about(
     return found if time is None else replace(found, time=time)
 
 
-def named(node: Node) -> str:
-    if isinstance(node, Having):
-        return named(node.operand)
-    if isinstance(node, Leaf | Ticks):
-        return node.name
-    return f"{title(node)}({', '.join(node.names())})"
+def describe(node: Node) -> str:
+    """A node in a few words: a leaf's name, or an operator with the names that it binds."""
+    if isinstance(node, Having):  # A `where` is not worth naming.
+        return describe(node.operand)
+    names = ", ".join(node.names())
+    return f"{title(node)}({names})" if node.children() else names

@@ -1,4 +1,4 @@
-"""What became of a key's matches."""
+"""The status of each of a key's matches: its firing's state, or why it has no firing."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ from eca_storage.stored_rules import StoredRule
 
 @dataclass(frozen=True)
 class FiringStatus:
-    """`state` is a firing's, or "paused", "coming", or "unfired" for a match without a firing."""
+    """A match's status. `state` is its firing's, or else "paused", "coming" or "unfired"."""
 
     id: str
     time: int
@@ -38,7 +38,7 @@ class FiringStatus:
 
 def of_firing(connection: Connection, rule: StoredRule, firing: StoredFiring) -> FiringStatus:
     record = MatchRecord.from_json(firing.record)
-    state, text = firing.state, _story(connection, rule, firing)
+    state, text = firing.state, _describe(connection, rule, firing)
     if state == "pending" and rule.paused and not rule.removed:
         state, text = "paused", "it waits until the rule is resumed"
     if firing.backfilled:
@@ -63,7 +63,7 @@ def of_unfired(match: Occurrence, rule: StoredRule, head: Head) -> FiringStatus:
     return FiringStatus(match.id, match.time, match.bindings, "unfired", text)
 
 
-def _story(connection: Connection, rule: StoredRule, firing: StoredFiring) -> str:
+def _describe(connection: Connection, rule: StoredRule, firing: StoredFiring) -> str:
     ran = f" at {words.moment(time_to_micros(firing.ran_at))}" if firing.ran_at else ""
     count = firing.all_attempts
     if firing.state == "done":

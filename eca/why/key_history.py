@@ -15,7 +15,7 @@ _MOST_BYTES = 64 * 2**20
 @dataclass(frozen=True)
 class KeyHistory:
     rows: pa.Table  # of the history, in seq order
-    after: int  # They are all of the key's events after this seq.
+    after: int  # The rows are all of the key's events after this seq.
     keyless: list[int]  # events of the same types whose key is null or cannot be read
 
 
@@ -40,5 +40,5 @@ def read_key_history(
 
 
 def _last(rows: pa.Table, count: int) -> pa.Table:
-    """A copy, since a slice would keep all the rows alive."""
+    """The last rows, as a copy, since a slice would keep all the others alive."""
     return rows if len(rows) <= count else rows.take(pa.array(range(len(rows) - count, len(rows))))

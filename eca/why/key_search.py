@@ -1,7 +1,7 @@
-"""The stored keys that somebody may mean by what they type into a search.
+"""Turns what somebody types into a search for firings into the stored keys that it may mean.
 
 A key of several fields may come as a value for each, or as one text: `eu, 42`, as the console shows
-it, or `["eu", 42]`, as `eca firings` does. Text may hold commas too, so every reading counts.
+it, or `["eu", 42]`, as `eca firings` does. Text may hold commas too, so every split counts.
 """
 
 from collections.abc import Iterator, Sequence
@@ -71,6 +71,6 @@ def _splits(text: str, separator: str, count: int) -> Iterator[list[str]]:
 
 
 def _cells(text: str, kind: Kind) -> set[Cell]:
-    """Nobody types the quotes of a JSON string."""
+    """The values that the text can stand for. A JSON string may lack its quotes."""
     spellings = [text, write_json(text)] if kind is Kind.JSON else [text]
     return {read_cell(spelling, kind) for spelling in spellings} - {None}

@@ -1,4 +1,4 @@
-"""A key given as text, and which events have it."""
+"""Parses a key that is given as text, and finds the events that have it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ from eca_reading import (
 
 @dataclass(frozen=True)
 class Key:
-    """`text` is canonical, as in a match. A rule without a key has one with no cells."""
+    """A parsed key. `text` is canonical, as in a match. A rule without a key has no cells."""
 
     kinds: tuple[Kind, ...]
     cells: tuple[Cell, ...]
@@ -36,7 +36,7 @@ class Key:
 
 
 def key_fields(rule: RulePlan) -> list[str]:
-    """What the first leaf calls each part of the key."""
+    """The name of each part of the key, as the rule's first leaf has it."""
     return next(([field("", part) for part in leaf.key] for leaf in rule.leaves), [])
 
 
@@ -57,7 +57,7 @@ def canonical_text(cells: Sequence[Cell], kinds: Sequence[Kind]) -> str:
 
 
 def read_cell(text: str, kind: Kind) -> Cell:
-    """None if the text is no value of that kind."""
+    """Parses a value of that kind. Returns None if the text is not one."""
     try:
         is_json = kind is Kind.JSON
         cell: Cell = (
@@ -71,13 +71,13 @@ def read_cell(text: str, kind: Kind) -> Cell:
 def key_parts(record: MatchRecord) -> list[str]:
     """A match's key as `parse_key` reads it."""
     return [
-        str(cell) if kind is Kind.JSON else _spelt(value)
+        str(cell) if kind is Kind.JSON else _as_text(value)
         for (kind, cell), value in zip(record.key_cells, record.key, strict=True)
     ]
 
 
 class KeyReader:
-    """Reads only the keys, so that an event which the rule rejects is still found by its own."""
+    """Picks a key's rows. It reads only key fields, so it also finds events that were rejected."""
 
     def __init__(self, plan: Plan, key: Key) -> None:
         self._key = key
@@ -123,7 +123,7 @@ def _cell(text: str, kind: Kind, name: str) -> Cell:
     return cell
 
 
-def _spelt(value: object) -> str:
+def _as_text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return str(value.total_seconds() if isinstance(value, timedelta) else value)

@@ -1,4 +1,4 @@
-"""Puts the question to a database."""
+"""Answers `eca why` from a database: reads a key's events and firings, and analyses them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -31,9 +31,9 @@ class QueryLimits(NamedTuple):
     until: int | None = None  # the time as of which to answer
 
 
-def ask_why(connection: Connection, rule: str, key: Sequence[str], bounds: QueryLimits) -> Answer:
-    """`key` has each part of the key as text. Nothing is written."""
-    return _Query(connection, rule, key, bounds).answer()
+def ask_why(connection: Connection, rule: str, key: Sequence[str], limits: QueryLimits) -> Answer:
+    """Explains a rule's firings for a key, whose parts are given as text. It writes nothing."""
+    return _Query(connection, rule, key, limits).answer()
 
 
 def with_troubles(connection: Connection, answer: Answer) -> Answer:
@@ -48,9 +48,9 @@ def with_troubles(connection: Connection, answer: Answer) -> Answer:
 
 class _Query:
     def __init__(
-        self, connection: Connection, name: str, parts: Sequence[str], bounds: QueryLimits
+        self, connection: Connection, name: str, parts: Sequence[str], limits: QueryLimits
     ) -> None:
-        self._connection, self._parts, self._bounds = connection, parts, bounds
+        self._connection, self._parts, self._limits = connection, parts, limits
         with one_snapshot(connection):
             self._rule, self._head = find_rule(connection, name), head.read(connection)
             self._plan = plan_format.loads(self._rule.plan)
@@ -61,23 +61,23 @@ class _Query:
             self._now = why_queries.now(connection)
         reader, last = KeyReader(self._plan, self._key), self._head.seq
         self._clock = self._rule.place.clock
-        if bounds.until is not None and bounds.until < self._now:
-            outside, self._clock = outside.slice(0, 0), min(self._clock, bounds.until)
-            last = min(last, history.last_arrived_before(connection, bounds.until + 1))
-        searched = range(max(self._head.pruned_seq, last - bounds.search) + 1, last + 1)
-        most = max(_MOST_REPLAYED, bounds.limit)
+        if limits.until is not None and limits.until < self._now:
+            outside, self._clock = outside.slice(0, 0), min(self._clock, limits.until)
+            last = min(last, history.last_arrived_before(connection, limits.until + 1))
+        searched = range(max(self._head.pruned_seq, last - limits.search) + 1, last + 1)
+        most = max(_MOST_REPLAYED, limits.limit)
         selection = history.Selection(types, existing_upto=self._rule.existing_upto)
-        self._gathered = read_key_history(connection, reader, selection, searched, most)
-        self._outside = reader.split(outside)[0].slice(0, bounds.limit)
+        self._history = read_key_history(connection, reader, selection, searched, most)
+        self._outside = reader.split(outside)[0].slice(0, limits.limit)
 
     def answer(self) -> Answer:
-        rows, limit = self._gathered.rows, self._bounds.limit
-        events, standing = self._read(pa.concat_tables([rows, self._outside]))
+        rows, limit = self._history.rows, self._limits.limit
+        events, progress = self._read(pa.concat_tables([rows, self._outside]))
         shown = pa.concat_tables([rows.slice(max(len(rows) - limit, 0)), self._outside])
         seqs, begin = shown["seq"].to_pylist(), self._cut_at() or self._rule.start.clock
-        found = analyze(self._plan, self._key, events, begin, standing.horizon, seqs)
-        firings, has_more = self._fates(found)
-        notes = [*self._holdups(), *self._limits(found, has_more)]
+        found = analyze(self._plan, self._key, events, begin, progress.horizon, seqs)
+        firings, has_more = self._firings(found)
+        notes = [*self._obstacles(), *self._limit_notes(found, has_more)]
         notes += [
             f"The next tick of {name} is at {words.moment(at)}."
             for name, at in found.next_ticks.items()
@@ -86,7 +86,7 @@ class _Query:
             self._rule.name,
             list(zip(key_fields(self._root), self._parts, strict=True)),
             self._clock,
-            event_statuses(self._plan, self._key, shown, standing),
+            event_statuses(self._plan, self._key, shown, progress),
             found.trace.findings,
             firings,
             has_more,
@@ -94,29 +94,30 @@ class _Query:
         )
 
     def _read(self, rows: pa.Table) -> tuple[pa.Table, RuleProgress]:
-        """The event table of those that have taken part."""
+        """The event table of the rows that the rule has read, and how far the rule has come."""
         rule, seqs = self._rule, rows["seq"].to_pylist()
         events, rejected = from_history(rows, self._plan)
         rejections = why_queries.rejections(self._connection, rule.name, seqs)
         rejections |= {each.seq: each.cause for each in rejected}
         horizon = self._clock - (0 if self._root.is_monotone else rule.slack)
-        standing = RuleProgress(rule, self._head.seq, self._now, horizon, rejections)
+        progress = RuleProgress(rule, self._head.seq, self._now, horizon, rejections)
         columns = zip(seqs, rows["time"].to_pylist(), rows["arrival"].to_pylist(), strict=True)
-        read = {row[0] for row in columns if standing.status(*row)[0] == "read"}
+        read = {row[0] for row in columns if progress.status(*row)[0] == "read"}
         is_read = [seq in read for seq in events["seq"].to_pylist()]
-        return events.filter(pa.array(is_read, pa.bool_())), standing
+        return events.filter(pa.array(is_read, pa.bool_())), progress
 
     def _cut_at(self) -> int | None:
         """The time before which events that the rule has read are missing from the replay."""
-        after = self._gathered.after
+        after = self._history.after
         if after <= self._rule.start.seq:
             return None
         if after <= self._head.pruned_seq:
             return self._head.pruned_clock
         return history.arrival(self._connection, after)
 
-    def _fates(self, found: Analysis) -> tuple[list[firing_status.FiringStatus], bool]:
-        connection, rule, (limit, search, until) = self._connection, self._rule, self._bounds
+    def _firings(self, found: Analysis) -> tuple[list[firing_status.FiringStatus], bool]:
+        """The key's stored, unfired and coming matches, and whether older ones are left out."""
+        connection, rule, (limit, search, until) = self._connection, self._rule, self._limits
         stored = why_queries.firings_of_key(
             connection, rule.name, self._key.text, until=until, most=limit + 1, search=search
         )
@@ -125,13 +126,13 @@ class _Query:
             for firing in reversed(stored)
         }
         # Of the matches of one time, any may be among the firings that the limit has left out.
-        oldest = min(fate.time for fate in known.values()) if len(stored) > limit else None
+        oldest = min(firing.time for firing in known.values()) if len(stored) > limit else None
         unfired = [
             firing_status.of_unfired(match, rule, self._head)
             for match in found.matches
             if match.id not in known and (oldest is None or match.time > oldest)
         ]
-        past = sorted([*known.values(), *unfired], key=lambda fate: fate.time)
+        past = sorted([*known.values(), *unfired], key=lambda firing: firing.time)
         coming = [
             firing_status.of_coming(match, due)
             for match, due in found.coming
@@ -139,7 +140,7 @@ class _Query:
         ]
         return past[-limit:] + coming[:limit], len(past) > limit
 
-    def _holdups(self) -> Iterator[str]:
+    def _obstacles(self) -> Iterator[str]:
         rule = self._rule
         if rule.removed:
             yield "The rule has been removed, and reads no more events."
@@ -149,15 +150,15 @@ class _Query:
             yield "The rule is paused: it detects, but its actions wait."
         if not workers.live(self._connection):
             yield "No worker is running, so the rule's clock stands still."
-        if keyless := self._gathered.keyless:
+        if keyless := self._history.keyless:
             yield (
                 f"The key is null or unreadable in {counted(len(keyless), 'event')} of the "
                 f"rule's types. Such events count for no key. The last has seq {keyless[-1]}."
             )
 
-    def _limits(self, found: Analysis, has_more_firings: bool) -> Iterator[str]:
-        limit, gathered = self._bounds.limit, self._gathered
-        if len(gathered.rows) > limit:
+    def _limit_notes(self, found: Analysis, has_more_firings: bool) -> Iterator[str]:
+        limit = self._limits.limit
+        if len(self._history.rows) > limit:
             yield f"The answer is limited to the last {counted(limit, 'event')}. {_SEE_MORE}"
         if has_more_firings:
             yield f"The answer is limited to the last {counted(limit, 'firing')}. {_SEE_MORE}"
@@ -166,17 +167,17 @@ class _Query:
         for operator in found.trace.unfinished:
             yield f"{operator} has too many combinations to explain: try a lower limit."
         if (since := found.since or self._cut_at()) is not None:
-            yield f"{self._cut(found, since)} {self._doubt(since)}"
+            yield f"{self._cut_reason(found, since)} {self._cut_effect(since)}"
 
-    def _cut(self, found: Analysis, since: int) -> str:
+    def _cut_reason(self, found: Analysis, since: int) -> str:
         when = words.moment(since)
-        if found.since is not None or len(self._gathered.rows) >= _MOST_REPLAYED:
+        if found.since is not None or len(self._history.rows) >= _MOST_REPLAYED:
             return f"There is too much to replay it all, so the replay begins at {when}."
-        if self._gathered.after <= self._head.pruned_seq:
+        if self._history.after <= self._head.pruned_seq:
             return f"The history up to {when} has been pruned, so the replay begins there."
         return f"The history was searched only back to {when}: raise `search` to go further."
 
-    def _doubt(self, since: int) -> str:
+    def _cut_effect(self, since: int) -> str:
         if not (bounds := self._root.reach).is_bounded:
             return (
                 "Earlier events can affect this rule at any distance, so the findings may be wrong."

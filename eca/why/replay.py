@@ -1,4 +1,4 @@
-"""Runs any node over one key's events, with the engine, and remembers what it gave.
+"""Runs any node over one key's events, on the real engine, and caches its occurrences.
 
 Two additions let a variant of a node ask a question. Every event gets a *rank*, its place in
 position order, by which a leaf can be restricted to some of them. And a *probe* is a made-up event
@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from eca.why import words
 from eca.why.keys import Key
-from eca_detectors.engine import Engine, Limits, in_position_order
+from eca_detectors.engine import Limits, in_position_order
 from eca_detectors.errors import EcaError
 from eca_detectors.event_table import CELL_TYPES
 from eca_detectors.output import Output
@@ -29,17 +29,17 @@ from eca_detectors.plan import (
     Plan,
     RulePlan,
 )
-from eca_detectors.plan.nodes import Ticks
 from eca_detectors.records import Cell, MatchRecord, tick_time
+from eca_runner import Runner, RunResult, planned_rules
 
 # No name that a user can write begins with a NUL.
 PROBE = "\0probe"
 RANK = Input("\0rank", Kind.INT)
-"""A probe's is -1."""
+"""The input that holds an event's rank. That of a probe is -1."""
 
 MOST_OCCURRENCES = 20_000
 _FIRST_PROBE_SEQ = 2**61
-_BUDGET = 600_000  # in occurrences; the rest of a run's cost is counted in those too
+_BUDGET = 600_000  # for all replays together, in occurrences or work that costs as much
 _COST_OF_A_RUN = 200
 _MOST_STEPS = 100
 
@@ -53,6 +53,8 @@ class ReplayLimitError(EcaError):
 
 @dataclass(frozen=True)
 class Occurrence:
+    """One result of a node in a replay."""
+
     time: int
     seq: int | None  # of the event that completed it
     bindings: words.Bindings
@@ -74,7 +76,7 @@ class Occurrence:
 
     @property
     def probed(self) -> list[str]:
-        """The names that are bound to probes, in the order of those."""
+        """The names that are bound to probes, in the probes' order."""
         pairs = sorted((seq, name) for name, seq in self.bound if seq >= _FIRST_PROBE_SEQ)
         return [name for _, name in pairs]
 
@@ -89,7 +91,7 @@ class Occurrence:
 
 @dataclass(frozen=True)
 class ReplayInput:
-    """Some of the events, in position order; and the clock, at whose time any probes come."""
+    """What to replay: some events in position order, then `probes` probes at the time `clock`."""
 
     seqs: tuple[int, ...]
     clock: int
@@ -127,16 +129,17 @@ class KeyReplay:
         return cell
 
     def just_after(self, seq: int) -> ReplayInput:
+        """The input that ends with this event."""
         return ReplayInput(self.now.seqs[: self.rank[seq] + 1], self.time_of(seq))
 
     def of(
-        self, node: Node, scene: ReplayInput | None = None, values: Sequence[Expression] = ()
+        self, node: Node, inputs: ReplayInput | None = None, values: Sequence[Expression] = ()
     ) -> list[Occurrence]:
         """The node's occurrences, with those that are still to come if no other event does."""
-        question = node, scene or self.now, tuple(values)
+        question = node, inputs or self.now, tuple(values)
         if question not in self._known:
-            engine, given = self._start(*question)
-            self._known[question] = self._occurrences(Output.concat([given, engine.close()]))
+            runner, given = self._start(*question)
+            self._known[question] = self._occurrences([*given, runner.close()])
         return self._known[question]
 
     def past(self, node: Node) -> list[Occurrence]:
@@ -150,46 +153,45 @@ class KeyReplay:
 
     def coming(self, node: Node) -> list[tuple[Occurrence, int | None]]:
         """What the node has yet to give if no other event comes, and when, if that is known."""
-        engine, given = self._start(node, self.now, ())
+        runner, given = self._start(node, self.now, ())
         earlier = {each.id for each in self._occurrences(given)}
         wanted = {each.id: each for each in self.of(node) if each.id not in earlier}
         dues = {id: each.time for id, each in wanted.items() if each.time > self.now.clock}
         for _ in range(_MOST_STEPS):
-            if wanted.keys() <= dues.keys() or (due := engine.next_due()) is None:
+            if wanted.keys() <= dues.keys() or (due := runner.engine.next_due()) is None:
                 break
-            dues = {each.id: due for each in self._occurrences(engine.advance(due))} | dues
+            dues = {each.id: due for each in self._occurrences([runner.advance(due)])} | dues
         return [(each, dues.get(id)) for id, each in wanted.items()]
 
     def _start(
-        self, node: Node, scene: ReplayInput, values: tuple[Expression, ...]
-    ) -> tuple[Engine, Output]:
-        self._spend(_COST_OF_A_RUN + len(scene.seqs) // 10)
+        self, node: Node, inputs: ReplayInput, values: tuple[Expression, ...]
+    ) -> tuple[Runner, list[RunResult]]:
+        self._spend(_COST_OF_A_RUN + len(inputs.seqs) // 10)
         rule = RulePlan(self._name, node, tuple((str(n), value) for n, value in enumerate(values)))
-        plan = Plan((), self._schemas).subplan([rule])
-        limits = Limits(max_matches=MOST_OCCURRENCES)
-        engine = Engine(plan, strategy="sequential", limits=limits)
-        outputs = []
-        if any(isinstance(part, Ticks) for part in node.descendants()):
-            outputs.append(engine.advance(min([self._begin, *self._times[:1]])))
-        if scene.seqs:
-            outputs.append(engine.push(self._events.take([self.rank[s] for s in scene.seqs])))
-        if scene.probes:
-            outputs.append(engine.push(self._probes(scene)))
-        return engine, Output.concat([*outputs, engine.advance(scene.clock)])
+        rules = planned_rules(Plan((rule,), self._schemas))
+        runner = Runner(rules, limits=Limits(max_matches=MOST_OCCURRENCES), threads=1)
+        tables = [self._events.take([self.rank[seq] for seq in inputs.seqs])] if inputs.seqs else []
+        if inputs.probes:
+            tables.append(self._probes(inputs))
+        start = min([self._begin, *self._times[:1]])
+        return runner, list(runner.replay(tables, start, inputs.clock))
 
-    def _probes(self, scene: ReplayInput) -> pa.Table:
-        count = scene.probes
+    def _probes(self, inputs: ReplayInput) -> pa.Table:
+        count = inputs.probes
         key = {
             part.column: pa.array([cell] * count, CELL_TYPES[part.kind])
             for part, cell in zip(self.probe.key, self._key.cells, strict=True)
         }
-        header = {"type": [PROBE] * count, "time": [scene.clock] * count}
+        header = {"type": [PROBE] * count, "time": [inputs.clock] * count}
         seqs = _FIRST_PROBE_SEQ + np.arange(count)
         return pa.table(header | {"seq": seqs, RANK.column: [-1] * count} | key)
 
-    def _occurrences(self, output: Output) -> list[Occurrence]:
-        if output.failures:
+    def _occurrences(self, results: Sequence[RunResult]) -> list[Occurrence]:
+        if any(result.failures for result in results):
             raise ReplayLimitError
+        if not (outputs := [output for result in results for output in result.matches]):
+            return []
+        output = Output.concat(outputs)
         self._spend(len(output))
         # Where leaves of one type have different keys, an event also occurs under another key.
         return [

@@ -1,4 +1,4 @@
-"""Times, values and bound events, as an answer writes them."""
+"""Formats times, values and bound events for the sentences of an answer."""
 
 from collections.abc import Mapping
 
@@ -16,7 +16,7 @@ _VALUE_LENGTH = 80
 
 
 def moment(micros: int) -> str:
-    """In UTC, to the millisecond."""
+    """A time as text, in UTC and to the millisecond."""
     time = micros_to_time(min(micros, MAX_TIME)).replace(tzinfo=None)
     return time.isoformat(" ", "milliseconds").removesuffix(".000")
 

@@ -1,4 +1,4 @@
-"""How far Spark has come with the jobs that are running."""
+"""Reports the progress of Spark's running jobs, for a progress bar."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -16,6 +16,7 @@ _INTERVAL = 0.2  # seconds
 
 @contextmanager
 def report_progress(spark: SparkSession, listener: Listener) -> Iterator[None]:
+    """Calls `listener` while the block runs. A classic session is polled; Connect calls back."""
     if hasattr(spark, "_jsc"):
         done = threading.Event()
         thread = threading.Thread(target=_poll, args=(spark, listener, done), daemon=True)

@@ -1,4 +1,4 @@
-"""A job's rows on their way out: counted, streamed through the driver, or written by executors."""
+"""Delivers a job's rows: counts them, streams them through the driver, or writes Parquet."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ _PACKED = pa.schema({"rows": pa.binary()})
 
 @contextmanager
 def persisted(frame: DataFrame) -> Iterator[DataFrame]:
-    """Computed once, however often it is used."""
+    """Keeps the frame on disk within the block, so that it is computed only once."""
     frame = frame.persist(StorageLevel.DISK_ONLY)
     yield frame
     frame.unpersist()  # After a failure, the session may be gone.
@@ -37,20 +37,20 @@ def earliest(frame: DataFrame, schema: pa.Schema, most: int) -> Iterator[pa.Tabl
 
 
 def in_time_order(frame: DataFrame, schema: pa.Schema, rows: int) -> Iterator[pa.Table]:
-    """The driver holds one small partition at a time."""
+    """Streams all `rows` rows, sorted. The driver holds one small partition at a time."""
     ranges = frame.repartitionByRange(rows // _STREAMED_ROWS + 1, *ORDER)
     return _stream(ranges.sortWithinPartitions(*ORDER), schema)
 
 
 def check_folder(folder: str) -> None:
-    """Refuses before the work is done what `write_parquet` would refuse after it."""
+    """Raises if `write_parquet` would refuse the folder, so that no work is done in vain."""
     path = Path(folder).expanduser()
     if "://" not in folder and path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise FileError(f"{folder}: exists, and is not an empty folder; choose another name")
 
 
 def write_parquet(frame: DataFrame, folder: str, by: Sequence[str] = ()) -> None:
-    """To a path, or to any URL that Spark can write."""
+    """Has the executors write to a path, or to any URL that Spark can write."""
     check_folder(folder)
     writer: DataFrameWriter = frame.write.partitionBy(*by) if by else frame.write
     if "://" in folder:
@@ -60,7 +60,7 @@ def write_parquet(frame: DataFrame, folder: str, by: Sequence[str] = ()) -> None
 
 
 def _stream(frame: DataFrame, schema: pa.Schema) -> Iterator[pa.Table]:
-    """As Arrow, since Spark's rows would shift times to the local zone."""
+    """Fetches the rows as Arrow, since Spark's rows would shift times to the local zone."""
 
     def pack(batches: Batches) -> Iterator[pa.Table]:
         for batch in batches:

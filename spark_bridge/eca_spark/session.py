@@ -23,13 +23,13 @@ from eca_storage.toolchain import java_home
 LOG_VARIABLE = "ECA_SPARK_LOG"
 
 _LOOPBACK = "127.0.0.1"
-_CONNECT_PATIENCE = 20  # seconds
-_EVERYWHERE = {
+_CONNECT_TIMEOUT = 20  # seconds
+_COMMON_SETTINGS = {
     # The default, INT96, is deprecated and has no statistics to skip by.
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
 }
-_OWN_DRIVER = {"spark.app.name": "eca", "spark.ui.showConsoleProgress": "false"}
-_LOCAL = {
+_DRIVER_SETTINGS = {"spark.app.name": "eca", "spark.ui.showConsoleProgress": "false"}
+_LOCAL_SETTINGS = {
     "spark.driver.bindAddress": _LOOPBACK,
     "spark.driver.host": _LOOPBACK,
     # The heavy work is done outside the JVM, so optimizing its code costs more than it saves.
@@ -44,8 +44,8 @@ _LOCAL = {
 def spark_session(
     master: str | None = None, settings: Mapping[str, str] | None = None
 ) -> Iterator[SparkSession]:
-    """Within it, Spark's failures are raised as eca's errors. It ends what it has started."""
-    chosen = {**_EVERYWHERE, **(settings or {})}
+    """Opens a session, and stops it if it started it. Spark's failures become eca's errors."""
+    chosen = {**_COMMON_SETTINGS, **(settings or {})}
     master = master or os.environ.get("SPARK_REMOTE")
     with ExitStack() as stack, plain_errors():
         if master and master.startswith("sc://"):
@@ -55,7 +55,7 @@ def spark_session(
                 raise SparkError("under spark-submit, give --master to spark-submit, not to eca")
             spark = SparkSession.builder.config(map=dict(chosen)).getOrCreate()
         elif SparkContext._gateway is not None:
-            yield _running(master, settings)
+            yield _existing_session(master, settings)
             return
         else:
             spark = stack.enter_context(_own_driver(master or "local[*]", chosen))
@@ -63,8 +63,8 @@ def spark_session(
         yield spark
 
 
-def _running(master: str | None, settings: Mapping[str, str] | None) -> SparkSession:
-    """A process can have only one driver. If it has one, that is used as it is, and left on."""
+def _existing_session(master: str | None, settings: Mapping[str, str] | None) -> SparkSession:
+    """The session that this process already has, since it cannot start a second driver."""
     if master or settings or SparkContext._active_spark_context is None:
         raise SparkError("this process has started Spark before, and cannot start another")
     return SparkSession.builder.getOrCreate()
@@ -78,7 +78,7 @@ def _connect(url: str, settings: Mapping[str, str]) -> SparkSession:
     try:
         # The client itself would go on retrying for ten minutes, in silence.
         with DefaultChannelBuilder(url).toChannel() as channel:
-            grpc.channel_ready_future(channel).result(_CONNECT_PATIENCE)
+            grpc.channel_ready_future(channel).result(_CONNECT_TIMEOUT)
     except grpc.FutureTimeoutError:
         raise SparkError(f"no Spark Connect server answers at {shown}") from None
     except (PySparkException, ValueError):
@@ -89,11 +89,11 @@ def _connect(url: str, settings: Mapping[str, str]) -> SparkSession:
 @contextmanager
 def _own_driver(master: str, settings: Mapping[str, str]) -> Iterator[SparkSession]:
     variables = {"JAVA_HOME": str(java_home()), "PYSPARK_DRIVER_PYTHON": sys.executable}
-    defaults = {**_OWN_DRIVER, "spark.master": master}
+    defaults = {**_DRIVER_SETTINGS, "spark.master": master}
     if master.startswith("local"):
         variables |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": _LOOPBACK}
         variables["SPARK_LOCAL_HOSTNAME"] = _LOOPBACK
-        defaults |= _LOCAL
+        defaults |= _LOCAL_SETTINGS
     elif "PYSPARK_PYTHON" not in os.environ:
         variables["PYSPARK_PYTHON"] = settings.get("spark.pyspark.python", sys.executable)
     conf = SparkConf(loadDefaults=False).setAll(list({**defaults, **settings}.items()))
@@ -145,7 +145,7 @@ def _stop(spark: SparkSession) -> None:
 
 
 def _end_driver(gateway: Any) -> None:
-    """PySpark would keep the JVM until Python exits, and reuse it whatever its settings."""
+    """Stops the JVM, which PySpark would keep until Python exits, and reuse with old settings."""
     gateway.shutdown()
     SparkContext._gateway = SparkContext._jvm = None
     gateway.proc.stdin.close()

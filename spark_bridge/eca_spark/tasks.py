@@ -1,4 +1,4 @@
-"""Running Python on executors, and getting its data and its errors back."""
+"""Runs Python on Spark's executors, and brings its results and its errors back."""
 
 import json
 import re
@@ -70,7 +70,7 @@ def spread(
 
 
 def gather(frame: DataFrame, summarize: Callable[[Batches], Any]) -> list[Any]:
-    """A small summary of each partition, which travels as JSON."""
+    """Collects a small summary of each partition, which travels as JSON."""
 
     def work(batches: Batches) -> Iterator[pa.Table]:
         yield pa.table({"summary": [json.dumps(summarize(batches))]})
@@ -89,7 +89,7 @@ def parallelism(spark: SparkSession) -> int:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """Raises what an executor refused as the error it was, and other failures as one line."""
+    """Re-raises an executor's eca error as itself, and any other failure of Spark as one line."""
     try:
         yield
     except (PySparkException, Py4JError) as error:

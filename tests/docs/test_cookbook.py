@@ -6,7 +6,7 @@ import pytest
 
 from eca.explain.check import check
 from eca.testing import Sandbox
-from eca.testing.tables import Tables
+from eca.testing.tables import MemoryTables
 from tests.docs.pages import ROOT, blocks, run_python
 
 PAGE = ROOT / "docs/cookbook.md"
@@ -22,7 +22,7 @@ def cookbook():
 def test_every_rule_has_a_test_and_no_warning(cookbook):
     assert [rule.name for rule in cookbook.rules] == TESTS
     assert len(TESTS) >= 15
-    assert check(cookbook.rules, Tables(cookbook.TABLES, []).catalog) == []
+    assert check(cookbook.rules, MemoryTables(cookbook.TABLES, []).catalog) == []
 
 
 @pytest.mark.parametrize("rule", TESTS)

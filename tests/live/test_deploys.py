@@ -99,7 +99,7 @@ def test_rules_deployed_one_by_one_match_what_each_would_alone(shop, monkeypatch
     monkeypatch.setattr(scheduler, "_REGROUPING_SHARE", 1)
     monkeypatch.setattr(scheduler, "_FAR_BEHIND", rng.choice([3, 5000]))
     monkeypatch.setattr(scheduler, "_PUSH_WORK", rng.choice([10, 10**6]))
-    monkeypatch.setattr(scheduler, "_MOST_WAITING", rng.choice([5, 10**6]))
+    monkeypatch.setattr(scheduler, "_MAX_BACKLOG", rng.choice([5, 10**6]))
     monkeypatch.setattr(checkpoints, "_LARGEST_SLICE", 1)
     monkeypatch.setattr(checkpoints, "_is_worth_a_snapshot", lambda _: rng.random() < 0.1)
     deployed, writes = {"first": PAIRS}, {"first": []}
@@ -178,9 +178,9 @@ def test_operators_that_have_come_to_hold_the_same_are_made_one(shop):
     with Leading(shop) as leader:
         groups = leader.leader._scheduler.idle
         leader.until(lambda: len(groups()) == 1)
-        assert groups()[0].engine.has_variants()
+        assert groups()[0].runner.engine.has_variants()
         shop.run("INSERT INTO payments VALUES (0, 'a'); INSERT INTO orders VALUES (2, 'a')")
-        leader.until(lambda: not groups()[0].engine.has_variants())
+        leader.until(lambda: not groups()[0].runner.engine.has_variants())
         shop.run("INSERT INTO payments VALUES (0, 'a')")
         leader.settle()
     assert [shop.status(name).matches for name in ("early", "late")] == [2, 1]

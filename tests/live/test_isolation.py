@@ -10,9 +10,9 @@ import pytest
 
 from eca import Count, Every, Insert, Not, Rules, Scan, Seq
 from eca.live.detection import batches, checkpoints, scheduler
-from eca.live.detection.groups import RuleGroup
 from eca.live.retention import prune
 from eca_detectors.engine import Engine, Limits
+from eca_runner import Runner
 from eca_storage import head
 from tests.live.leading import Leading
 from tests.live.support import PATIENCE, each_order, note, unpaid
@@ -139,7 +139,7 @@ def test_a_rule_that_is_slow_again_and_again_leaves_with_its_state(shop, monkeyp
     def as_if_slow(*arguments):
         fed = [each._replace(seconds=1) for each in feed(*arguments)]
         for each in fed:
-            if each.seconds_by_rule:
+            if each.seconds_by_rule and "pairs" in each.group.members:
                 assert set(each.seconds_by_rule) == {"new", "pairs"}
                 each.seconds_by_rule.update(new=0, pairs=1)
         return fed
@@ -216,12 +216,12 @@ def test_rules_that_are_stuck_in_the_background_starve_no_other_there(shop, monk
 
 def test_a_fault_in_the_engine_stops_only_the_rule_that_it_comes_from(shop, monkeypatch):
     shop.install(beside_each_order(pairs=PAIRS))
-    push = RuleGroup._push
+    push = Runner.push
 
-    def faulty(group, *arguments):
-        return 1 / 0 if "pairs" in group.members else push(group, *arguments)
+    def faulty(runner, rows):
+        return 1 / 0 if "pairs" in runner.rules else push(runner, rows)
 
-    monkeypatch.setattr(RuleGroup, "_push", faulty)
+    monkeypatch.setattr(Runner, "push", faulty)
     shop.order(1)
     with Leading(shop) as leader:
         leader.settle()
@@ -255,7 +255,7 @@ def test_another_rule_waits_for_one_slice_of_a_flood_of_matches(shop, flood):
 
 
 def test_a_rule_with_too_many_matches_waiting_reads_no_further(shop, flood, monkeypatch):
-    monkeypatch.setattr(scheduler, "_MOST_WAITING", 1000)
+    monkeypatch.setattr(scheduler, "_MAX_BACKLOG", 1000)
     flood.step()
     shop.order(50)
     shop.pay(*range(100))

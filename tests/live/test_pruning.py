@@ -1,10 +1,12 @@
 import pytest
 
-from eca import Insert, Rules
+from eca import Insert, Once, Rules
 from eca.live import admin
 from eca.live.retention import prune
-from eca_storage import head, history
-from tests.live.support import PATIENCE, each_order, paid
+from eca_storage import head, history, stored_rules
+from eca_storage.testing import set_clock
+from tests.live.leading import Leading
+from tests.live.support import PATIENCE, each_order, paid, unpaid
 
 DAY = 86_400_000_000
 
@@ -96,3 +98,40 @@ def test_whole_partitions_are_dropped(shop):
     shop.order(3)
     shop.run_once(each_order())
     assert shop.effects() == ["1", "2", "3"]
+
+
+def test_pruning_passes_no_deadline_of_a_rule_that_has_stopped(shop):
+    """The other rule stands after the same events, but at a later clock."""
+    rules = unpaid("1h")
+    rules.add(Insert("orders"), name="other")
+    shop.install(rules)
+    shop.order(1)
+    shop.run_once(rules)
+    stored_rules.set_failure(shop.connection, "unpaid", "It has passed a limit")
+    later = head.read(shop.connection).clock + DAY
+    set_clock(shop.connection, later, release_upto=later)
+    with Leading(shop) as leader:
+        leader.settle()
+    shop.run("DELETE FROM eca.snapshots")
+    assert prune(shop.connection, 0).events == 1
+    admin.resume(shop.connection, "unpaid")
+    with Leading(shop) as leader:
+        leader.settle()
+    assert shop.status("unpaid").matches == 1
+
+
+def test_pruning_loses_no_match_that_waits_out_a_slack_which_has_since_been_cut(shop):
+    def first_order(slack):
+        rules = Rules()
+        rules.add(Once(Insert("orders"), cooldown="1d"), name="first", slack=slack)
+        return rules
+
+    shop.install(first_order("1h"))
+    shop.order(1)
+    shop.order(2)
+    shop.run_once(first_order("1h"))
+    shop.install(first_order(0))
+    pruned = prune(shop.connection, 0)
+    shop.run_once(first_order(0))
+    assert (shop.status("first").matches, pruned.held_back_by) == (1, ["first"])
+    assert prune(shop.connection, 0).events == 2

@@ -26,21 +26,21 @@ def groups_of(period=None, **patterns):
 
 
 def loads(pattern, events, partitions):
-    """How many events each cell gets."""
+    """How many events each partition gets."""
     [group] = groups_of(rule=pattern)
     table, shards = from_table(events, group.plan), partitions if group.is_keyed else 1
     own = group.select(table)
     rows, routed = group.route(own, shards)
     samples = [(0, s, t) for s, t in zip(routed, own["time"].to_numpy()[rows], strict=True)]
-    cells = divide([group], [shards], samples * group.is_bounded, partitions)
-    sizes = np.zeros(len(cells), int)
-    for block in packed([table], group, cells):
-        sizes[block.cell] += len(pa.ipc.read_record_batch(block.events, group.schema))
+    parts = divide([group], [shards], samples * group.is_bounded, partitions)
+    sizes = np.zeros(len(parts), int)
+    for block in packed([table], group, parts):
+        sizes[block.partition] += len(pa.ipc.read_record_batch(block.events, group.schema))
     return sizes / len(own)
 
 
-def packed(tables, group, cells, size=4096):
-    made = shuffle_blocks.pack(tables, [group], cells, size)
+def packed(tables, group, parts, size=4096):
+    made = shuffle_blocks.pack(tables, [group], parts, size)
     return list(shuffle_blocks.unpack(batch for table in made for batch in table.to_batches()))
 
 
@@ -50,7 +50,7 @@ def test_rules_with_the_same_keys_share_their_events():
 
 
 @pytest.mark.parametrize(("pattern", "hot"), [(NEAR, 0), (NEAR.by("k"), 0.5), (NEAR.by("k"), 1)])
-def test_no_cell_gets_much_more_than_its_share(pattern, hot):
+def test_no_partition_gets_much_more_than_its_share(pattern, hot):
     shares = loads(pattern, stream(20_000, keys=1000, hot=hot), partitions=8)
     assert shares.max() < 1.3 / 8
     assert shares.sum() < 1.05
@@ -65,7 +65,7 @@ def test_slices_are_not_made_where_each_would_read_nearly_all():
 
 
 @pytest.mark.parametrize("times", ["shuffled", "equal"])
-def test_a_cell_merges_its_events_without_holding_them(monkeypatch, times):
+def test_a_partition_merges_its_events_without_holding_them(monkeypatch, times):
     monkeypatch.setattr(shuffle_blocks, "_RUN_BYTES", 1)
     monkeypatch.setattr(shuffle_blocks, "_MERGED_BYTES", 20_000)
     [group] = groups_of(rule=Seq(A, B, C, within=1))

@@ -65,6 +65,19 @@ def test_pitfall_rounded_numbers(spark, db):
     assert sorted(row.id for row in found) == fired(db)
 
 
+def test_a_value_that_cannot_be_read_costs_an_event_only_to_the_rules_that_read_it(spark, db):
+    db.create_shop()
+    order = Insert("orders").named("order")
+    rules = rules_of(each=order, large=order.where(order["total"] > 1))
+    db.install(rules)
+    db.run("INSERT INTO orders (id, total) VALUES (1, 1e40), (2, 5)")
+    db.run_once(rules)
+    with pytest.warns(UserWarning, match="left out, as they are live: 1, such as event 1"):
+        found = eca.backfill(spark, rules, db.url)
+    assert ids(found) == fired(db)
+    assert [len(fired(db, rule.name)) for rule in rules] == [2, 1]
+
+
 def test_as_live_leaves_out_what_the_worker_did_not_see(spark, db, tmp_path):
     first = rules_file(tmp_path, "rules.add(B, name='other')", "first.py")
     command("install", first, "--db", db.url)

@@ -18,6 +18,7 @@ from eca import (
     Not,
     Once,
     Rules,
+    Scan,
     Seq,
     Truncate,
     Update,
@@ -238,3 +239,19 @@ def test_an_overflow_costs_its_rule_one_event():
         box.insert(DOORS, width=Decimal(width))
     assert [match["door"]["width"] for match in box.fired()] == [5, 6]
     assert "rejected by rule" in box.timeline()
+
+
+def test_a_consuming_scan_is_not_delayed_by_another_rule_that_builds_on_it():
+    """The worker gives that other rule an engine of its own."""
+    a, b = EventType("a", k=int), EventType("b", k=int)
+    scan = Scan(a, b, within="1h", consume=True).by("k")
+    fired = []
+    for others in ([], [Once(scan, cooldown="1d")]):
+        rules = one(scan, slack=0)
+        for other in others:
+            rules.add(other, name="other", slack=0)
+        box = Sandbox(rules)
+        for type_, key in ((a, 1), (a, 2), (b, 2)):
+            box.emit(type_, {"k": key})
+        fired.append([match.id for match in box.fired("rule")])
+    assert fired[0] == fired[1] != []

@@ -1,4 +1,4 @@
-"""What detection has found and not yet stored, in a queue for each rule."""
+"""The backlog: what detection has found and not yet stored, in a queue for each rule."""
 
 from collections import Counter, deque
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ class PendingMatches(NamedTuple):
 
 @dataclass
 class RuleResult:
-    """What one batch gave one rule. The progress or failure is stored with the last of the rest."""
+    """What one rule found in one batch. Its progress or failure is stored with its last match."""
 
     rule: str
     place: Place  # where the batch ends
@@ -72,11 +72,13 @@ class MatchBacklog:
         return {rule for rule, waiting in self._sizes.items() if waiting > size}
 
     def has_any_upto(self, rule: str, place: Place) -> bool:
+        """Whether anything that the rule found up to `place` has yet to be stored."""
         return rule in self._queues and self._queues[rule][0].place <= place
 
     def take(self, size: int) -> BacklogSlice:
-        """About `size` matches and set-aside events, in equal shares: a rule with few has all of
-        them taken, and leaves the rest of its share to the others.
+        """Removes about `size` matches and set-aside events, in equal shares for the rules.
+
+        A rule with fewer leaves the rest of its share to the others.
         """
         taken = BacklogSlice()
         rules = sorted(self._queues, key=self._sizes.__getitem__)

@@ -22,11 +22,13 @@ _SLICE_SECONDS = 0.008
 _SMALLEST_SLICE, _LARGEST_SLICE = 64, 5000
 _PLACES_EVERY = 0.25  # seconds, for rules to which nothing has happened
 _SNAPSHOT_EVENTS = 10_000
-_SNAPSHOT_GAP = 5_000_000
-_SNAPSHOT_AGE = 3_600_000_000
+_SNAPSHOT_GAP = 5_000_000  # microseconds, at least, between snapshots
+_SNAPSHOT_AGE = 3_600_000_000  # A small state is saved this often, however few the events.
 
 
 class GroupSnapshot(NamedTuple):
+    """A group's serialised state, ready to be stored."""
+
     rules: list[str]
     place: Place
     parts: list[tuple[list[str], bytes]]  # The `state_id` of each rule in a part, and its bytes.
@@ -34,14 +36,17 @@ class GroupSnapshot(NamedTuple):
     @classmethod
     def of(cls, group: RuleGroup) -> "GroupSnapshot":
         parts = [
-            ([group.members[name].rule.state_id for name in names], data)
-            for names, data in snapshot.write_all(group.engine.states())
+            ([group.members[name].stored.state_id for name in names], data)
+            for names, data in snapshot.write_all(group.runner.engine.states())
         ]
         return cls(list(group.members), group.place, parts)
 
 
 class Checkpoints:
-    """Every write is fenced: it commits only while the epoch and revision of `known` hold."""
+    """Writes the backlog's firings, the rules' places, and snapshots.
+
+    Every write is fenced: it commits only while the epoch and revision of `known` hold.
+    """
 
     def __init__(self, connection: Connection, label: str) -> None:
         self.backlog = MatchBacklog()
@@ -64,11 +69,11 @@ class Checkpoints:
             and self._places[rule.name] == rule.place
         }
 
-    def reload(self, rules: Mapping[str, StoredRule], going_on: set[str]) -> None:
-        """The rules that are not `going_on` start again from their stored places."""
-        for name in self._rules.keys() - going_on:
+    def reload(self, rules: Mapping[str, StoredRule], running: set[str]) -> None:
+        """Takes the stored rules. Those that are not still `running` lose their backlog."""
+        for name in self._rules.keys() - running:
             self.backlog.discard(name)
-        self._held = [held for held in self._held if going_on.issuperset(held.rules)]
+        self._held = [held for held in self._held if running.issuperset(held.rules)]
         self._rules = rules
         self._places = {name: rule.place for name, rule in rules.items()}
 
@@ -83,7 +88,7 @@ class Checkpoints:
                 self.backlog.add(RuleResult(progress.rule, group.place, progress=progress))
 
     def save(self, known: Head) -> int:
-        """Stores one slice of the backlog, and says how many firings it has queued."""
+        """Stores one slice of the backlog. Returns how many firings it has queued."""
         began = time.monotonic()
         if not (taken := self.backlog.take(self._slice)):
             return 0
@@ -104,7 +109,10 @@ class Checkpoints:
     def take_snapshots(
         self, groups: Iterable[RuleGroup], known: Head, *, forced: bool = False
     ) -> None:
-        """Call it only when all that these groups have found is in the backlog, or stored."""
+        """Takes the snapshots that are due, and stores those whose matches are all stored.
+
+        All that these groups have found must be in the backlog, or stored.
+        """
         waiting = {name for held in self._held for name in held.rules}
         for group in groups:
             is_due = group.place != group.snapshot_at and (forced or _is_worth_a_snapshot(group))
@@ -117,7 +125,7 @@ class Checkpoints:
                 self._held.remove(held)
 
     def _firings(self, taken: BacklogSlice) -> Iterator[firings.NewFiring]:
-        """In the order that one engine would give them, so that listings do not show the groups."""
+        """The firings in the order of one engine, so that listings do not depend on the groups."""
         by_rule = (taken.records[name] for name in self._rules if name in taken.records)
         for record in heapq.merge(*by_rule, key=position_of):
             yield new_firing(record, self._rules[record.rule].pattern)
@@ -131,8 +139,10 @@ class Checkpoints:
             head.fence(self._connection, known)
 
     def _resize(self, began: float) -> None:
-        """A slice takes as long as the rest of a round if that is longer, or else a distant
-        database, or a stream of large batches, would leave hardly any time for storing.
+        """Sizes the next slice to take `_SLICE_SECONDS`, or as long as the rest of the round.
+
+        Without the latter, a distant database or a stream of large batches would leave hardly any
+        time for storing.
         """
         now, last = time.monotonic(), self._sliced_at
         self._sliced_at = now if self.backlog else None
@@ -143,14 +153,15 @@ class Checkpoints:
 
 
 def _is_worth_a_snapshot(group: RuleGroup) -> bool:
-    """A snapshot costs as much as the state is large, so one is due after that many events.
-    Then snapshots cost a constant per event, and a restart replays no more than it loads.
+    """Whether as many events have passed since the last snapshot as the state has entries.
+
+    Snapshots then cost a constant for each event, and a restart replays no more than it loads.
     """
     last = group.snapshot_at
     events, age = group.place.seq - last.seq, group.place.clock - last.clock
     if age < _SNAPSHOT_AGE and (events < _SNAPSHOT_EVENTS or age < _SNAPSHOT_GAP):
         return False
-    size = sum(group.engine.state_sizes().values())
+    size = group.state_size
     return events >= size or (age >= _SNAPSHOT_AGE and size < _SNAPSHOT_EVENTS)
 
 

@@ -1,93 +1,103 @@
-"""One engine, for rules that have the same slack and stand at the same place in the history."""
+"""A group of live rules: one `Runner`, its place in the history, and which rules are replaying."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from eca.live.definitions import merge
 from eca.live.detection.backlog import PendingMatches, RuleResult
 from eca.phrases import lateness
-from eca_detectors.engine import Engine, Limits
+from eca_detectors.engine import Limits
 from eca_detectors.errors import PushLimitError
-from eca_detectors.output import Output
 from eca_detectors.plan import Plan
-from eca_detectors.rule_state import RuleState, needs_own_engine
+from eca_detectors.rule_state import RuleState
 from eca_detectors.units import MAX_TIME
-from eca_reading import Rejected, alike_in_rejections, from_history
+from eca_runner import PlannedRule, Runner, RunResult
 from eca_storage.stored_rules import Place, SetAsideEvent, StoredProgress, StoredRule
 
 _SWEEP = 1_000_000  # With nothing due, the clock still moves this often, so that state is freed.
 
 
-@dataclass(frozen=True)
-class Member:
-    """A rule and its plan."""
+@dataclass(frozen=True, kw_only=True)
+class GroupMember(PlannedRule):
+    """A rule to run, with its stored row."""
 
-    rule: StoredRule
-    plan: Plan
-    needs_own_engine: bool
+    stored: StoredRule
 
     @classmethod
-    def of(cls, rule: StoredRule, plan: Plan) -> Member:
-        return cls(rule, plan, needs_own_engine(plan.rules[0], rule.slack))
+    def of(cls, stored: StoredRule, plan: Plan) -> GroupMember:
+        return cls(plan, stored.slack, stored=stored)
 
-    def having_reached(self, place: Place) -> Member:
-        """As it will be stored once all that it has found up to `place` is."""
-        if place <= self.rule.place:
+    def having_reached(self, place: Place) -> GroupMember:
+        """The member as it will be stored, once its matches up to `place` are."""
+        if place <= self.stored.place:
             return self
-        return replace(self, rule=replace(self.rule, place=place, place_slack=self.rule.slack))
+        return replace(self, stored=replace(self.stored, place=place, place_slack=self.slack))
 
 
 @dataclass
 class GroupResult:
-    """What a batch gave a group."""
+    """What a group found in one batch."""
 
     place: Place  # where the batch ends
-    results: dict[str, RuleResult] = field(default_factory=dict)
-    split: list[RuleGroup] = field(default_factory=list)  # Groups that rules have left it for.
-    evicted: list[Member] = field(default_factory=list)  # They lost their state, but may go on.
+    by_rule: dict[str, RuleResult] = field(default_factory=dict)
+    split: list[RuleGroup] = field(default_factory=list)  # new groups, of rules that have left it
+    evicted: list[GroupMember] = field(
+        default_factory=list
+    )  # They lost their state, but may go on.
 
     def of(self, rule: str) -> RuleResult:
-        if rule not in self.results:
-            self.results[rule] = RuleResult(rule, self.place)
-        return self.results[rule]
+        if rule not in self.by_rule:
+            self.by_rule[rule] = RuleResult(rule, self.place)
+        return self.by_rule[rule]
 
 
 class RuleGroup:
-    """A rule whose stored place lies ahead of the group's is *replaying*: the group rebuilds its
+    """Rules that have the same slack, and stand at the same place in the history.
+
+    A rule whose stored place lies ahead of the group's is *replaying*: the group rebuilds its
     state, but what it matches on the way has been stored before, or belongs to its past.
     """
 
     def __init__(
-        self,
-        members: Sequence[Member],
+        self, members: Sequence[GroupMember], place: Place, runner: Runner, is_isolated: bool
+    ) -> None:
+        self.members = {member.name: member for member in members}
+        self.place, self.runner, self.is_isolated = place, runner, is_isolated
+        self.existing_upto = max(member.stored.existing_upto for member in members)
+        self.snapshot_at = place  # where its last snapshot was taken
+        self._replaying = {m.name: m.stored.place for m in members if m.stored.place > place}
+
+    @classmethod
+    def create(
+        cls,
+        members: Sequence[GroupMember],
         place: Place,
         limits: Limits,
         states: Mapping[str, RuleState] | None = None,
         *,
         is_isolated: bool = False,
-    ) -> None:
-        """An isolated group has one rule, and uses one thread. It builds its engine when it is
-        first fed, which is in the background: restoring a `Scan` runs its open windows again.
-        """
-        self.members = {member.rule.name: member for member in members}
-        self.slack = members[0].rule.slack
-        self.existing_upto = max(member.rule.existing_upto for member in members)
-        self.place, self.limits, self.is_isolated = place, limits, is_isolated
-        self.snapshot_at = place  # where its last snapshot was taken
-        self._replaying = {m.rule.name: m.rule.place for m in members if m.rule.place > place}
-        self._index_members()
-        self._states, self.is_built = states, False
+    ) -> RuleGroup:
+        """An isolated group has one rule, and builds its engine later, on its background thread."""
+        runner = Runner(members, states, limits=limits, threads=1 if is_isolated else None)
+        group = cls(members, place, runner, is_isolated)
         if not is_isolated:
-            self._build()
+            group._build()
+        return group
+
+    @classmethod
+    def joined(cls, groups: Sequence[RuleGroup], limits: Limits) -> RuleGroup:
+        """One group in place of these, which have the same position and can share an engine."""
+        members = [member for group in groups for member in group.members.values()]
+        states = {name: s for group in groups for name, s in group.runner.engine.states().items()}
+        whole = cls.create(members, groups[0].place, limits, states)
+        whole.snapshot_at = min(group.snapshot_at for group in groups)
+        return whole
 
     def __repr__(self) -> str:
-        return f"<Group of {', '.join(self.members)} at {self.place}>"
+        return f"<RuleGroup of {', '.join(self.members)} at {self.place}>"
 
     @property
     def live_rules(self) -> list[str]:
@@ -98,183 +108,119 @@ class RuleGroup:
         """Equal for groups whose next events are the same."""
         return self.place.seq, max(self.place.seq, self.existing_upto)
 
+    @property
+    def state_size(self) -> int:
+        return sum(self.runner.engine.state_sizes().values())
+
     def next_stop(self, last_seq: int) -> int:
-        """How far it may read at once: a rule must stop replaying exactly at its place."""
+        """The last seq that the next batch may hold: a replay must end exactly at its place."""
         return min([last_seq, *(place.seq for place in self._replaying.values())])
 
     def feed(self, rows: pa.Table, place: Place) -> GroupResult:
-        """Takes the history's `rows` between its own place and `place`, at most to `next_stop`."""
-        if not self.is_built:
-            self._build()
-        caught_up = {name: own for name, own in self._replaying.items() if own.seq == place.seq}
-        findings = GroupResult(max([self.place, place, *caught_up.values()]))
+        """Runs the history's `rows` from the group's place to `place`, at most to `next_stop`."""
+        self._build()
+        ends = (own for own in self._replaying.values() if own.seq == place.seq)
+        result = GroupResult(max([self.place, place, *ends]))
         if rows.num_rows:
-            self._push(rows, place, findings)
-        for name, own in sorted(caught_up.items(), key=lambda item: item[1]):
-            if name in self._replaying:
-                self._advance(own.clock, findings)
-                self._replaying.pop(name, None)
-        if self.members:
-            self._advance(findings.place.clock, findings)
-        self.place = findings.place
-        touched = [n for n in findings.results if n in self.members and n not in self._replaying]
-        for progress in self.progress(touched):
-            findings.results[progress.rule].progress = progress
-        return findings
+            pushed = self.runner.push(rows)
+            self._record(pushed, result)
+            result.split = [self._hand_over(each) for each in pushed.split if each.rules]
+        for group in (self, *result.split):
+            group._finish_batch(place.seq, result)
+        return result
 
     def progress(self, rules: Collection[str]) -> list[StoredProgress]:
         if not rules:
             return []
-        sizes, due = self.engine.state_sizes(rules), self.engine.deadlines(rules)
+        engine = self.runner.engine
+        sizes, due = engine.state_sizes(rules), engine.deadlines(rules)
         due = {name: at for name, at in due.items() if at is not None and at <= MAX_TIME}
-        return [StoredProgress(n, *self.place, self.slack, sizes[n], due.get(n)) for n in rules]
+        return [
+            StoredProgress(n, *self.place, self.runner.slack, sizes[n], due.get(n)) for n in rules
+        ]
 
-    def split(
-        self, rules: Collection[str], limits: Limits, *, is_isolated: bool = False
-    ) -> RuleGroup:
-        """Moves these rules, with their state, to a group of their own."""
-        members, states = [self.members[name] for name in rules], self.engine.states(rules)
-        group = RuleGroup(members, self.place, limits, states, is_isolated=is_isolated)
+    def isolate(self, rule: str, limits: Limits) -> RuleGroup:
+        """Moves a rule, with its state, to an isolated group."""
+        states = self.runner.engine.states([rule])
+        group = self.create([self.members[rule]], self.place, limits, states, is_isolated=True)
         group.snapshot_at = self.snapshot_at
-        self.drop(rules)
+        self.drop([rule])
         return group
 
     def drop(self, rules: Collection[str]) -> None:
-        self.engine.drop(rules)
+        self.runner.drop(rules)
         for name in rules:
-            del self.members[name]
-            self._replaying.pop(name, None)
-        self._index_members()
+            self._remove(name)
+
+    def _remove(self, rule: str) -> GroupMember:
+        self._replaying.pop(rule, None)
+        return self.members.pop(rule)
 
     def _build(self) -> None:
-        threads = 1 if self.is_isolated else None
-        if self._states is None:
-            self.engine = Engine(self._plan, self.slack, threads=threads, limits=self.limits)
-            self.engine.advance(self.place.clock)  # The ticks of Every begin at its first clock.
-        else:
-            self.engine = Engine.of_states(self._plan, self._states, threads, self.limits)
-        self._states, self.is_built = None, True
+        if self.runner.engine.clock is None:
+            self.runner.advance(self.place.clock)  # The ticks of Every begin at the first clock.
 
-    def _index_members(self) -> None:
-        self._plan = merge(member.plan for member in self.members.values())
-        self._readers: dict[str, list[str]] = {}  # by event type
-        for name, member in self.members.items():
-            for schema in member.plan.schemas:
-                self._readers.setdefault(schema.type, []).append(name)
-        self.types = set(self._readers)
+    def _hand_over(self, runner: Runner) -> RuleGroup:
+        """Moves the rules of a runner that has split off to a new group."""
+        group = RuleGroup([self._remove(name) for name in runner.rules], self.place, runner, False)
+        group.snapshot_at = self.snapshot_at
+        return group
 
-    def _push(self, rows: pa.Table, place: Place, findings: GroupResult) -> None:
-        present = set(pc.unique(rows["type"]).to_pylist())
-        if present.isdisjoint(self.types):
-            return
-        if not present <= self.types:
-            rows = rows.filter(pc.is_in(rows["type"], pa.array(list(self.types))))
-        # Lateness goes by the stored arrival, so every replay finds the same events late.
-        is_late = rows["arrival"].to_numpy() - rows["time"].to_numpy() > self.slack
-        timely = rows.filter(~is_late) if is_late.any() else rows
-        events, rejected = from_history(timely, self._plan)
-        if rejected:
-            plans = {name: member.plan for name, member in self.members.items()}
-            own, *others = alike_in_rejections(timely, rejected, plans)
-            for other in others:  # They see other events from here on, and so hold other state.
-                self._feed_apart(other, rows, place, findings)
-            if others:
-                events, _ = from_history(timely, self._plan)
-            self._note_rejected(own, findings)
-        self._note_late(rows, np.flatnonzero(is_late), findings)
-        for type_ in present:
-            for name in self._live_readers(type_):
-                findings.of(name)
-        self._collect(self.engine.push(events), findings)
+    def _finish_batch(self, seq: int, result: GroupResult) -> None:
+        """Advances the clock, pausing wherever a rule's replay ends, and notes the new places."""
+        for end, name in sorted((own, n) for n, own in self._replaying.items() if own.seq == seq):
+            if name in self._replaying:
+                self._advance(end.clock, result)
+                self._replaying.pop(name, None)
+        if self.members:
+            self._advance(result.place.clock, result)
+        self.place = result.place
+        for progress in self.progress([name for name in result.by_rule if self._is_live(name)]):
+            result.of(progress.rule).progress = progress
 
-    def _feed_apart(
-        self, rules: Collection[str], rows: pa.Table, place: Place, findings: GroupResult
-    ) -> None:
-        group = self.split(rules, self.limits)
-        own = group.feed(rows, place)
-        findings.results |= own.results
-        findings.split += [group, *own.split]
-        findings.evicted += own.evicted
-
-    def _note_rejected(self, rejected: Mapping[str, list[Rejected]], findings: GroupResult) -> None:
-        for name in self.live_rules:
-            for event in rejected[name]:
-                detail = f"{event.type}: {event.cause}"
-                findings.of(name).set_aside.append(
-                    SetAsideEvent(name, event.seq, "rejected", detail)
-                )
-
-    def _note_late(self, rows: pa.Table, late: np.ndarray, findings: GroupResult) -> None:
-        if not len(late):
-            return
-        for row in rows.select(["seq", "type", "time", "arrival"]).take(late).to_pylist():
-            detail = f"{row['type']}: {lateness(row['arrival'] - row['time'], self.slack)}"
-            for name in self._live_readers(row["type"]):
-                findings.of(name).set_aside.append(SetAsideEvent(name, row["seq"], "late", detail))
-
-    def _live_readers(self, type_: str) -> list[str]:
-        return [name for name in self._readers.get(type_, ()) if name not in self._replaying]
-
-    def _advance(self, clock: int, findings: GroupResult) -> None:
-        due, now = self.engine.next_due(), self.engine.clock
+    def _advance(self, clock: int, result: GroupResult) -> None:
+        due, now = self.runner.engine.next_due(), self.runner.engine.clock
         if (due is not None and due <= clock) or now is None or clock - now >= _SWEEP:
-            self._collect(self.engine.advance(clock), findings)
+            self._record(self.runner.advance(clock), result)
 
-    def _collect(self, output: Output, findings: GroupResult) -> None:
-        self._collect_failures(findings)
-        for name, seq, cause in output.set_aside:
-            if name in self.members and name not in self._replaying:
-                findings.of(name).set_aside.append(SetAsideEvent(name, seq, "rejected", cause))
-        for name, own in output.by_rule().items():
+    def _is_live(self, rule: str) -> bool:
+        return rule in self.members and rule not in self._replaying
+
+    def _record(self, run: RunResult, result: GroupResult) -> None:
+        # A rule that fails stays at its place before the batch, and will read its events again.
+        for name, error in run.failures.items():
+            result.by_rule.pop(name, None)
+            member = self._remove(name)
+            if isinstance(error, PushLimitError):
+                result.evicted.append(member.having_reached(self.place))
+            else:
+                result.of(name).failure = str(error)
+        for name in filter(self._is_live, run.readers):
+            result.of(name)  # It gets its new place stored, even if it has found nothing.
+        for event in _set_aside(run, self.runner.slack):
+            if self._is_live(event.rule):
+                result.of(event.rule).set_aside.append(event)
+        for name, own in (each for output in run.matches for each in output.by_rule().items()):
             earliest = None
             if name in self._replaying:
                 # With less slack than before, a replay settles matches that were still waiting.
-                if (before := self.members[name].rule.place_slack) <= self.slack:
+                if (before := self.members[name].stored.place_slack) <= self.runner.slack:
                     continue
                 earliest = self._replaying[name].clock - before
             own.records(0, 0)  # Sorts them now, which for a heavy rule is on its own thread.
-            findings.of(name).matches.append(PendingMatches(own, earliest))
-
-    def _collect_failures(self, findings: GroupResult) -> None:
-        """A rule that fails stays at its place before the batch, and comes by its events again."""
-        failed = {n: error for n, error in self.engine.failures.items() if n in self.members}
-        for name, error in failed.items():
-            findings.results.pop(name, None)
-            if isinstance(error, PushLimitError):
-                findings.evicted.append(self.members[name].having_reached(self.place))
-            else:
-                findings.of(name).failure = str(error)
-        if failed:
-            self.drop(failed)
+            result.of(name).matches.append(PendingMatches(own, earliest))
 
 
-def joined(groups: Sequence[RuleGroup], limits: Limits) -> RuleGroup:
-    """One group for the rules of these, which have one slack and position, and `can_share`."""
-    members = [member for group in groups for member in group.members.values()]
-    states = {name: state for group in groups for name, state in group.engine.states().items()}
-    whole = RuleGroup(members, groups[0].place, limits, states)
-    whole.snapshot_at = min(group.snapshot_at for group in groups)
-    return whole
-
-
-def can_share(sets: Iterable[Collection[Member]]) -> list[list[int]]:
-    """Divides sets of rules, by their indices, into those that one engine can run together.
-
-    Rules that were stored at different times may take one field for different kinds.
-    """
-    bins: list[tuple[list[int], dict[object, object]]] = []
-    alone = []
-    for index, members in enumerate(sets):
-        if any(member.needs_own_engine for member in members):
-            alone.append([index])
-            continue
-        own: dict[object, object] = {}
-        for schema in (schema for member in members for schema in member.plan.schemas):
-            own[schema.type] = schema.change
-            own |= {(schema.type, name): kind for name, kind in schema.fields}
-        fits = (each for each in bins if all(each[1].get(k, v) == v for k, v in own.items()))
-        if (chosen := next(fits, None)) is None:
-            bins.append(chosen := ([], {}))
-        chosen[0].append(index)
-        chosen[1].update(own)
-    return [indices for indices, _ in bins] + alone
+def _set_aside(run: RunResult, slack: int) -> list[SetAsideEvent]:
+    """The events that rules have skipped, as they are stored."""
+    return [
+        *(
+            SetAsideEvent(rule, e.seq, "rejected", f"{e.type}: {e.cause}")
+            for rule, e in run.rejected
+        ),
+        *(
+            SetAsideEvent(rule, e.seq, "late", f"{e.type}: {lateness(e.delay, slack)}")
+            for rule, e in run.late
+        ),
+        *(SetAsideEvent(rule, seq, "rejected", cause) for rule, seq, cause in run.overflowed),
+    ]

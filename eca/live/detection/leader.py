@@ -1,6 +1,6 @@
-"""Detection, by the one worker that leads: drain, read, detect, checkpoint, and again.
+"""The leader's loop: drain the inbox, read the history, detect, and store the results.
 
-The history is the truth. On any error the whole `Leader` is thrown away, and the next one, here or
+Only one worker leads. On any error the whole `Leader` is thrown away, and the next one, here or
 in another worker, recovers from what was committed.
 """
 
@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from eca.live.detection.batches import FeedReport, HistoryBatch
 from eca.live.detection.checkpoints import Checkpoints
-from eca.live.detection.groups import Member
+from eca.live.detection.groups import GroupMember
 from eca.live.detection.scheduler import Scheduler
 from eca.live.requirements import PlanSet
 from eca_detectors.engine import Limits
@@ -44,7 +44,7 @@ class Leader:
         self._label = label
         self._epoch = epoch
         self._on_queued = on_queued
-        self._since: str | None = None
+        self._since: str | None = None  # See `head.drain`. None: the inbox was not emptied.
         self._drained_ahead: tuple[Head, str | None] | None = None
         self._problems: dict[str, str] = {}
         self._checkpoints = Checkpoints(connection, label)
@@ -52,7 +52,7 @@ class Leader:
         self._load(pruned_seq=None)
 
     def step(self) -> int | None:
-        """One round. Gives how many events it drained, or None if more work is waiting already."""
+        """Runs one round. Returns how many events it drained, or None if more work is waiting."""
         drained, scheduler = self._drain(), self._scheduler
         end = Place(self._head.seq, self._head.clock)
         scheduler.accept(scheduler.finished(), self._head)
@@ -72,7 +72,7 @@ class Leader:
         return None if has_work or self._since is None else drained
 
     def close(self) -> None:
-        """Leaves the next leader nothing to replay, unless that would take long."""
+        """Stores the backlog and snapshots, time permitting, to spare the next leader a replay."""
         self._scheduler.accept(self._scheduler.finished(), self._head)
         self.abandon()
         groups, deadline = self._scheduler.idle(), time.monotonic() + _CLOSING
@@ -82,33 +82,34 @@ class Leader:
         self._checkpoints.take_snapshots(groups, self._head, forced=True)
 
     def abandon(self) -> None:
-        """Ends its background jobs. Call it before throwing a leader away."""
+        """Ends the background jobs. Call it before throwing a leader away."""
         self._scheduler.stop(_CLOSING)
 
     def _load(self, pruned_seq: int | None) -> None:
-        """Rules that have not changed go on as they are, if the history is pruned as it was."""
+        """Loads the stored rules. Unchanged ones keep their state, unless a prune came between."""
         # The head first: should the rules change after this, the revision is found to be stale.
         self._head = replace(head.read(self._connection), epoch=self._epoch)
         stored = stored_rules.load(self._connection)
-        sound = [rule for rule in stored.values() if not rule.removed and not rule.failure]
-        self._plans = PlanSet(sound)
+        active = [rule for rule in stored.values() if not rule.removed and not rule.failure]
+        self._plans = PlanSet(active)
         known, self._problems = self._problems, self._plans.problems(self._connection)
         self._tables_at = time.monotonic()
         for name, problem in self._problems.items() - known.items():
             logger.error("rule %s waits until this is mended: %s", name, problem)
-        ready = [rule for rule in sound if rule.name not in self._problems]
+        ready = [rule for rule in active if rule.name not in self._problems]
         # A prune may have taken events from under a group that was replaying them.
-        is_whole = self._head.pruned_seq == pruned_seq
-        going_on = self._scheduler.keep_only(self._checkpoints.unchanged(ready if is_whole else ()))
-        self._checkpoints.reload(stored, going_on)
-        others = (rule for rule in ready if rule.name not in going_on)
-        members = [Member.of(rule, self._plans.by_rule[rule.name]) for rule in others]
+        is_unpruned = self._head.pruned_seq == pruned_seq
+        unchanged = self._checkpoints.unchanged(ready if is_unpruned else ())
+        running = self._scheduler.keep_only(unchanged)
+        self._checkpoints.reload(stored, running)
+        others = (rule for rule in ready if rule.name not in running)
+        members = [GroupMember.of(rule, self._plans.by_rule[rule.name]) for rule in others]
         self._scheduler.add(members, self._head)
 
     def _detect(self, batches: list[HistoryBatch]) -> list[FeedReport]:
         if self._since is not None:
             return self._scheduler.feed(batches)
-        # There is a backlog: let Postgres move its next part in the meantime.
+        # The inbox is not empty yet, so let Postgres drain its next part in the meantime.
         with ThreadPoolExecutor(1, "eca-detection") as pool:
             feeding = pool.submit(self._scheduler.feed, batches)
             self._drained_ahead = self._move_events(wanted_clock=0)
@@ -135,9 +136,9 @@ class Leader:
         return drained
 
     def _can_read(self, batches: list[HistoryBatch]) -> bool:
-        """Whether the tables are as they were; if not, it loads the rules again.
+        """Whether the tables still have the columns that rules read. If not, reloads the rules.
 
-        It comes after the read, so that no event written since a column went is taken for null.
+        It is checked after the read, so that a dropped column is never taken for null.
         """
         is_urgent = any(batch.rows.num_rows for batch in batches)
         if not is_urgent and time.monotonic() - self._tables_at < _TABLES_EVERY:

@@ -13,11 +13,12 @@ from dataclasses import dataclass, field, replace
 
 from eca.live.detection.backlog import MatchBacklog, RuleResult
 from eca.live.detection.batches import BackgroundJob, FeedReport, HistoryBatch, feed, next_batches
-from eca.live.detection.groups import Member, RuleGroup, can_share, joined
+from eca.live.detection.groups import GroupMember, RuleGroup
 from eca.live.detection.recovery import recover
 from eca_detectors.engine import Limits
 from eca_detectors.errors import LimitError
 from eca_detectors.rule_state import StateIds
+from eca_runner import partition
 from eca_storage.database import Connection
 from eca_storage.head import Head
 from eca_storage.stored_rules import Place
@@ -30,16 +31,16 @@ _PUSH_MATCHES = 250_000
 
 # A rule that stays below those is still slow if it often takes more CPU seconds than this.
 _BATCH_SECONDS, _EVENT_SECONDS = 0.002, 5e-6
-_MOST_EXCESS = 0.05  # in all, less what it has left unused since
+_MAX_EXCESS = 0.05  # in all, less what it has left unused since
 _MEASURED_BATCHES = 200  # Measuring costs, so it is done only for so long after a slow batch.
 _RULE_SECONDS = 1e-4  # What each rule may add to a batch before that counts as slow.
 
-_MOST_WAITING = 100_000  # With more matches than this yet to store, a rule reads no further.
+_MAX_BACKLOG = 100_000  # With more matches than this yet to store, a rule reads no further.
 _FAR_BEHIND = 5_000  # events; also the size of a batch in the background
 
 # A job that has run this many seconds makes room for another, so that it starves no lighter one.
 _SHORT_JOB = 1.0
-_MOST_SHORT_JOBS, _MOST_JOBS = 2, 32
+_MAX_SHORT_JOBS, _MAX_JOBS = 2, 32
 
 _FIRST_WAIT, _LONGEST_WAIT = 10.0, 3600.0  # seconds of calm before a rule rejoins the others
 _REGROUPING_SHARE = 0.2  # of the leader's time, at most
@@ -50,16 +51,16 @@ _ENTRIES_A_BATCH = 1000  # Moving this many entries costs about as much as one m
 
 @dataclass
 class _GroupStats:
-    """What the scheduler knows of a group."""
+    """What the scheduler remembers of a group. Times are seconds."""
 
-    wait: float = 0.0  # How many seconds of calm it needs before it is rebuilt,
-    calm_since: float = 0.0  # and since when it has had them.
+    wait: float = 0.0  # how long it must stay calm before it may be joined with others
+    calm_since: float = 0.0  # when it was last slow or flooded, or set an event aside
     built_at: float = field(default_factory=time.monotonic)
     compared_at: float = 0.5  # its age when its operators' states were last compared
     batches: int = 0  # since it was built
-    measured_until: int = 0  # a number of batches
-    started_at: float = 0.0  # its last background job
-    end_seq: int | None = None  # of the history, at that time
+    measured_until: int = 0  # Its rules are timed until `batches` reaches this.
+    started_at: float = 0.0  # when its last background job began
+    end_seq: int | None = None  # the end of the history at that time
 
     @property
     def is_calm(self) -> bool:
@@ -84,11 +85,11 @@ class Scheduler:
         self._regroup_at = 0.0
 
     def idle(self) -> list[RuleGroup]:
-        """The groups whose engines may be looked at."""
-        return [group for group in self._free() if group.is_built]
+        """The groups whose engines are built, and not in use by a background job."""
+        return [group for group in self._free() if group.runner.is_built]
 
     def keep_only(self, rules: set[str]) -> set[str]:
-        """Forgets all other rules, and any in a background job with one. Says which it has left."""
+        """Drops all other rules, and any that share a job with one. Returns those that remain."""
         for job in list(self._jobs):
             if not job.rules <= rules:
                 job.cancel()
@@ -103,31 +104,32 @@ class Scheduler:
         free = {name for group in self._free() for name in group.members}
         return free.union(*(job.rules for job in self._jobs))
 
-    def add(self, members: Iterable[Member], head: Head) -> None:
+    def add(self, members: Iterable[GroupMember], head: Head) -> None:
         """Recovers the rules' state as of their places."""
         recovered = recover(self._connection, members, head, self._shared_limits)
         self._groups |= {group: _GroupStats() for group in recovered.groups}
         for name, cause in recovered.failures.items():
             self._backlog.add(RuleResult(name, Place(head.seq, head.clock), failure=cause))
-        self._isolate(recovered.evicted, head)
+        self._rebuild_isolated(recovered.evicted, head)
 
     def foreground_batches(self, end: Place) -> list[HistoryBatch]:
+        """The next batches of the groups that run on the leader's thread."""
         groups, _ = self._runnable()
         front = max((group.place for group in groups), default=end)
         if front.seq + _FAR_BEHIND < end.seq and any(g.place.seq < front.seq for g in groups):
-            end = front  # Once level, they share their reads for the long way ahead.
+            end = front  # Let the others catch up, so that all share their reads from there on.
         return next_batches(self._connection, groups, end)
 
     def background_batch(self, end: Place) -> HistoryBatch | None:
-        """For the group that has waited longest, if a thread is free."""
+        """The next batch of the background group that has waited longest, if a thread is free."""
         if not (waiting := self._waiting(end)):
             return None
         first = min(waiting, key=lambda group: self._groups[group].started_at)
-        standing, groups = self._groups[first], [first]
+        stats, groups = self._groups[first], [first]
         if not first.is_isolated:
             groups = [g for g in waiting if g.position == first.position and not g.is_isolated]
         # The leader's thread reads it, so it is short; but long enough to gain on the writers.
-        written = end.seq - (end.seq if standing.end_seq is None else standing.end_seq)
+        written = end.seq - (end.seq if stats.end_seq is None else stats.end_seq)
         [batch] = next_batches(self._connection, groups, end, _FAR_BEHIND + 2 * written)
         return batch
 
@@ -142,38 +144,39 @@ class Scheduler:
 
     def finished(self) -> list[FeedReport]:
         """Takes back the groups whose background jobs are done."""
-        done = {job: job.fed for job in self._jobs if job.fed is not None}
+        done = {job: job.reports for job in self._jobs if job.reports is not None}
         self._jobs = [job for job in self._jobs if job not in done]
-        return [each for fed in done.values() for each in fed]
+        return [report for reports in done.values() for report in reports]
 
-    def accept(self, fed: Iterable[FeedReport], head: Head) -> None:
+    def accept(self, reports: Iterable[FeedReport], head: Head) -> None:
         """Queues what was found, and moves the rules that must leave their groups."""
-        for each in fed:
-            for result in each.findings.results.values():
+        for report in reports:
+            for result in report.result.by_rule.values():
                 self._backlog.add(result)
-            for group in each.findings.split:
+            for group in report.result.split:
                 if group.members:
                     self._set_apart(group)
-            self._judge(each)
-            if not each.group.members:
-                del self._groups[each.group]
-            self._isolate(each.findings.evicted, head)
-        if flooded := self._backlog.longer_than(_MOST_WAITING):
-            self._split_flooded(flooded)
+            self._isolate_slow(report)
+            if not report.group.members:
+                del self._groups[report.group]
+            self._rebuild_isolated(report.result.evicted, head)
+        if flooded := self._backlog.longer_than(_MAX_BACKLOG):
+            self._isolate_flooded(flooded)
 
     def has_work(self, end: Place) -> bool:
         return any(group.place < end for group in self._runnable()[0]) or bool(self._waiting(end))
 
     def next_due(self) -> int | None:
-        """A group that is not built yet may have anything due."""
-        due = (group.engine.next_due() if group.is_built else 0 for group in self._free())
+        """The earliest clock at which a group has work. One that is not built yet counts as due."""
+        runners = (group.runner for group in self._free())
+        due = (runner.engine.next_due() if runner.is_built else 0 for runner in runners)
         return min((at for at in due if at is not None), default=None)
 
     def regroup(self, end: Place) -> None:
         """Makes one change towards one group for each slack, if it is time to."""
         if (began := time.monotonic()) < self._regroup_at:
             return
-        if groups := next(self._candidates(end), None):
+        if groups := next(self._joinable(end), None):
             self._rebuild(groups)
         taken = time.monotonic() - began
         self._regroup_at = began + max(taken / _REGROUPING_SHARE, _REGROUP_EVERY)
@@ -195,7 +198,7 @@ class Scheduler:
 
     def _runnable(self) -> tuple[list[RuleGroup], list[RuleGroup]]:
         """The free groups that may read on: for the leader's thread, and for the background."""
-        flooded = self._backlog.longer_than(_MOST_WAITING)
+        flooded = self._backlog.longer_than(_MAX_BACKLOG)
         groups = [group for group in self._free() if flooded.isdisjoint(group.members)]
         sharing = [group for group in groups if not group.is_isolated]
         front = max((group.place.seq for group in sharing), default=0)
@@ -203,95 +206,96 @@ class Scheduler:
         return list(near), [group for group in groups if group not in near]
 
     def _waiting(self, end: Place) -> list[RuleGroup]:
+        """The background groups that have events to read, or none if no job may start."""
         short = sum(time.monotonic() - job.started_at < _SHORT_JOB for job in self._jobs)
-        if short >= _MOST_SHORT_JOBS or len(self._jobs) >= _MOST_JOBS:
+        if short >= _MAX_SHORT_JOBS or len(self._jobs) >= _MAX_JOBS:
             return []
         return [group for group in self._runnable()[1] if group.place < end]
 
-    def _judge(self, fed: FeedReport) -> None:
+    def _isolate_slow(self, report: FeedReport) -> None:
         """Isolates the rules that keep taking more than their share of the leader's thread."""
-        group, standing = fed.group, self._groups[fed.group]
-        allowed = _BATCH_SECONDS + fed.events * _EVENT_SECONDS
-        standing.batches += bool(fed.events)
+        group, stats = report.group, self._groups[report.group]
+        allowed = _BATCH_SECONDS + report.events * _EVENT_SECONDS
+        stats.batches += bool(report.events)
         if group.is_isolated:
-            if fed.cpu_seconds > 2 * allowed:  # Its intake counts too.
-                standing.calm_since = time.monotonic()
+            if report.cpu_seconds > 2 * allowed:  # Its intake counts too.
+                stats.calm_since = time.monotonic()
             return
-        if standing.wait and any(result.set_aside for result in fed.findings.results.values()):
-            standing.calm_since = time.monotonic()
-        if fed.seconds > 2 * allowed + len(group.members) * _RULE_SECONDS:
-            standing.measured_until = standing.batches + _MEASURED_BATCHES
-        for name, seconds in fed.seconds_by_rule.items():
+        if stats.wait and any(result.set_aside for result in report.result.by_rule.values()):
+            stats.calm_since = time.monotonic()
+        if report.seconds > 2 * allowed + len(group.members) * _RULE_SECONDS:
+            stats.measured_until = stats.batches + _MEASURED_BATCHES
+        for name, seconds in report.seconds_by_rule.items():
             # One slow batch is not enough: it may have loaded a kernel, or collected garbage.
-            excess = self._excess.pop(name, 0) + min(seconds - allowed, 0.4 * _MOST_EXCESS)
-            if excess > _MOST_EXCESS and name in group.members:
+            excess = self._excess.pop(name, 0) + min(seconds - allowed, 0.4 * _MAX_EXCESS)
+            if excess > _MAX_EXCESS and name in group.members:
                 logger.info("rule %s is slow, and runs in the background for now", name)
-                self._set_apart(group.split([name], self._limits, is_isolated=True))
+                self._set_apart(group.isolate(name, self._limits))
             elif excess > 0:
                 self._excess[name] = excess
 
-    def _isolate(self, members: Iterable[Member], head: Head) -> None:
-        for group in recover(
-            self._connection, members, head, self._limits, is_isolated=True
-        ).groups:
+    def _rebuild_isolated(self, members: Iterable[GroupMember], head: Head) -> None:
+        """Gives each rule that has lost its state an isolated group, which recovers it."""
+        recovered = recover(self._connection, members, head, self._limits, is_isolated=True)
+        for group in recovered.groups:
             logger.info("rule %s is rebuilt in the background, and runs there", *group.members)
             self._set_apart(group)
 
-    def _split_flooded(self, flooded: set[str]) -> None:
-        """So that the others read on, while these wait for their matches to be stored."""
+    def _isolate_flooded(self, flooded: set[str]) -> None:
+        """Isolates rules with many matches yet to store, so that their groups can read on."""
         for group in self.idle():
             if len(own := flooded.intersection(group.members)) == len(group.members):
                 self._groups[group].calm_since = time.monotonic()
                 continue
             for name in own:
-                self._set_apart(group.split([name], self._limits, is_isolated=True))
+                self._set_apart(group.isolate(name, self._limits))
 
     def _set_apart(self, group: RuleGroup) -> None:
-        """Each time that a rule leaves the others, it stays away twice as long."""
+        """Keeps a group from being joined for a while: twice as long each time that it leaves."""
         doublings = min(max(self._departures[name] for name in group.members), 16)
         self._departures.update(group.members.keys())
         wait = min(_FIRST_WAIT * 2**doublings, _LONGEST_WAIT)
         self._groups[group] = _GroupStats(wait, time.monotonic())
 
-    def _candidates(self, end: Place) -> Iterator[list[RuleGroup]]:
+    def _joinable(self, end: Place) -> Iterator[list[RuleGroup]]:
         """Sets of groups that would cost less if they were built again, as one."""
-        flooded, level = self._backlog.longer_than(_MOST_WAITING), defaultdict(list)
+        flooded, by_place = self._backlog.longer_than(_MAX_BACKLOG), defaultdict(list)
         for group in self.idle():
-            standing = self._groups[group]
-            if not (standing.is_calm and flooded.isdisjoint(group.members)):
+            stats = self._groups[group]
+            if not (stats.is_calm and flooded.isdisjoint(group.members)):
                 continue
             if not group.is_isolated:
-                level[group.slack, group.place, group.position].append(group)
+                by_place[group.runner.slack, group.place, group.position].append(group)
             elif group.live_rules and group.place.seq + _FAR_BEHIND >= end.seq:
-                yield [group]  # On the leader's thread it will draw level with the others.
-        for groups in level.values():
-            sets = can_share(g.members.values() for g in groups) if len(groups) > 1 else [[0]]
-            for chosen in ([groups[at] for at in indices] for indices in sets):
+                yield [group]  # On the leader's thread it will catch up with the others.
+        for groups in by_place.values():
+            is_alone = len(groups) == 1  # the usual case, which is not worth comparing schemas for
+            for chosen in [groups] if is_alone else partition(groups, lambda g: g.members.values()):
                 if len(chosen) == 1:
-                    if self._has_waste(*chosen):
+                    if self._would_shrink(*chosen):
                         yield chosen
                 elif _is_worth_moving(chosen, sorted(self._groups[g].batches for g in chosen)[:-1]):
                     yield chosen
 
-    def _has_waste(self, group: RuleGroup) -> bool:
+    def _would_shrink(self, group: RuleGroup) -> bool:
         """Whether its engine has many rules that have left, or operators that could now be one."""
-        standing = self._groups[group]
-        if 4 * len(group.engine.failures) > len(group.members):
-            return _is_worth_moving([group], [standing.batches])
+        stats = self._groups[group]
+        if 4 * len(group.runner.engine.failures) > len(group.members):
+            return _is_worth_moving([group], [stats.batches])
         # Comparing states costs, so it is done each time that the group's age has doubled.
-        age = time.monotonic() - standing.built_at
-        if age < min(2 * standing.compared_at, standing.compared_at + _LONGEST_WAIT):
+        age = time.monotonic() - stats.built_at
+        if age < min(2 * stats.compared_at, stats.compared_at + _LONGEST_WAIT):
             return False
-        standing.compared_at = age
+        stats.compared_at = age
         return (
-            group.engine.has_variants()
-            and _is_worth_moving([group], [standing.batches])
-            and StateIds(group.engine.states()).has_duplicates()
+            group.runner.engine.has_variants()
+            and _is_worth_moving([group], [stats.batches])
+            and StateIds(group.runner.engine.states()).has_duplicates()
         )
 
     def _rebuild(self, groups: list[RuleGroup]) -> None:
         try:
-            whole = joined(groups, self._shared_limits)
+            whole = RuleGroup.joined(groups, self._shared_limits)
         except LimitError:  # A Scan runs its open windows again, which may take too long.
             for group in groups:
                 self._set_apart(group)
@@ -304,6 +308,6 @@ class Scheduler:
 
 
 def _is_worth_moving(groups: list[RuleGroup], wasted_batches: list[int]) -> bool:
-    """The leader's thread does nothing else meanwhile."""
-    size = sum(sum(group.engine.state_sizes().values()) for group in groups)
+    """Whether moving the state costs less than the wasted batches. It blocks the leader."""
+    size = sum(group.state_size for group in groups)
     return size <= max(_SMALL_STATE, _ENTRIES_A_BATCH * sum(wasted_batches))

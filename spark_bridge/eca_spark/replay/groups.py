@@ -1,4 +1,4 @@
-"""Rules that read the same events, split in the same way."""
+"""Groups rules that can share one shuffle of their events, and selects those events."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from eca_detectors.event_table import CELL_TYPES
 from eca_detectors.plan import Plan, Reach, RulePlan
@@ -14,6 +15,7 @@ from eca_detectors.sharding import route
 from eca_detectors.units import FOREVER
 from eca_detectors.values.columns import contiguous
 from eca_detectors.values.rows import Words
+from eca_runner import PlannedRule, is_late
 from eca_storage.history import FIRST_IMPORTED_SEQ, Selection
 
 
@@ -23,6 +25,9 @@ class TimeRange:
 
     since: int = -FOREVER
     until: int = FOREVER
+
+    def holds(self, times: Words) -> NDArray[np.bool_]:
+        return (times >= self.since) & (times <= self.until)
 
     def widened(self, by: Reach) -> "TimeRange":
         """The times of the events that the matches of this period depend on."""
@@ -34,19 +39,20 @@ class TimeRange:
 
 @dataclass(frozen=True)
 class HistoryCutoff:
-    """From where a rule sees a history that is still going on, as a worker does."""
+    """Which part of a database's history a rule sees. That history has not ended."""
 
     seq: int  # the last event
     clock: int
     slack: int
     start_seq: int = 0  # where the rule was installed
     start_clock: int | None = None
-    as_live: bool = False  # It does not see earlier, late and imported events.
+    as_live: bool = False  # Like the worker, it does not see earlier, late or imported events.
 
     def sees(self, events: pa.Table) -> pa.Array:
         seqs, times, arrivals = (events[name].to_numpy() for name in ("seq", "time", "arrival"))
         if self.as_live:
-            seen = (seqs > self.start_seq) & (seqs <= self.seq) & (arrivals - times <= self.slack)
+            seen = (seqs > self.start_seq) & (seqs <= self.seq)
+            seen &= ~is_late(times, arrivals, self.slack)
         else:
             seen = (seqs <= self.seq) | (seqs >= FIRST_IMPORTED_SEQ)
         return pa.array(seen & (times <= self.clock))
@@ -54,6 +60,8 @@ class HistoryCutoff:
 
 @dataclass(frozen=True)
 class ShuffleGroup:
+    """Rules with the same keys and cutoff. One engine runs them all in each partition."""
+
     plan: Plan
     period: TimeRange  # of the matches that are wanted
     reach: Reach
@@ -68,7 +76,7 @@ class ShuffleGroup:
         return self.reach.is_bounded
 
     @property
-    def ticks(self) -> bool:
+    def has_ticks(self) -> bool:
         return any(rule.has_ticks for rule in self.plan.rules)
 
     @property
@@ -81,7 +89,7 @@ class ShuffleGroup:
 
     @cached_property
     def schema(self) -> pa.Schema:
-        """Of its events on their way. `type` is a place in `types`."""
+        """The columns of its events in the shuffle. `type` is an index into `types`."""
         inputs = {i.column: i.kind for read in self.plan.inputs().values() for i in read}
         cells = {column: CELL_TYPES[inputs[column]] for column in sorted(inputs)}
         return pa.schema({"type": pa.int32(), "time": pa.int64(), "seq": pa.int64(), **cells})
@@ -89,8 +97,7 @@ class ShuffleGroup:
     def select(self, events: pa.Table) -> pa.Table:
         """The rows and columns of an event table that the rules need, in `schema`."""
         codes, needed = self._codes(contiguous(events["type"])), self.period.widened(self.reach)
-        times = events["time"].to_numpy()
-        kept = pc.and_(codes.is_valid(), (times >= needed.since) & (times <= needed.until))
+        kept = pc.and_(codes.is_valid(), needed.holds(events["time"].to_numpy()))
         if self.cutoff:
             kept = pc.and_(kept, self.cutoff.sees(events))
         held = dict(zip(events.column_names, events.columns, strict=True)) | {"type": codes}
@@ -102,7 +109,7 @@ class ShuffleGroup:
         return table.set_column(0, "type", types)
 
     def route(self, table: pa.Table, shards: int) -> tuple[Words, Words]:
-        """Pairs of a row and a shard that needs it, by row."""
+        """Pairs of a row and a shard that needs it, sorted by row."""
         if shards == 1:
             return np.arange(len(table)), np.zeros(len(table), np.int64)
         return route(self.as_events(table), self.plan, shards)
@@ -119,7 +126,10 @@ def form_groups(
     alike: dict[object, list[RulePlan]] = {}
     for rule in plan.rules:
         keys = frozenset((leaf.key, leaf.key_kinds) for leaf in rule.leaves if leaf.key)
-        traits = keys, rule.reach.is_bounded, rule.needs_end, _cutoff(rule, cutoffs)
+        cutoff = _cutoff(rule, cutoffs)
+        # Where the history goes on, the worker would run such a rule alone, and so must this.
+        is_alone = cutoff and PlannedRule(plan.subplan([rule]), cutoff.slack).needs_own_engine
+        traits = keys, rule.reach.is_bounded, rule.needs_end, cutoff, is_alone and rule.name
         alike.setdefault(traits, []).append(rule)
     return [
         _group(plan.subplan(rules), period, _cutoff(rules[0], cutoffs)) for rules in alike.values()
@@ -127,7 +137,7 @@ def form_groups(
 
 
 def selection_for(groups: Sequence[ShuffleGroup]) -> Selection:
-    """What the source must give."""
+    """The types and times of the events that the source must give."""
     needed = [group.period.widened(group.reach) for group in groups]
     since, until = min(each.since for each in needed), max(each.until for each in needed)
     types = sorted({schema.type for group in groups for schema in group.plan.schemas})
@@ -144,7 +154,7 @@ def _group(plan: Plan, period: TimeRange, cutoff: HistoryCutoff | None) -> Shuff
 
 
 def _cutoff(rule: RulePlan, cutoffs: Mapping[str, HistoryCutoff]) -> HistoryCutoff | None:
-    """Where it makes no difference when rules were installed, that does not keep them apart."""
+    """The rule's cutoff. Its start is left out where it has no effect, so that rules can share."""
     cutoff = cutoffs.get(rule.name)
     if cutoff is None or cutoff.as_live or rule.has_ticks:
         return cutoff

@@ -1,4 +1,4 @@
-"""The first reading of a source. It finds bad events before the work begins, and sizes the work."""
+"""The first pass over a source. It finds bad events before the work begins, and sizes the work."""
 
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from eca_detectors.plan import RulePlan
 from eca_detectors.program.magnitudes import Magnitudes, exact_inputs
 from eca_detectors.units import FOREVER
 from eca_spark.numbering import require_distinct_seqs
@@ -22,6 +23,13 @@ _SAMPLE = 20_000
 _MOST_WARNINGS = 5
 
 
+class UnevenRejectionsError(Exception):
+    """Some rules cannot read a stored event that others can, so each set needs its own job."""
+
+    def __init__(self, rule_sets: list[list[RulePlan]]) -> None:
+        self.rule_sets = rule_sets
+
+
 @dataclass
 class InputStats:
     first: int = FOREVER  # the time of the earliest event, whatever its type
@@ -29,8 +37,9 @@ class InputStats:
     runs: list[tuple[int, int]] = field(default_factory=list)  # the least and greatest seq of each
     repeats: bool = False  # A run holds a seq twice.
     samples: list[tuple[int, int, int]] = field(default_factory=list)  # group, shard and time
-    set_aside: int = 0
+    set_aside: int = 0  # how many stored events do not fit their types
     example: str = ""
+    rule_sets: list[list[str]] = field(default_factory=list)  # See `SetAsideWarning`.
     warnings: list[str] = field(default_factory=list)
     magnitudes: Magnitudes = field(default_factory=Magnitudes)  # of what rules compute with
 
@@ -42,14 +51,20 @@ class InputStats:
         self.magnitudes.include(other.magnitudes)
         self.set_aside += other.set_aside
         self.example = self.example or other.example
+        self.rule_sets += [rules for rules in other.rule_sets if rules not in self.rule_sets]
         self.warnings = [*dict.fromkeys(self.warnings + other.warnings)][:_MOST_WARNINGS]
 
 
 def collect_stats(scan: Scan, groups: Sequence[ShuffleGroup], shards: Sequence[int]) -> InputStats:
     rate = min(1, _SAMPLE / max(scan.rows, 1))
     whole = InputStats(magnitudes=Magnitudes(events=scan.rows))
-    for part in gather(scan.frame, partial(_count, scan.read, groups, shards, rate)):
+    for part in gather(scan.frame, partial(_partition_stats, scan.read, groups, shards, rate)):
         whole.add(InputStats(**part | {"magnitudes": Magnitudes(**part["magnitudes"])}))
+    if whole.rule_sets:
+        alike: dict[tuple[bool, ...], list[RulePlan]] = {}
+        for rule in (rule for group in groups for rule in group.plan.rules):
+            alike.setdefault(tuple(rule.name in each for each in whole.rule_sets), []).append(rule)
+        raise UnevenRejectionsError(list(alike.values()))
     if whole.repeats or any(a[1] >= b[0] for a, b in pairwise(sorted(whole.runs))):
         require_distinct_seqs(map_tables(scan.frame, scan.read, pa.schema({"seq": pa.int64()})))
     for message in whole.warnings:
@@ -63,7 +78,7 @@ def collect_stats(scan: Scan, groups: Sequence[ShuffleGroup], shards: Sequence[i
     return whole
 
 
-def _count(
+def _partition_stats(
     read: Work, groups: Sequence[ShuffleGroup], shards: Sequence[int], rate: float, batches: Batches
 ) -> dict[str, Any]:
     stats = InputStats()
@@ -80,7 +95,7 @@ def _count(
             found.samples = list(_samples(sample, groups, shards))
             found.magnitudes.measure(run, inputs)
             stats.add(found)
-    for found in _warned(each.message for each in caught):
+    for found in _from_warnings(each.message for each in caught):
         stats.add(found)
     return vars(stats) | {"magnitudes": vars(stats.magnitudes)}
 
@@ -95,9 +110,10 @@ def _samples(
             yield from zip([number] * len(rows), routed.tolist(), times, strict=True)
 
 
-def _warned(messages: Iterable[Warning | str]) -> Iterator[InputStats]:
+def _from_warnings(messages: Iterable[Warning | str]) -> Iterator[InputStats]:
     for message in messages:
         if isinstance(message, SetAsideWarning):
-            yield InputStats(set_aside=message.args[0], example=message.args[1])
+            count, example, rule_sets = message.args
+            yield InputStats(set_aside=count, example=example, rule_sets=rule_sets)
         elif type(message) is UserWarning:
             yield InputStats(warnings=[str(message)])

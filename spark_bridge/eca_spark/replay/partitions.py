@@ -1,7 +1,7 @@
-"""Divides a group's work into cells, each of which is one task with one engine.
+"""Divides a group's work into partitions, each of which is one task with one engine.
 
-A cell reports the matches of one shard of the keys in one slice of time. It reads the events within
-the rules' reach of that slice, so slices overlap in what they read, and never in what they report.
+A partition reports the matches of one shard of the keys in one slice of time. It reads the events
+within the rules' reach of that slice, so slices overlap in what they read, never in their matches.
 """
 
 import math
@@ -12,12 +12,12 @@ import numpy as np
 
 from eca_spark.replay.groups import ShuffleGroup, TimeRange
 
-_TOLERANCE = 0.25  # of a cell's share, by which a shard may be larger and stay whole
+_TOLERANCE = 0.25  # of a partition's share, by which a shard may be larger and stay whole
 
 
 @dataclass(frozen=True)
 class ReplayPartition:
-    group: int
+    group: int  # its index
     shard: int
     shards: int
     period: TimeRange
@@ -27,24 +27,29 @@ def divide(
     groups: Sequence[ShuffleGroup],
     shards: Sequence[int],
     samples: Sequence[tuple[int, int, int]],
-    partitions: int,
+    wanted: int,
 ) -> list[ReplayPartition]:
-    """About `partitions` cells for each group that can be divided, in order of shard and time."""
+    """About `wanted` partitions for each group that can be divided, by shard and time.
+
+    `shards` has each group's number of shards, and a sample is a group, a shard and a time.
+    """
     times: dict[tuple[int, int], list[int]] = {}
     for number, shard, time in samples:
         times.setdefault((number, shard), []).append(time)
-    cells = []
+    partitions = []
     for number, group in enumerate(groups):
         own = [times.get((number, shard), []) for shard in range(shards[number])]
-        share = max(sum(map(len, own)), 1) / partitions
+        share = max(sum(map(len, own)), 1) / wanted
         for shard, sampled in enumerate(own):
             slices = _slices(group, sampled, math.ceil(len(sampled) / share - _TOLERANCE))
-            cells += [ReplayPartition(number, shard, shards[number], period) for period in slices]
-    return cells
+            partitions += [
+                ReplayPartition(number, shard, shards[number], period) for period in slices
+            ]
+    return partitions
 
 
 def _slices(group: ShuffleGroup, times: list[int], count: int) -> list[TimeRange]:
-    """With equal numbers of events, but none so short that it reads mostly its neighbours'."""
+    """Slices with equal numbers of events, but none so short that it mostly reads overlap."""
     ordered = np.sort(times)
     shortest = max((group.reach.before + group.reach.after) // 2, 1)
     slices, since = [], group.period.since

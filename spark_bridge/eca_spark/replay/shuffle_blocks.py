@@ -1,10 +1,10 @@
-"""How events travel from the tasks that read them to the cells that need them.
+"""Shuffles events in blocks, from the tasks that read them to the partitions that need them.
 
 The obvious way is a Spark row for each event, but converting, shuffling and sorting such rows costs
-several times what detecting does. So a reader sorts a *run* of events, and cuts each cell's share
-into *parcels* of Arrow data. Spark sorts a cell's parcels by their first events, spilling as it
-needs. Once a parcel comes, nothing before its first event can follow: so the cell merges them
-holding at most one parcel of each run, and the more runs there are, the smaller parcels are made.
+several times what detecting does. So a reader sorts a *run* of events, and cuts each partition's
+share into *blocks* of Arrow data. Spark sorts a partition's blocks by their first events, spilling
+as it needs. Once a block comes, nothing before its first event can follow: so the merge holds at
+most one block of each run, and the more runs there are, the smaller the blocks are made.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,7 +21,7 @@ from eca_spark.replay.partitions import ReplayPartition
 from eca_spark.tasks import Batches
 
 SCHEMA = pa.schema(
-    {"cell": pa.int32(), "time": pa.int64(), "seq": pa.int64(), "events": pa.binary()}
+    {"partition": pa.int32(), "time": pa.int64(), "seq": pa.int64(), "events": pa.binary()}
 )
 
 _RUN_BYTES = 32 << 20
@@ -31,13 +31,14 @@ _LARGEST = 64 << 10
 
 
 class ShuffleBlock(NamedTuple):
-    cell: int
-    time: int
+    partition: int
+    time: int  # of its first event
     seq: int
-    events: bytes | None  # None only makes sure that the cell is run.
+    events: bytes | None  # None only makes sure that the partition is run.
 
 
 def runs(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Joins small tables into runs of about `_RUN_BYTES`."""
     held, size = [], 0
     for table in filter(len, tables):
         held.append(table)
@@ -55,10 +56,10 @@ def block_bytes(run_count: int) -> int:
 def pack(
     tables: Iterable[pa.Table],
     groups: Sequence[ShuffleGroup],
-    cells: Sequence[ReplayPartition],
+    partitions: Sequence[ReplayPartition],
     size: int,
 ) -> Iterator[pa.Table]:
-    by_group = [list(own) for _, own in groupby(enumerate(cells), lambda each: each[1].group)]
+    by_group = [list(own) for _, own in groupby(enumerate(partitions), lambda each: each[1].group)]
     for run in runs(tables):
         for group, own in zip(groups, by_group, strict=True):
             blocks = list(_blocks(group, group.select(run), own, size))
@@ -72,7 +73,7 @@ def unpack(batches: Batches) -> Iterator[ShuffleBlock]:
 
 
 def merge(blocks: Iterable[ShuffleBlock], schema: pa.Schema) -> Iterator[pa.Table]:
-    """A cell's events, in position order."""
+    """Merges one partition's blocks into tables of events, in position order."""
     held: list[pa.RecordBatch] = []
     added = 0
     for block in blocks:
@@ -97,11 +98,11 @@ def _sorted(batches: list[pa.RecordBatch], schema: pa.Schema) -> pa.Table:
 
 
 def _blocks(
-    group: ShuffleGroup, table: pa.Table, cells: list[tuple[int, ReplayPartition]], size: int
+    group: ShuffleGroup, table: pa.Table, partitions: list[tuple[int, ReplayPartition]], size: int
 ) -> Iterator[ShuffleBlock]:
     if not len(table):
         return
-    table, count = in_position_order(table.combine_chunks()), cells[0][1].shards
+    table, count = in_position_order(table.combine_chunks()), partitions[0][1].shards
     rows, shards = group.route(table, count)
     if not len(rows):
         return
@@ -114,9 +115,9 @@ def _blocks(
     times, seqs = batch["time"].to_numpy(), batch["seq"].to_numpy()
     starts = np.append(0, np.cumsum(np.bincount(shards, minlength=count)))
     step = max(size * len(batch) // batch.nbytes, 1)
-    for number, cell in cells:
-        start, needed = starts[cell.shard], cell.period.widened(group.reach)
-        own = times[start : starts[cell.shard + 1]]
+    for number, partition in partitions:
+        start, needed = starts[partition.shard], partition.period.widened(group.reach)
+        own = times[start : starts[partition.shard + 1]]
         end = start + own.searchsorted(needed.until, "right")
         for at in range(start + own.searchsorted(needed.since), end, step):
             events = batch.slice(at, min(step, end - at)).serialize().to_pybytes()

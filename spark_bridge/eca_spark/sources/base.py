@@ -26,7 +26,10 @@ class Source(Protocol):
 
 
 class SetAsideWarning(UserWarning):
-    """Its arguments are how many stored events do not fit their types, and why one does not."""
+    """Stored events do not fit their types.
+
+    Its arguments are how many, why one does not, and `eca_runner.uneven_rejections` of them.
+    """
 
 
 def task_count(spark: SparkSession, rows: int, most_rows: int) -> int:

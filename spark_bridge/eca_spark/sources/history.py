@@ -12,6 +12,7 @@ from pyspark.sql import SparkSession
 
 from eca_detectors.plan import Plan
 from eca_reading import from_history
+from eca_runner import uneven_rejections
 from eca_spark.sources.base import Scan, SetAsideWarning, task_count
 from eca_spark.tasks import Batches, Work, spread
 from eca_storage import database, head, history, imports
@@ -89,6 +90,7 @@ def _events(plan: Plan, read_rows: Work, batches: Batches) -> Iterator[pa.Table]
         if rejected:
             first = rejected[0]
             example = f"event {first.seq} ({first.type}): {first.cause}"
-            warnings.warn(SetAsideWarning(len(rejected), example), stacklevel=1)
+            rule_sets = uneven_rejections(rows, rejected, plan)
+            warnings.warn(SetAsideWarning(len(rejected), example, rule_sets), stacklevel=1)
             rows = rows.filter(pc.is_in(rows["seq"], events["seq"].combine_chunks()))
         yield events.append_column("arrival", rows["arrival"])

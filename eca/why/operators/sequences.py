@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from eca.why import absences, waiting
-from eca.why.findings import ExplainContext, OperatorFinding, about, named, unused
-from eca.why.misses import Loosened, nearest
+from eca.why.findings import ExplainContext, OperatorFinding, describe, finding_for, unused
+from eca.why.operators import absences, partners
 from eca.why.replay import Occurrence
 from eca_detectors.plan import Pick, mentions
 from eca_detectors.plan.nodes import Absence, Sequence, Step
@@ -17,8 +16,8 @@ def explain(context: ExplainContext, sequence: Sequence) -> Iterator[OperatorFin
     yield from absences.explain(context, sequence)
     positive = absences.without_absences(sequence)
     steps = _steps(sequence)
-    lonely = unused(context.replay.past(steps[-1].node), context.replay.of(positive))
-    for terminator in context.of_interest(lonely):
+    unmatched = unused(context.replay.past(steps[-1].node), context.replay.of(positive))
+    for terminator in context.relevant(unmatched):
         yield from _unpaired(context, positive, terminator)
     for at, step in enumerate(sequence.steps[: sequence.terminator_index]):
         if isinstance(step, Step):
@@ -34,24 +33,24 @@ def _unpaired(
 ) -> Iterator[OperatorFinding]:
     steps = _steps(positive)
     terms = tuple(term for step in steps for term in step.where)
-    misses = list(nearest(context, terminator, partial(_loosened, positive), terms))
+    misses = list(partners.nearest(context, terminator, partial(_relaxed, positive), terms))
     for miss in misses:
         if miss.faults:
-            yield about(miss.together, "refused", " and ".join(miss.faults))
+            yield finding_for(miss.together, "refused", " and ".join(miss.faults))
         else:
             text = "would match, but First or Last chose another event, which led to no match"
-            yield about(miss.together, "dropped", text)
+            yield finding_for(miss.together, "dropped", text)
     if misses:
         return
     for at in reversed(range(len(steps) - 1)):
-        tail = _loosened(Sequence(tuple(steps[at:])), keeps_terms=False).node
+        tail = _relaxed(Sequence(tuple(steps[at:])), keeps_terms=False).node
         if unused([terminator], context.replay.of(tail)):
-            text = f"found no {named(steps[at].node)} before {named(steps[at + 1].node)}"
-            yield about(terminator, "unpaired", text)
+            text = f"found no {describe(steps[at].node)} before {describe(steps[at + 1].node)}"
+            yield finding_for(terminator, "unpaired", text)
             return
 
 
-def _loosened(positive: Sequence, keeps_terms: bool) -> Loosened:
+def _relaxed(positive: Sequence, keeps_terms: bool) -> partners.Relaxed:
     strict = _steps(positive)
     steps = [Step(step.node, step.where if keeps_terms else (), Pick.LAST) for step in strict]
     steps[-1] = replace(steps[-1], pick=Pick.EACH)
@@ -61,31 +60,31 @@ def _loosened(positive: Sequence, keeps_terms: bool) -> Loosened:
         windows[fault] = Sequence(tuple(steps), positive.within)
     for at, step in enumerate(strict):
         if step.gap is not None:
-            fault = f"has a gap of more than {from_micros(step.gap)} after {named(step.node)}"
+            fault = f"has a gap of more than {from_micros(step.gap)} after {describe(step.node)}"
             windows[fault] = Sequence(
                 (*steps[:at], replace(steps[at], gap=step.gap), *steps[at + 1 :])
             )
-    return Loosened(Sequence(tuple(steps)), windows)
+    return partners.Relaxed(Sequence(tuple(steps)), windows)
 
 
 def _waiting(
     context: ExplainContext, sequence: Sequence, at: int, step: Step
 ) -> Iterator[OperatorFinding]:
-    """Of the steps up to `step`, which is at `at`."""
+    """Explains the partial sequences that end with `step`, whose index is `at`."""
     replay = context.replay
     following, later = next(
         (n, each) for n, each in enumerate(sequence.steps) if n > at and isinstance(each, Step)
     )
-    awaited, own = named(later.node), replay.past(step.node)
+    awaited, own = describe(later.node), replay.past(step.node)
     head = _head(sequence, following, has_begun=later.node.properties.span > 0)
     gap = None if later.node.properties.span else step.gap
-    open_ = waiting.still_open(context, head, sequence.within)
-    for each in context.of_interest(open_):
+    open_ = partners.still_open(context, head, sequence.within)
+    for each in context.relevant(open_):
         last = next((o for o in reversed(own) if o.bound <= each.bound), None)
         if last is not None:
             waiter = replace(each, time=last.time)
-            yield waiting.waits(
-                waiter, awaited, waiting.deadline(context, waiter, sequence.within, gap)
+            yield partners.waits(
+                waiter, awaited, partners.deadline(context, waiter, sequence.within, gap)
             )
     if step is not _steps(sequence)[0]:
         return
@@ -94,12 +93,12 @@ def _waiting(
     for count in range(following + 1, sequence.terminator_index + 1):
         if isinstance(next_step := sequence.steps[count], Step):
             longer = _head(sequence, count, has_begun=next_step.node.properties.span > 0)
-            used += waiting.still_open(context, longer, sequence.within)
-    for each in context.of_interest(unused(own, used)):
-        until = waiting.deadline(context, each, sequence.within, gap)
+            used += partners.still_open(context, longer, sequence.within)
+    for each in context.relevant(unused(own, used)):
+        until = partners.deadline(context, each, sequence.within, gap)
         causes = [f"{n.leaf.name} has come" for n in head if isinstance(n, Absence)]
         causes += [f"{step.pick.title()} chooses another event"] * (step.pick is not Pick.EACH)
-        yield from waiting.waited_in_vain(context, each, awaited, until, ", or ".join(causes))
+        yield from partners.stopped_waiting(context, each, awaited, until, ", or ".join(causes))
 
 
 def _head(sequence: Sequence, count: int, *, has_begun: bool) -> list[Step | Absence]:

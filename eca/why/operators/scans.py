@@ -11,7 +11,7 @@ from dataclasses import replace
 from eca.compiler import connect, test
 from eca.phrases import counted, listed
 from eca.why import words
-from eca.why.findings import ExplainContext, OperatorFinding, about, first_where
+from eca.why.findings import ExplainContext, OperatorFinding, finding_for, first_where
 from eca.why.replay import PROBE, RANK, Occurrence, ReplayInput
 from eca_detectors.operators.scan.pattern import all_leaves
 from eca_detectors.plan import Accept, Constant, Expression, Kind, Leaf, Op, Read, Terms, mentions
@@ -35,29 +35,29 @@ def explain(context: ExplainContext, scan: Scan) -> Iterator[OperatorFinding]:
     context.has_left_out |= len(starts) > _MOST_WINDOWS
     for at in reversed(starts[-_MOST_WINDOWS:]):
         events = stream[at : at + scan.count] if scan.count else stream[at:]
-        spent = _consumed(context, scan, None if scan.every else events[0]).intersection(events)
+        consumed = _consumed(context, scan, None if scan.every else events[0]).intersection(events)
         # Which of the sliding windows has consumed an event cannot be told from the matches.
-        if not (spent if scan.every else events[0] in spent):
-            yield from _Window(context, scan, events, spent).explain()
+        if not (consumed if scan.every else events[0] in consumed):
+            yield from _WindowExplainer(context, scan, events, consumed).explain()
 
 
 def _matches(context: ExplainContext, scan: Scan) -> Iterator[OperatorFinding]:
     if not scan.consume:
         return
     held = {each.id: due for each, due in context.replay.coming(scan)}
-    for match in context.of_interest(context.replay.of(scan)):
+    for match in context.relevant(context.replay.of(scan)):
         if match.id not in held:
             text = f"matched, which consumed {listed(scan.consume)}"
-            yield about(match, "consumed", text, by=match.seq)
+            yield finding_for(match, "consumed", text, by=match.seq)
         else:
             due = held[match.id]
             until = "" if due is None else f", at the latest until {words.moment(due)}"
             text = f"waits for an earlier window, which may yet consume its events{until}"
-            yield about(match, "waiting", text, until=due)
+            yield finding_for(match, "waiting", text, until=due)
 
 
 def _consumed(context: ExplainContext, scan: Scan, opener: int | None) -> set[int]:
-    """What the windows before the opener's consume, or else all windows."""
+    """The events consumed by windows that opened before `opener`, or without one, by all."""
     rank = context.replay.rank
     return {
         seq
@@ -68,19 +68,19 @@ def _consumed(context: ExplainContext, scan: Scan, opener: int | None) -> set[in
     }
 
 
-class _Window:
+class _WindowExplainer:
     def __init__(
-        self, context: ExplainContext, scan: Scan, events: list[int], spent: set[int]
+        self, context: ExplainContext, scan: Scan, events: list[int], consumed: set[int]
     ) -> None:
         self._context, self._replay, self._scan = context, context.replay, scan
-        self._events = [seq for seq in events if seq not in spent]
+        self._events = [seq for seq in events if seq not in consumed]
         self._is_full = len(events) == scan.count
         self._probes = sum(step.least * len(step.leaves) for step in scan.steps)
         self._until = None if scan.within is None else self._time(events[0]) + scan.within
 
     def explain(self) -> Iterator[OperatorFinding]:
-        ender = first_where(self._events, lambda seq: self._run(self._upto(seq)) is None)
-        read = self._events[: None if ender is None else self._events.index(ender)]
+        ended_by = first_where(self._events, lambda seq: self._run(self._upto(seq)) is None)
+        read = self._events[: None if ended_by is None else self._events.index(ended_by)]
         run = self._run(self._upto(read[-1])) if read else None
         if run is None:
             return
@@ -88,33 +88,35 @@ class _Window:
         taken, awaited = run.without_probes(), run.probed[0]
         if taken.bindings and (not has_matched or self._scan.steps[-1].each):
             taken = replace(taken, time=max(map(self._time, taken.seqs)))
-            tried = read if ender is None else [*read, ender]
+            tried = read if ended_by is None else [*read, ended_by]
             if not has_matched:
-                yield from self._refusal(taken, awaited, tried)
-            end = self._end(taken, self._lacking(run), read, ender)
+                yield from self._refused_event(taken, awaited, tried)
+            end = self._end(taken, self._still_needed(run), read, ended_by)
             if not has_matched or end.outcome == "waiting":
                 yield end
 
     def _end(
-        self, taken: Occurrence, lacks: str, read: list[int], ender: int | None
+        self, taken: Occurrence, needed: str, read: list[int], ended_by: int | None
     ) -> OperatorFinding:
-        time = self._replay.now.clock if ender is None else self._time(ender)
+        time = self._replay.now.clock if ended_by is None else self._time(ended_by)
         is_in_time = self._run(ReplayInput(tuple(read), time, self._probes)) is not None
-        if ender is not None and is_in_time:
-            text = f"still needed {lacks} when {self._interruption(ender)} ended the run"
-            return about(taken, "blocked", text, time=time, by=ender)
+        if ended_by is not None and is_in_time:
+            text = f"still needed {needed} when {self._interruption(ended_by)} ended the run"
+            return finding_for(taken, "blocked", text, time=time, by=ended_by)
         if self._until is None:
             window = f"window of {counted(self._scan.count or 0, 'event')}"
             if self._is_full:
-                text = f"still needed {lacks} when the {window} ended"
-                return about(taken, "expired", text, time=self._time(read[-1]))
-            return about(taken, "waiting", f"waits for {lacks}, in a {window}")
+                text = f"still needed {needed} when the {window} ended"
+                return finding_for(taken, "expired", text, time=self._time(read[-1]))
+            return finding_for(taken, "waiting", f"waits for {needed}, in a {window}")
         end = words.moment(self._until)
         if is_in_time:
-            return about(taken, "waiting", f"waits for {lacks}, until {end}", until=self._until)
+            return finding_for(
+                taken, "waiting", f"waits for {needed}, until {end}", until=self._until
+            )
         length = from_micros(self._scan.within or 0)
-        text = f"still needed {lacks} when the window of {length} ended at {end}"
-        return about(taken, "expired", text, time=self._until, until=self._until)
+        text = f"still needed {needed} when the window of {length} ended at {end}"
+        return finding_for(taken, "expired", text, time=self._until, until=self._until)
 
     def _interruption(self, seq: int) -> str:
         if self._scan.contiguous:
@@ -123,7 +125,7 @@ class _Window:
         names = " or ".join(leaf.name for leaf in forbidden if seq in self._fitting(leaf))
         return f"{words.event(names, seq)}, under Not({names}),"
 
-    def _lacking(self, run: Occurrence) -> str:
+    def _still_needed(self, run: Occurrence) -> str:
         names = run.probed
         counts = {name: names.count(name) for name in dict.fromkeys(names)}
         if self._scan.steps[-1].each:
@@ -133,8 +135,10 @@ class _Window:
             for name, count in counts.items()
         )
 
-    def _refusal(self, taken: Occurrence, name: str, tried: list[int]) -> Iterator[OperatorFinding]:
-        """Of the last event that fitted the awaited leaf, but that a term kept out."""
+    def _refused_event(
+        self, taken: Occurrence, name: str, tried: list[int]
+    ) -> Iterator[OperatorFinding]:
+        """Explains the last event that fitted the awaited leaf, but failed a term."""
         terms = [term for term in self._scan.where if name in mentions(term)]
         last = max(taken.seqs, key=self._replay.rank.__getitem__)
         fitting = self._fitting(next(leaf for leaf in all_leaves(self._scan) if leaf.name == name))
@@ -142,24 +146,24 @@ class _Window:
         if not terms or not passed_over:
             return
         seq = passed_over[-1]
-        scene = ReplayInput(
+        inputs = ReplayInput(
             (*(s for s in tried if s in taken.seqs), seq), self._time(seq), self._probes
         )
 
         def is_taken(kept: Terms) -> bool:
             others = tuple(term for term in self._scan.where if term not in terms)
-            # Only the tried event is spared the other terms, so the run up to it is the same.
-            spared = tuple(self._sparing(term, name, seq) for term in terms if term not in kept)
-            matches = self._matches(scene, (*others, *spared, *kept))
+            # The other terms are waived only for the tried event, so the run up to it is the same.
+            waived = tuple(self._waived(term, name, seq) for term in terms if term not in kept)
+            matches = self._matches(inputs, (*others, *waived, *kept))
             return any(taken.bound | {(name, seq)} <= each.bound for each in matches)
 
         if is_taken(()) and (failed := [term for term in terms if not is_taken((term,))]):
             seqs = {**taken.bindings, name: seq}
             quoted = " and ".join(self._context.quoted(term, seqs, last) for term in failed)
             text = f"did not take {words.event(name, seq)}, which fails {quoted}"
-            yield about(taken, "refused", text, time=self._time(seq), by=seq)
+            yield finding_for(taken, "refused", text, time=self._time(seq), by=seq)
 
-    def _sparing(self, term: Expression, name: str, seq: int) -> Expression:
+    def _waived(self, term: Expression, name: str, seq: int) -> Expression:
         rank = Constant(Kind.INT, self._replay.rank[seq])
         return test(Op.OR, term, test(Op.EQUAL, Read(name, RANK), rank))
 
@@ -167,13 +171,14 @@ class _Window:
         seqs = self._events[: self._events.index(seq) + 1]
         return ReplayInput(tuple(seqs), self._time(seq), self._probes)
 
-    def _run(self, scene: ReplayInput) -> Occurrence | None:
-        return next((each for each in self._matches(scene) if each.probed), None)
+    def _run(self, inputs: ReplayInput) -> Occurrence | None:
+        """The window's run, completed by probes, if it is still alive."""
+        return next((each for each in self._matches(inputs) if each.probed), None)
 
-    def _matches(self, scene: ReplayInput, where: Terms | None = None) -> list[Occurrence]:
-        """Those of this window."""
+    def _matches(self, inputs: ReplayInput, where: Terms | None = None) -> list[Occurrence]:
+        """The matches of this window, also those that probes complete."""
         scan = self._scan if where is None else replace(self._scan, where=where)
-        found = self._replay.of(_probed(scan, len(self._events) + self._probes), scene)
+        found = self._replay.of(_probed(scan, len(self._events) + self._probes), inputs)
         return found if scan.every else [each for each in found if self._events[0] in each.seqs]
 
     def _fitting(self, leaf: Leaf) -> set[int | None]:
@@ -184,12 +189,12 @@ class _Window:
 
 
 def _probed(scan: Scan, length: int) -> Scan:
-    """For one window of one key, which is as long as the events that it is given."""
+    """A variant whose steps also take probes, for one key's window of `length` events."""
 
     def unkeyed(leaf: Leaf, *more: Accept) -> Leaf:
         return Leaf(leaf.name, (*leaf.accepts, *more))
 
-    def lenient(term: Expression) -> Expression:
+    def passing_probes(term: Expression) -> Expression:
         zero = Constant(Kind.INT, 0)
         probes = [test(Op.LESS, Read(name, RANK), zero) for name in sorted(mentions(term))]
         return connect(Op.OR, [term, *probes])
@@ -203,5 +208,5 @@ def _probed(scan: Scan, length: int) -> Scan:
         for step in scan.steps
     )
     count, every = scan.count and length, scan.every and length
-    where = tuple(map(lenient, scan.where))
+    where = tuple(map(passing_probes, scan.where))
     return replace(scan, steps=steps, where=where, consume=(), count=count, every=every)

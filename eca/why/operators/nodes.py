@@ -1,40 +1,101 @@
-"""Explains the operators that choose among one operand's occurrences."""
+"""Collects the findings of all of a rule's nodes, by one exhaustive dispatch on their kinds.
 
-from collections.abc import Iterator
-from dataclasses import replace
+The operators with one operand are explained here. Sequences, joins and scans have a module each.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import assert_never
 
 from eca.explain.formulas import formula, period
+from eca.explain.labels import title
 from eca.why import words
-from eca.why.findings import ExplainContext, OperatorFinding, about, first_where
-from eca.why.replay import Occurrence, ReplayInput
-from eca_detectors.plan import Pick
-from eca_detectors.plan.nodes import Choose, Having, Once, Timer, Union
+from eca.why.findings import ExplainContext, OperatorFinding, finding_for, first_where
+from eca.why.operators import joins, scans, sequences
+from eca.why.replay import Occurrence, ReplayInput, ReplayLimitError
+from eca_detectors.plan import Leaf, Node, Pick
+from eca_detectors.plan.nodes import (
+    Choose,
+    Having,
+    Join,
+    Once,
+    Scan,
+    Sequence,
+    Ticks,
+    Timer,
+    Union,
+    concrete,
+)
 
 
-def explain_having(context: ExplainContext, having: Having) -> Iterator[OperatorFinding]:
+@dataclass(frozen=True)
+class Trace:
+    findings: list[OperatorFinding]  # in time order; at one time, an operand's come first
+    unfinished: list[str]  # the operators that were too much work to explain in full
+
+
+def trace(context: ExplainContext, root: Node) -> Trace:
+    by_node: list[list[OperatorFinding]] = []
+    unfinished = []
+    for node in dict.fromkeys(root.descendants()):
+        by_node.append([])
+        try:
+            for finding in _explain(context, node):
+                by_node[-1].append(replace(finding, operator=title(node)))
+        except ReplayLimitError:
+            unfinished.append(title(node))
+    distinct = {(f.operator, f.text): f for found in reversed(by_node) for f in found}
+    return Trace(sorted(distinct.values(), key=lambda finding: finding.time), unfinished)
+
+
+def _explain(context: ExplainContext, node: Node) -> Iterable[OperatorFinding]:
+    match node := concrete(node):
+        case Leaf() | Ticks() | Union():
+            return ()
+        case Sequence():
+            return sequences.explain(context, node)
+        case Join():
+            return joins.explain(context, node)
+        case Scan():
+            return scans.explain(context, node)
+        case Having():
+            return _explain_having(context, node)
+        case Choose():
+            return _explain_choose(context, node)
+        case Once():
+            return _explain_once(context, node)
+        case Timer():
+            return _explain_timer(context, node)
+        case _:
+            assert_never(node)
+
+
+def _explain_having(context: ExplainContext, having: Having) -> Iterator[OperatorFinding]:
     failed = context.failed_terms(having.operand, having.terms)
     for each in context.missing(having.operand, having):
-        yield about(each, "dropped", f"was dropped, since it fails {' and '.join(failed(each))}")
+        yield finding_for(
+            each, "dropped", f"was dropped, since it fails {' and '.join(failed(each))}"
+        )
 
 
-def explain_choose(context: ExplainContext, choose: Choose) -> Iterator[OperatorFinding]:
+def _explain_choose(context: ExplainContext, choose: Choose) -> Iterator[OperatorFinding]:
     scope = f"period ({period(choose.period)})" if choose.period else "key"
     for each in context.missing(choose.operand, choose):
         given = _neighbour(context, choose, each, later=choose.pick is Pick.LAST)
         text = f"was dropped, since the {choose.pick} of its {scope} is {given}"
-        yield about(each, "dropped", text, by=given.seq)
+        yield finding_for(each, "dropped", text, by=given.seq)
     for each, due in context.replay.coming(choose):
         if context.concerns(each) and each.time <= context.replay.now.clock:
             end = "the end of the history" if due is None else words.moment(due)
             text = f"is the {choose.pick} of its {scope} so far, and waits until {end}"
-            yield about(each, "waiting", text, until=due)
+            yield finding_for(each, "waiting", text, until=due)
 
 
-def explain_once(context: ExplainContext, once: Once) -> Iterator[OperatorFinding]:
+def _explain_once(context: ExplainContext, once: Once) -> Iterator[OperatorFinding]:
     replay = context.replay
     for each in context.missing(once.operand, once):
         given = _neighbour(context, once, each, later=False)
-        yield about(
+        yield finding_for(
             each,
             "dropped",
             f"was dropped, since Once had already let {given} through",
@@ -48,37 +109,39 @@ def explain_once(context: ExplainContext, once: Once) -> Iterator[OperatorFindin
         ends = [] if until is None else [words.moment(until)]
         ends += [f"{once.until.name} comes"] if once.until else []
         text = f"makes Once drop later events until {', or until '.join(ends)}"
-        yield about(results[-1], "waiting", text, until=until)
+        yield finding_for(results[-1], "waiting", text, until=until)
 
 
-def explain_timer(context: ExplainContext, timer: Timer) -> Iterator[OperatorFinding]:
+def _explain_timer(context: ExplainContext, timer: Timer) -> Iterator[OperatorFinding]:
     replay = context.replay
     settings = {each.bound: each for each in replay.past(timer.operand)}
     for each in replay.of(timer):
         if each.time >= replay.now.clock and each.bound in settings:
             unless = f", unless {timer.unless.name} comes" if timer.unless else ""
             text = f"has set the timer for {words.moment(each.time)}{unless}"
-            yield about(settings[each.bound], "waiting", text, until=each.time)
+            yield finding_for(settings[each.bound], "waiting", text, until=each.time)
     for each in context.missing(timer.operand, timer):
-        yield _unrung(context, timer, each)
+        yield _never_fired(context, timer, each)
 
 
-def _unrung(context: ExplainContext, timer: Timer, setting: Occurrence) -> OperatorFinding:
+def _never_fired(context: ExplainContext, timer: Timer, setting: Occurrence) -> OperatorFinding:
     replay = context.replay
 
-    def is_gone(scene: ReplayInput) -> bool:
-        return all(each.bound != setting.bound for each in replay.of(timer, scene))
+    def is_gone(inputs: ReplayInput) -> bool:
+        return all(each.bound != setting.bound for each in replay.of(timer, inputs))
 
     earlier = tuple(seq for seq in replay.now.seqs if replay.time_of(seq) <= setting.time)
     then = replay.just_after(setting.seq) if setting.seq else ReplayInput(earlier, setting.time)
     later = replay.now.seqs[len(then.seqs) :]
     by = None if is_gone(then) else first_where(later, lambda s: is_gone(replay.just_after(s)))
     if by is None:
-        return about(setting, "dropped", _no_timer(context, timer, setting))
+        return finding_for(setting, "dropped", _no_timer(context, timer, setting))
     clears = timer.unless and any(each.seq == by for each in replay.of(timer.unless))
     cause = words.event(timer.unless.name if timer.unless and clears else "a later event", by)
     text = f"set the timer, which {cause} {'cleared' if clears else 'replaced'}"
-    return about(setting, "blocked" if clears else "dropped", text, time=replay.time_of(by), by=by)
+    return finding_for(
+        setting, "blocked" if clears else "dropped", text, time=replay.time_of(by), by=by
+    )
 
 
 def _no_timer(context: ExplainContext, timer: Timer, setting: Occurrence) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from eca.compiler import test
 from eca.why import words
-from eca.why.findings import ExplainContext, OperatorFinding, about, first_where
+from eca.why.findings import ExplainContext, OperatorFinding, finding_for, first_where
 from eca.why.replay import RANK, Occurrence
 from eca_detectors.plan import SELF, Constant, Kind, Op, Read, Terms
 from eca_detectors.plan.nodes import Absence, Sequence, Step
@@ -17,7 +17,7 @@ def without_absences(sequence: Sequence) -> Sequence:
 
 def explain(context: ExplainContext, sequence: Sequence) -> Iterator[OperatorFinding]:
     negations = [
-        _Negation(context, sequence, at, step)
+        _AbsenceExplainer(context, sequence, at, step)
         for at, step in enumerate(sequence.steps)
         if isinstance(step, Absence)
     ]
@@ -27,23 +27,23 @@ def explain(context: ExplainContext, sequence: Sequence) -> Iterator[OperatorFin
     for formed in context.missing(without_absences(sequence), sequence):
         for negation in negations:
             yield from negation.blocking(formed)
-    for result in context.of_interest(context.replay.of(sequence)):
+    for result in context.relevant(context.replay.of(sequence)):
         for negation in negations:
-            yield from negation.sparing(result)
+            yield from negation.not_blocking(result)
 
 
 def _deadlines(context: ExplainContext, sequence: Sequence) -> Iterator[OperatorFinding]:
     replay = context.replay
     if banned := " or ".join(absence.leaf.name for absence in sequence.trailing):
         formed = {each.bound: each for each in replay.past(without_absences(sequence))}
-        for each in context.of_interest(replay.of(sequence)):
+        for each in context.relevant(replay.of(sequence)):
             if each.time >= replay.now.clock and each.bound in formed:
                 text = f"waits until {words.moment(each.time)} to see that no {banned} comes"
-                yield about(formed[each.bound], "waiting", text, until=each.time)
+                yield finding_for(formed[each.bound], "waiting", text, until=each.time)
 
 
-class _Negation:
-    """One `Not`, asked about with the others left out."""
+class _AbsenceExplainer:
+    """Explains one `Not`, by replaying the sequence without the others."""
 
     def __init__(
         self, context: ExplainContext, sequence: Sequence, at: int, absence: Absence
@@ -57,10 +57,10 @@ class _Negation:
         if (by := self._first_to_block(formed, self._absence.where)) is not None:
             text = f"was blocked by {words.event(self._name, by)}, under Not({self._name})"
             time = max(formed.time, self._replay.time_of(by))
-            yield about(formed, "blocked", text, time=time, by=by)
+            yield finding_for(formed, "blocked", text, time=time, by=by)
 
-    def sparing(self, result: Occurrence) -> Iterator[OperatorFinding]:
-        """Of a negated event that one might have expected to block the result."""
+    def not_blocking(self, result: Occurrence) -> Iterator[OperatorFinding]:
+        """Explains a negated event that one might have expected to block the result."""
         replay, terms = self._replay, self._absence.where
         is_leading = not any(isinstance(s, Step) for s in self._sequence.steps[: self._at])
         start = self._context.start_of(result)
@@ -76,7 +76,7 @@ class _Negation:
         else:
             return
         text = f"was not blocked by {words.event(self._name, by)}, which {fault}"
-        yield about(result, "spared", text, time=max(replay.time_of(by), start), by=by)
+        yield finding_for(result, "spared", text, time=max(replay.time_of(by), start), by=by)
 
     def _first_to_block(self, formed: Occurrence, terms: Terms) -> int | None:
         return first_where(
@@ -84,7 +84,7 @@ class _Negation:
         )
 
     def _blocks(self, formed: Occurrence, terms: Terms, op: Op, seq: int) -> bool:
-        """Whether the negated events whose rank compares so with that of `seq` are enough."""
+        """Whether the negated events whose rank is `op` that of `seq` suffice to block `formed`."""
         chosen = test(op, Read(SELF, RANK), Constant(Kind.INT, self._replay.rank[seq]))
         leaf = self._absence.leaf
         accepts = tuple(replace(each, where=(*each.where, chosen)) for each in leaf.accepts)

@@ -1,40 +1,53 @@
-"""What a test can ask of either sandbox, and the messages with which that fails."""
+"""What both sandboxes share: the clock, the assertions, and their messages."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
+from eca.compiler import Catalog
 from eca.events import Time, micros_to_time, time_to_micros
 from eca.language.durations import Duration, to_micros
 from eca.language.syntax import brief
+from eca.live.definitions import define
 from eca.matches import Match
 from eca.phrases import counted, suggestion
-from eca.rules import Function, Rules
+from eca.rules import Function, Rule, Rules
 from eca_detectors.errors import EcaError
-from eca_detectors.plan import Plan
+from eca_detectors.plan import format as plan_format
 from eca_detectors.units import from_micros
+from eca_runner import PlannedRule, merge_plans
 
-Which = str | Function
+RuleRef = str | Function
 """A rule's name, or its action."""
 
 
-class Observed(ABC):
+class BaseSandbox(ABC):
     """Rules whose firings can be listed, under a clock that can be moved."""
 
-    def __init__(self, rules: Rules, plans: Mapping[str, Plan], slacks: Mapping[str, int]) -> None:
+    def __init__(self, rules: Rules, detected: Iterable[Rule], catalog: Catalog) -> None:
+        """Compiles the `detected` rules as the worker would install them."""
+        definitions, errors = define(detected, catalog)
+        for error in errors.values():
+            raise error
         self._rules = rules
-        self._plans = plans
-        self._slacks = slacks
+        self._planned = {
+            d.name: PlannedRule(plan_format.loads(d.plan), d.slack) for d in definitions
+        }
+        self._plan = merge_plans(rule.plan for rule in self._planned.values())
+        self._schemas = {schema.type: schema for schema in self._plan.schemas}
         self._cleared: set[str] = set()
 
     @property
     def now(self) -> datetime:
-        """The time by the rules' clock."""
+        """The current time on the rules' clock, in UTC."""
         return micros_to_time(self._clock())
 
     def advance(self, duration: Duration | None = None, *, until: Time | None = None) -> None:
-        """Lets time pass, and with it every deadline up to and including its last instant."""
+        """Moves the clock forward by `duration`, or to the time `until`.
+
+        Every deadline up to and including that instant passes.
+        """
         if (duration is None) == (until is None):
             raise EcaError("advance takes either a duration, as in advance('30m'), or until=")
         now = self._clock()
@@ -43,8 +56,12 @@ class Observed(ABC):
             raise EcaError(f"the clock cannot go back to {until}: it is {micros_to_time(now)}")
         self._move_clock(time_to_micros(micros_to_time(end)) + 1)
 
-    def fired(self, rule: Which | None = None, *, key: Any = None) -> list[Match]:
-        """The matches that have fired since the start or the last `clear`, the earliest first."""
+    def fired(self, rule: RuleRef | None = None, *, key: Any = None) -> list[Match]:
+        """Returns the matches that have fired since the start or the last `clear`, in time order.
+
+        `rule` is a rule's name or its action; by default all rules count. `key` selects one key,
+        and is a tuple if the key has several fields.
+        """
         names = self._names(rule)
         return _with_key(self._uncleared(self._firings(names)), self._key(rule, key))
 
@@ -52,21 +69,24 @@ class Observed(ABC):
         """Forgets what has fired so far. The rules keep their state."""
         self._cleared |= self._firing_ids()
 
-    def assert_fired(self, rule: Which, *, key: Any = None, times: int = 1) -> Match:
-        """Asserts that the rule has fired exactly so many times, and gives the last match."""
+    def assert_fired(self, rule: RuleRef, *, key: Any = None, times: int = 1) -> Match:
+        """Asserts that the rule has fired exactly `times` times, and returns the last match.
+
+        With `key`, only the firings of that key count.
+        """
         __tracebackhide__ = True
         if times < 1:
             raise EcaError(f"times= must be at least 1, not {times}: see assert_not_fired")
         return self._expect(rule, key, times)[-1]
 
-    def assert_not_fired(self, rule: Which | None = None, *, key: Any = None) -> None:
-        """Asserts that the rule, or any rule, has not fired."""
+    def assert_not_fired(self, rule: RuleRef | None = None, *, key: Any = None) -> None:
+        """Asserts that the rule, or else every rule, has not fired: at all, or for `key`."""
         __tracebackhide__ = True
         self._expect(rule, key, 0)
 
     @abstractmethod
     def timeline(self) -> str:
-        """The latest events and firings, one a line."""
+        """Returns the latest events and firings as text, one on each line."""
 
     @abstractmethod
     def _clock(self) -> int: ...
@@ -81,10 +101,10 @@ class Observed(ABC):
     def _firing_ids(self) -> set[str]: ...
 
     def _held_back(self, names: list[str]) -> list[Match]:
-        """Matches of the past that wait only for their rule's slack, where that can be known."""
+        """The matches that wait only for their rule's slack, if the sandbox can know them."""
         return []
 
-    def _expect(self, rule: Which | None, key: Any, times: int) -> list[Match]:
+    def _expect(self, rule: RuleRef | None, key: Any, times: int) -> list[Match]:
         __tracebackhide__ = True
         names, found = self._names(rule), self.fired(rule, key=key)
         held = _with_key(self._held_back(names), self._key(rule, key))
@@ -95,21 +115,21 @@ class Observed(ABC):
         wanted = f"to fire {_times(times)}" if times else "not to fire"
         lines = [f"expected {subject} {wanted}{scope}, and got {counted(len(found), 'firing')}"]
         if held:
-            wait = from_micros(max(self._slacks[match.rule] for match in held))
+            wait = from_micros(max(self._planned[match.rule].slack for match in held))
             lines.append(
                 f"{counted(len(held), 'further firing')} of {held[0].rule!r} will come once the "
                 f"slack has passed: call advance({wait!r}) first"
             )
-        elif len(found) < times and (slack := self._slacks[names[0]]):
+        elif len(found) < times and (slack := self._planned[names[0]].slack):
             lines.append(f"Its slack is {from_micros(slack)}, and its matches may wait that long")
         raise AssertionError("\n".join([*lines, "", self.timeline()]))
 
     def _uncleared(self, matches: Iterable[Match]) -> list[Match]:
         return [match for match in matches if match.id not in self._cleared]
 
-    def _names(self, rule: Which | None) -> list[str]:
+    def _names(self, rule: RuleRef | None) -> list[str]:
         if rule is None:
-            return list(self._plans)
+            return list(self._planned)
         names = [each.name for each in self._rules if rule in (each.name, each.action)]
         if not names:
             known = [each.name for each in self._rules]
@@ -117,27 +137,27 @@ class Observed(ABC):
             raise EcaError(f"there is no rule {wanted!r}{suggestion(wanted, known)}")
         if len(names) > 1:
             raise EcaError(f"that is the action of several rules: name one of {names}")
-        if names[0] not in self._plans:
+        if names[0] not in self._planned:
             raise EcaError(
                 f"rule {names[0]!r} is a hook, which leaves no record: assert on what it wrote"
             )
         return names
 
-    def _key(self, rule: Which | None, key: Any) -> tuple[Any, ...] | None:
-        """A key that no match can have would let `assert_not_fired` pass whatever happened."""
+    def _key(self, rule: RuleRef | None, key: Any) -> tuple[Any, ...] | None:
+        """The key as a tuple. One of the wrong length raises, or `assert_not_fired` would pass."""
         if key is None:
             return None
         parts = key if isinstance(key, tuple) else (key,)
         if rule is not None:
             [name] = self._names(rule)
-            if (length := len(self._plans[name].rules[0].key_kinds)) != len(parts):
+            if (length := len(self._planned[name].plan.rules[0].key_kinds)) != len(parts):
                 has = f"a key of {counted(length, 'field')}" if length else "no key"
                 raise EcaError(f"rule {name!r} has {has}, so no match has the key {key!r}")
         return parts
 
 
 def _with_key(matches: list[Match], key: tuple[Any, ...] | None) -> list[Match]:
-    """A UUID or a Decimal may be given as text, as it may in an event."""
+    """The matches with this key. A UUID or a Decimal may be given as text, as in an event."""
     if key is None:
         return matches
     text = list(map(str, key))
