@@ -10,8 +10,8 @@ from pyspark.sql import DataFrame, SparkSession
 from eca.backfills.history import StoredHistory
 from eca.catalog import catalog_for
 from eca.compiler import compile_plan
-from eca.detection.arrivals import InputOptions, checked_options
-from eca.detection.results import DEFAULT_LIMITS
+from eca.detection.batch import DEFAULT_LIMITS
+from eca.detection.inputs import InputOptions, checked_options
 from eca.events import Time, time_to_micros
 from eca.language.patterns import Pattern
 from eca.rules import Rules
@@ -19,10 +19,11 @@ from eca_detectors.engine import Limits
 from eca_detectors.errors import EcaError
 from eca_detectors.plan import Plan
 from eca_detectors.units import FOREVER
-from eca_reading.event_files import FileOptions, survey
+from eca_reading import FileOptions
+from eca_reading.files import inspect_files
 from eca_spark.replay import job
 from eca_spark.replay.groups import TimeRange
-from eca_spark.sources.base import Source
+from eca_spark.sources.base import EventSource
 from eca_spark.sources.files import FileSource
 from eca_spark.sources.frames import FrameSource
 from eca_spark.tasks import plain_errors
@@ -97,7 +98,9 @@ def _as_rules(given: Pattern | Rules, plan: Plan) -> Rules:
     return rules
 
 
-def _source(spark: SparkSession, replay: job.ReplayJob, source: object, how: FileOptions) -> Source:
+def _source(
+    spark: SparkSession, replay: job.ReplayJob, source: object, how: FileOptions
+) -> EventSource:
     if isinstance(source, DataFrame):
         return FrameSource(source, replay.plan, how)
     paths: Sequence[Any] = source if isinstance(source, list | tuple) else [source]
@@ -106,4 +109,4 @@ def _source(spark: SparkSession, replay: job.ReplayJob, source: object, how: Fil
             "the source must be a database URL, a path or a Spark DataFrame, "
             f"not a {type(source).__name__}"
         )
-    return FileSource(spark, replay.plan, survey(paths, how, replay.plan))
+    return FileSource(spark, replay.plan, inspect_files(paths, how, replay.plan))

@@ -18,7 +18,7 @@ from eca_detectors.units import MAX_TIME, MIN_TIME
 from eca_reading import write_json
 from eca_spark.replay.groups import TimeRange
 from eca_spark.replay.job import ReplayJob
-from eca_spark.sources.history import MOST_CONNECTIONS
+from eca_spark.sources.history import MAX_CONNECTIONS
 from eca_spark.tasks import Batches, map_tables, spread
 from eca_storage import backfill_firings, database
 from eca_storage.backfill_firings import FiringRange
@@ -72,7 +72,7 @@ def _stored(spark: SparkSession, history: StoredHistory, replay: ReplayJob) -> D
             s for span in unsplit for s in backfill_firings.split(connection, span, _TASK_ROWS)
         ]
     frame, read = spread(spark, spans, partial(_read, history.url))
-    return map_tables(frame.coalesce(MOST_CONNECTIONS), read, _STORED)
+    return map_tables(frame.coalesce(MAX_CONNECTIONS), read, _STORED)
 
 
 def _read(url: str, span: FiringRange) -> Iterator[pa.Table]:

@@ -14,7 +14,7 @@ from eca_detectors.errors import EcaError
 from eca_detectors.plan.format import pattern_hash
 from eca_detectors.units import FOREVER, MAX_TIME
 from eca_spark.replay.job import ReplayJob
-from eca_spark.sources.history import MOST_CONNECTIONS
+from eca_spark.sources.history import MAX_CONNECTIONS
 from eca_spark.tasks import Batches, gather, map_tables
 from eca_storage import backfill_firings, database, firings
 from eca_storage.firings import NewFiring
@@ -90,7 +90,7 @@ def queue(history: StoredHistory, replay: ReplayJob, marked: DataFrame) -> Count
 
 
 def _tasks(replay: ReplayJob) -> int:
-    return max(min(len(replay.plan.rules), MOST_CONNECTIONS), 1)
+    return max(min(len(replay.plan.rules), MAX_CONNECTIONS), 1)
 
 
 def _mark(url: str, batches: Batches) -> Iterator[pa.Table]:

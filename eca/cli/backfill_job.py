@@ -19,8 +19,8 @@ from eca.phrases import suggestion
 from eca.rules import Rule, Rules
 from eca_detectors.engine import Limits
 from eca_detectors.errors import EcaError
-from eca_reading import event_files
-from eca_reading.event_files import FileOptions
+from eca_reading import FileOptions
+from eca_reading.files import inspect_files
 from eca_spark import results
 from eca_spark.replay import job
 from eca_spark.sources.files import FileSource
@@ -75,7 +75,7 @@ def _check_flags(request: BackfillRequest, report: BackfillReport) -> None:
     for name, value in vars(request.options).items():
         if value and name != "timezone" and not request.inputs:
             raise EcaError(f"--{name.replace('_', '-')} applies to files, and needs --input")
-    request.options.reading(of_file=True)
+    request.options.table_options(of_file=True)
     report.check(of_changes=request.diff)
 
 
@@ -103,9 +103,9 @@ def _as_rules(chosen: Sequence[Rule]) -> Rules:
 def _over_files(
     request: BackfillRequest, replay: job.ReplayJob, runner: SparkRunner, report: BackfillReport
 ) -> None:
-    parts = event_files.survey(request.inputs, request.options, replay.plan)
+    parts = inspect_files(request.inputs, request.options, replay.plan)
     output = Path(report.output or "")
-    if output.is_file() and any(output.samefile(part.piece.source.path) for part in parts):
+    if output.is_file() and any(output.samefile(part.file.path) for part in parts):
         raise FileError(f"{output}: is one of the input files, which the output would replace")
     with runner.session("Checking events") as spark:
         source = FileSource(spark, replay.plan, parts)

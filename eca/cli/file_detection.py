@@ -1,4 +1,4 @@
-"""The work of `eca detect`, apart from its flags so that `--help` need not load it."""
+"""Runs `eca detect`. It is apart from the command's flags so that `--help` need not load it."""
 
 import sys
 import warnings
@@ -17,19 +17,24 @@ from eca.cli.match_output import print_counts, print_matches
 from eca.cli.output import printable
 from eca.cli.rules_loader import load_rules
 from eca.compiler import compile_plan
-from eca.detection.arrivals import require_distinct
-from eca.detection.whole import replay
+from eca.detection.batch import replay
 from eca_detectors.engine import Engine, Limits
 from eca_detectors.errors import LimitError
 from eca_detectors.plan import Kind, Plan
 from eca_detectors.set_aside import warn_of
-from eca_reading import event_files, match_files, unify
-from eca_reading.event_files import FileOptions
+from eca_reading import (
+    FileOptions,
+    concat_events,
+    match_files,
+    require_distinct_seqs,
+    warn_of_misspelt_types,
+)
+from eca_reading.files import inspect_files
 from eca_storage.errors import FileError
 
 
 @dataclass(frozen=True)
-class Job:
+class DetectRequest:
     rules: str
     files: list[str]
     options: FileOptions
@@ -40,21 +45,21 @@ class Job:
     db: str | None
 
 
-def run(job: Job, output: Path | None, *, as_json: bool, show: int) -> None:
+def run(request: DetectRequest, output: Path | None, *, as_json: bool, show: int) -> None:
     if output is not None:
         match_files.check_output(output)
-    until = parse_time_flag("--until", job.until, job.options.timezone)
-    rules = load_rules(job.rules)
-    plan = compile_plan(rules, partial(_describe_table, job.db))
-    limits = replace(Limits(), **{name: n for name, n in job.limits.items() if n is not None})
-    engine = Engine(plan, strategy=job.strategy, threads=job.threads, limits=limits)
+    until = parse_time_flag("--until", request.until, request.options.timezone)
+    rules = load_rules(request.rules)
+    plan = compile_plan(rules, partial(_describe_table, request.db))
+    limits = replace(Limits(), **{name: n for name, n in request.limits.items() if n is not None})
+    engine = Engine(plan, strategy=request.strategy, threads=request.threads, limits=limits)
     console = Console(stderr=True)
     with (
         plain_warnings(),
         Progress(console=console, transient=True, disable=not console.is_terminal) as progress,
     ):
-        task = progress.add_task("Surveying", total=None)
-        events = _read(job, plan, output, progress, task)
+        task = progress.add_task("Inspecting", total=None)
+        events = _read(request, plan, output, progress, task)
         progress.update(task, description="Detecting", completed=0)
         found = replay(engine, events, until)
         warn_of(found.set_aside)
@@ -75,7 +80,7 @@ def run(job: Job, output: Path | None, *, as_json: bool, show: int) -> None:
 
 @contextmanager
 def plain_warnings() -> Iterator[None]:
-    """Each as one line on standard error, without the source line that raised it."""
+    """Print each warning as one line on standard error, without the source line that raised it."""
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _note(f"warning: {message}")
         yield
@@ -84,7 +89,7 @@ def plain_warnings() -> Iterator[None]:
 def _describe_table(
     db: str | None, schema: str | None, table: str
 ) -> tuple[str, str, Mapping[str, Kind]]:
-    """Most rules name no table, and then no database library is loaded."""
+    """Imports late, so that rules that name no table load no database library."""
     from eca.catalog import catalog_for
 
     return catalog_for(db)(schema, table)
@@ -94,17 +99,19 @@ def _note(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
-def _read(job: Job, plan: Plan, output: Path | None, progress: Progress, task: TaskID) -> pa.Table:
-    parts = event_files.survey(job.files, job.options, plan)
-    if output and output.exists() and any(output.samefile(p.piece.source.path) for p in parts):
+def _read(
+    request: DetectRequest, plan: Plan, output: Path | None, progress: Progress, task: TaskID
+) -> pa.Table:
+    parts = inspect_files(request.files, request.options, plan)
+    if output and output.exists() and any(output.samefile(p.file.path) for p in parts):
         raise FileError(f"{output}: is one of the input files, which the output would replace")
-    progress.update(task, description="Reading", total=sum(part.piece.rows for part in parts))
+    progress.update(task, description="Reading", total=sum(part.rows for part in parts))
     tables = []
     for part in parts:
-        for table in event_files.read_events(part, plan):
+        for table in part.read_events(plan):
             tables.append(table)
             progress.advance(task, len(table))
-    event_files.warn_of_misspelt_types(tables, plan)
-    events = unify(tables)
-    require_distinct(events["seq"])
+    warn_of_misspelt_types(tables, plan)
+    events = concat_events(tables)
+    require_distinct_seqs(events["seq"])
     return events

@@ -27,7 +27,7 @@ _FLAGS = {
 
 
 def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the flags to a command, which gets them as its `file_options: FileOptions`.
+    """Add the flags to a command, which gets them as its `file_options: FileOptions`.
 
     That parameter must be keyword-only. Annotate it in quotes, so that `--help` loads no Arrow.
     """
@@ -43,7 +43,7 @@ def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
-        from eca_reading.event_files import FileOptions
+        from eca_reading import FileOptions
 
         flags = {name: arguments.pop(name) for name in _FLAGS}
         flags["null"] = tuple(flags["null"] or ())
@@ -55,7 +55,7 @@ def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def parse_time_flag(flag: str, text: str | None, timezone: str | None = None) -> int | None:
-    """Microseconds, of an ISO time (in `timezone` if it has no offset) or of epoch seconds."""
+    """Parse an ISO time (in `timezone` if it has no offset) or epoch seconds, as microseconds."""
     from eca_reading import ConversionError, TextFormat, event_time
 
     try:

@@ -1,4 +1,4 @@
-"""Matches on standard output."""
+"""Prints matches and their counts on standard output."""
 
 import sys
 from collections.abc import Iterable, Mapping
@@ -13,7 +13,7 @@ from eca_reading.match_files import json_lines, match_rows
 
 
 def print_matches(tables: Iterable[pa.Table], plan: Plan, *, as_json: bool, most: int) -> None:
-    """JSON lines have all the matches, and the table the first `most`."""
+    """Print all the matches as JSON lines, or the first `most` as a table."""
     if as_json:
         sys.stdout.writelines(json_lines(tables, plan))
         return

@@ -1,6 +1,6 @@
-"""Running patterns in this process: on a whole history, or on a stream."""
+"""Runs patterns in this process: `detect` on a complete history, and `Detector` on a stream."""
 
+from eca.detection.batch import detect
 from eca.detection.detector import Detector
-from eca.detection.whole import detect
 
 __all__ = ["Detector", "detect"]

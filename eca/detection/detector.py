@@ -1,4 +1,4 @@
-"""Detection over a stream."""
+"""`Detector`, which finds matches in a stream of events."""
 
 import threading
 import warnings
@@ -10,9 +10,9 @@ from typing import Any, Self, Unpack
 import numpy as np
 
 from eca.compiler import compile_plan
-from eca.detection import arrivals, snapshots
-from eca.detection.arrivals import Arrivals, InputOptions
-from eca.detection.results import DEFAULT_LIMITS, matches_of, stopped
+from eca.detection import inputs, snapshots
+from eca.detection.batch import DEFAULT_LIMITS, limit_error, matches_of
+from eca.detection.inputs import InputBatch, InputOptions
 from eca.detection.store import EventStore
 from eca.events import Event, Time, micros_to_time, time_to_micros
 from eca.language.durations import Duration, to_micros
@@ -25,7 +25,7 @@ from eca_detectors.errors import EcaError, EventError, LimitError
 from eca_detectors.output import Output
 from eca_detectors.plan import Plan
 from eca_detectors.set_aside import SetAside, warn_of
-from eca_reading import shapes_of
+from eca_reading import type_readers
 
 OnLate = Callable[[Event], object]
 
@@ -33,10 +33,11 @@ _SPARE_EVENTS = 10_000
 
 
 class Detector:
-    """Finds matches as events arrive. Each call returns the new ones. Threads may share one.
+    """Finds matches as events arrive. Each call returns the matches that are new.
 
     An event older than `clock - slack` is late: it takes no part, and goes to `on_late`, or else
-    into a warning. The other options say how to read tables and files; `push` can override them.
+    into a warning. The other arguments are those of `detect`; `push` can override the options for
+    reading tables and files. No condition or action is run. Threads may share a Detector.
     """
 
     def __init__(
@@ -71,7 +72,11 @@ class Detector:
         max_work: int = DEFAULT_LIMITS.max_work,
         **options: Unpack[InputOptions],
     ) -> Self:
-        """Goes on from a snapshot of the same rules, or of more. The slack is the snapshot's."""
+        """A Detector that continues from `state`, which `snapshot` returned, with the same slack.
+
+        The rules must be those of the snapshot, or some of them. Raises `SnapshotError` if they are
+        not, or if the snapshot is damaged.
+        """
         plan = compile_plan(pattern_or_rules)
         limits = Limits(max_state, max_matches, max_work)
         saved = snapshots.load(state, plan)
@@ -92,18 +97,18 @@ class Detector:
     ) -> None:
         if on_late is not None and not callable(on_late):
             raise TypeError(f"on_late is a function that takes an Event, not {on_late!r}")
-        shapes_of(plan)  # now, rather than in the first push
+        type_readers(plan)  # now, rather than in the first push
         self._plan = plan
         self._engine = engine
         self._on_late = on_late
-        self._options = arrivals.checked_options(options)
+        self._options = inputs.checked_options(options)
         self._lock = threading.RLock()  # on_late may call back
         self._store = EventStore(plan)
         self._compact_at = _SPARE_EVENTS
         self._last_seq = 0
         self._late = 0
         self._closed = False
-        self._nothing = self._unclaimed = Matches([], plan)
+        self._no_matches = self._pending = Matches([], plan)
         self._unreported: dict[str, LimitError] = {}
         self._set_aside: list[SetAside] = []
 
@@ -120,50 +125,53 @@ class Detector:
         return self._late
 
     def push(self, events: Any, **options: Unpack[InputOptions]) -> Matches:
-        """Takes what `detect` takes, or one Event. After an EventError, none of them was taken."""
-        how = self._options
+        """Add events, and return the new matches. `events` is one `Event`, or what `detect` takes.
+
+        If one does not fit its type, `EventError` is raised and none of them is added.
+        """
+        merged = self._options
         if options:
-            arrivals.checked_options(options)
-            how = replace(how, **options)
+            inputs.checked_options(options)
+            merged = replace(merged, **options)
         with self._lock:
             self._require_open()
-            arrived = arrivals.read(events, self._plan, how, self._last_seq)
-            if arrived.numbered:
-                self._require_new(arrived)
-            output = self._engine.push(arrived.events)
-            self._last_seq = arrived.last_seq
-            self._store.add(arrived.rows, arrived.segments)
+            given = inputs.read(events, self._plan, merged, self._last_seq)
+            if given.has_seqs:
+                self._require_new(given)
+            output = self._engine.push(given.events)
+            self._last_seq = given.last_seq
+            self._store.add(given.rows, given.segments)
             self._collect(output)
             if len(output.late):
-                self._report_late(arrived, output.late)
-            return self._hand_over()
+                self._report_late(given, output.late)
+            return self._take_matches()
 
     def advance(self, time: Time) -> Matches:
-        """Moves the clock forward, so that deadlines pass without an event."""
+        """Move the clock forward to `time`, and return the matches whose deadlines pass."""
         with self._lock:
             self._require_open()
             self._collect(self._engine.advance(time_to_micros(time)))
-            return self._hand_over()
+            return self._take_matches()
 
     def close(self) -> Matches:
-        """Ends the history: all deadlines pass and all windows close."""
+        """End the stream, so that all deadlines pass, and return the last matches."""
         with self._lock:
             if not self._closed:
                 self._collect(self._engine.close())
                 self._closed = True
                 self._store = EventStore(self._plan)
-            return self._hand_over()
+            return self._take_matches()
 
     def snapshot(self) -> bytes:
-        """All that `restore` needs to go on from here, waiting events included."""
+        """The whole state, with the waiting events, as bytes that `restore` can continue from."""
         with self._lock:
             self._require_open()
-            if self._unclaimed:
+            if self._pending:
                 raise EcaError("matches of a call that raised are waiting; take them with push([])")
             self._compact()
             state = self._engine.snapshot()
             return snapshots.dump(
-                snapshots.Snapshot(state, self._store, self._last_seq, self._late)
+                snapshots.DetectorState(state, self._store, self._last_seq, self._late)
             )
 
     def __repr__(self) -> str:
@@ -175,8 +183,8 @@ class Detector:
         if self._closed:
             raise EcaError("this Detector is closed: its history has ended")
 
-    def _require_new(self, arrived: Arrivals) -> None:
-        seqs = arrived.table["seq"].to_numpy()
+    def _require_new(self, given: InputBatch) -> None:
+        seqs = given.table["seq"].to_numpy()
         seen_before = np.sort(seqs[seqs <= self._last_seq])
         if len(seen_before) and len(self._store.only(seen_before)):
             self._compact()  # so that the answer does not depend on when that last happened
@@ -184,35 +192,35 @@ class Detector:
                 raise EventError(f"seq {min(held)} belongs to an event that was pushed before")
 
     def _collect(self, output: Output) -> None:
-        """Matches wait here until a call returns them, so none is lost if `on_late` raises."""
+        """Keep matches until a call returns them, so that none is lost if `on_late` raises."""
         if len(output):
-            self._unclaimed += matches_of(output, self._store.only(output.seqs()))
+            self._pending += matches_of(output, self._store.only(output.seqs()))
         self._unreported.update(output.failures)
         self._set_aside += output.set_aside
         if len(self._store) > self._compact_at:
             self._compact()
         self._store.merge_small_segments()
 
-    def _hand_over(self) -> Matches:
+    def _take_matches(self) -> Matches:
         if self._set_aside:  # first, since a warning may be raised
             events, self._set_aside = self._set_aside, []
             warn_of(events, stacklevel=3)
-        matches, self._unclaimed = self._unclaimed, self._nothing
+        matches, self._pending = self._pending, self._no_matches
         if self._unreported:
             failures, self._unreported = self._unreported, {}
-            raise stopped(failures, matches)
+            raise limit_error(failures, matches)
         return matches
 
     def _compact(self) -> None:
-        """Costs as much as the state holds, so it waits for about twice as many new events."""
+        """Drop events that no rule refers to. That scans all state, so it is done rarely."""
         self._store = self._store.only(self._engine.live_seqs())
         entries = max(len(self._store), sum(self._engine.state_sizes().values()) // 16)
         self._compact_at = len(self._store) + 2 * entries + _SPARE_EVENTS
 
-    def _report_late(self, arrived: Arrivals, rows: Any) -> None:
+    def _report_late(self, given: InputBatch, rows: Any) -> None:
         self._late += len(rows)
-        seqs = arrived.table["seq"].take(rows if self._on_late else rows[:1]).to_pylist()
-        events = arrived.store(self._plan).lookup(seqs)
+        seqs = given.table["seq"].take(rows if self._on_late else rows[:1]).to_pylist()
+        events = given.store(self._plan).lookup(seqs)
         if self._on_late is not None:
             for seq in seqs:
                 self._on_late(events[seq])

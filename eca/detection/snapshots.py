@@ -2,23 +2,30 @@
 
 After the magic bytes come the version (2 bytes), the SHA-256 of the rest, and sections that each
 begin with their length (8 bytes): a JSON header, the engine's snapshot, and for each segment of the
-store two Arrow IPC streams.
+store two Arrow IPC streams. In the header, Python values that JSON lacks are tagged with their
+type: `["decimal", "1.50"]`.
 """
 
+import base64
 import hashlib
 import json
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
 from typing import Any
+from uuid import UUID
 
+import numpy as np
 import pyarrow as pa
 
-from eca.detection.store import EventStore, Segment
-from eca.detection.tagged import tag, untag
+from eca.detection.store import EventStore, TableSegment
 from eca_detectors.errors import EventError, SnapshotError
 from eca_detectors.event_table import Row
 from eca_detectors.plan import Plan
+from eca_detectors.units import EARLIEST, FIRST_DAY, LAST_DAY, LATEST, MICROSECOND, to_datetime
 from eca_reading import TableOptions, TextFormat
 
 _MAGIC = b"eca-detector"
@@ -26,22 +33,39 @@ _VERSION = 1
 _PREFIX = struct.Struct(f"<{len(_MAGIC)}sH32s")
 _LENGTH = struct.Struct("<Q")
 
+_INFINITIES = (EARLIEST, LATEST, FIRST_DAY, LAST_DAY)
+_COLLECTIONS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
+_AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
+    "int": (int, hex, lambda text: int(text, 16)),
+    "decimal": (Decimal, str, Decimal),
+    "uuid": (UUID, str, UUID),
+    "datetime": (datetime, datetime.isoformat, datetime.fromisoformat),
+    "date": (date, date.isoformat, date.fromisoformat),
+    "time": (time, time.isoformat, time.fromisoformat),
+    "timedelta": (
+        timedelta,
+        lambda span: str(span // MICROSECOND),
+        lambda text: MICROSECOND * int(text),
+    ),
+    "bytes": (bytes, lambda data: base64.b64encode(data).decode(), base64.b64decode),
+}
+
 
 @dataclass(frozen=True)
-class Snapshot:
+class DetectorState:
     engine: bytes
     store: EventStore
     last_seq: int
     late: int
 
 
-def dump(snapshot: Snapshot) -> bytes:
+def dump(snapshot: DetectorState) -> bytes:
     store = snapshot.store
     header = {
         "last_seq": snapshot.last_seq,
         "late": snapshot.late,
         "events": [_write_row(row) for row in store.rows.values()],
-        "readings": [asdict(segment.reading) for segment in store.segments],
+        "readings": [_write_options(segment.options) for segment in store.segments],
     }
     tables = [_write_table(t) for segment in store.segments for t in (segment.index, segment.raw)]
     sections = [json.dumps(header).encode(), snapshot.engine, *tables]
@@ -49,22 +73,25 @@ def dump(snapshot: Snapshot) -> bytes:
     return _PREFIX.pack(_MAGIC, _VERSION, hashlib.sha256(body).digest()) + body
 
 
-def load(state: bytes, plan: Plan) -> Snapshot:
+def load(state: bytes, plan: Plan) -> DetectorState:
     body = _checked_body(state)
     try:
         text, engine, *streams = _sections(body)
         header = json.loads(text)
         tables = [_read_table(stream) for stream in streams]
-        readings = map(_reading, header["readings"])
+        readings = map(_read_options, header["readings"])
         store = EventStore(plan)
         store.add(
             [
-                (type_, at, seq, untag(data), untag(old))
+                (type_, at, seq, _untag(data), _untag(old))
                 for type_, at, seq, data, old in header["events"]
             ],
-            [Segment(*parts) for parts in zip(tables[::2], tables[1::2], readings, strict=True)],
+            [
+                TableSegment(*parts)
+                for parts in zip(tables[::2], tables[1::2], readings, strict=True)
+            ],
         )
-        return Snapshot(engine, store, int(header["last_seq"]), int(header["late"]))
+        return DetectorState(engine, store, int(header["last_seq"]), int(header["late"]))
     except (
         ValueError,
         LookupError,
@@ -101,7 +128,7 @@ def _sections(body: bytes) -> Iterator[bytes]:
 def _write_row(row: Row) -> list[Any]:
     type_, time, seq, data, old = row
     try:
-        return [type_, time, seq, tag(data), tag(old)]
+        return [type_, time, seq, _tag(data), _tag(old)]
     except (TypeError, RecursionError) as error:
         held = error if isinstance(error, TypeError) else "data nested too deeply"
         raise SnapshotError(
@@ -123,6 +150,51 @@ def _read_table(stream: bytes) -> pa.Table:
     return table
 
 
-def _reading(held: dict[str, Any]) -> TableOptions:
-    held.update(null=tuple(held["null"]), spelling=TextFormat(**held["spelling"]))
-    return TableOptions(**held)
+def _write_options(options: TableOptions) -> dict[str, Any]:
+    stored = asdict(options)
+    stored["spelling"] = stored.pop("text_format")
+    return stored
+
+
+def _read_options(stored: dict[str, Any]) -> TableOptions:
+    stored.update(null=tuple(stored["null"]), text_format=TextFormat(**stored.pop("spelling")))
+    return TableOptions(**stored)
+
+
+def _tag(value: Any) -> Any:
+    """A value as JSON that reads back as the same type. Raises TypeError if it has no tag."""
+    if isinstance(value, str | float | bool | None) or (
+        isinstance(value, int) and abs(value) < 2**64
+    ):
+        return value
+    if isinstance(value, Mapping):
+        return ["dict", [[_tag(key), _tag(item)] for key, item in value.items()]]
+    for name, collection in _COLLECTIONS.items():
+        if isinstance(value, collection):
+            return [name, [_tag(item) for item in value]]
+    for index, infinity in enumerate(_INFINITIES):
+        if value is infinity:
+            return ["infinity", index]
+    for name, (type_, write, _) in _AS_TEXT.items():
+        if isinstance(value, type_):
+            return [name, write(value)]
+    if isinstance(value, np.datetime64):
+        return (
+            None if np.isnat(value) else _tag(to_datetime(int(value.astype("M8[us]").astype(int))))
+        )
+    if isinstance(value, np.generic | np.ndarray):
+        return _tag(value.tolist())
+    if isinstance(value, Enum):
+        return _tag(value.value)
+    raise TypeError(f"a value of type {type(value).__name__}")
+
+
+def _untag(tagged: Any) -> Any:
+    if not isinstance(tagged, list):
+        return tagged
+    name, held = tagged
+    if name == "dict":
+        return {_untag(key): _untag(item) for key, item in held}
+    if name in _COLLECTIONS:
+        return _COLLECTIONS[name](map(_untag, held))
+    return _INFINITIES[held] if name == "infinity" else _AS_TEXT[name][2](held)

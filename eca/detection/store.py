@@ -1,4 +1,4 @@
-"""Whole events by seq. The engine holds only seqs, and matches ask here for the rest."""
+"""Keeps whole events by seq. The engine holds only seqs, and matches look their events up here."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from eca.events import Event
 from eca_detectors.event_table import Row
 from eca_detectors.plan import Plan
 from eca_detectors.values.rows import distinct
-from eca_reading import TableOptions, shapes_of, whole_events
+from eca_reading import TableOptions, decode_rows, type_readers
 
 Seqs = NDArray[np.int64]
 
@@ -21,28 +21,28 @@ _SPARE_SEGMENTS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Segment:
-    """Rows of a table as they were given, beside their type, time and seq as they were read."""
+class TableSegment:
+    """Rows of a user's table: `raw` as given, and in `index` their type, time and seq as read."""
 
     index: pa.Table
     raw: pa.Table
-    reading: TableOptions
+    options: TableOptions
 
     def rows_of(self, seqs: Seqs) -> Seqs:
-        """The rows of those of the sorted seqs that are here, in the order of the rows."""
+        """The numbers of the rows that have any of the sorted seqs, in order."""
         own, order = self._sorted
         seqs = seqs[np.searchsorted(seqs, own[0]) : np.searchsorted(seqs, own[-1], "right")]
         places = np.searchsorted(own, seqs)
         rows = places[own[places] == seqs]
         return rows if order is None else np.sort(order[rows])
 
-    def take(self, rows: Seqs) -> "Segment":
-        return Segment(_take(self.index, rows), _take(self.raw, rows), self.reading)
+    def take(self, rows: Seqs) -> "TableSegment":
+        return TableSegment(_take(self.index, rows), _take(self.raw, rows), self.options)
 
     def events(self, plan: Plan) -> Iterator[Event]:
         types, times, seqs = (column.to_pylist() for column in self.index.columns)
-        wholes = whole_events(self.raw, types, plan, self.reading)
-        for type_, time, seq, (data, old) in zip(types, times, seqs, wholes, strict=True):
+        decoded = decode_rows(self.raw, types, plan, self.options)
+        for type_, time, seq, (data, old) in zip(types, times, seqs, decoded, strict=True):
             yield Event._of(type_, time, seq, data, old)
 
     @cached_property
@@ -55,17 +55,19 @@ class Segment:
 
 
 class EventStore:
+    """Events given as Python data (`rows`) or as tables (`segments`), decoded when looked up."""
+
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.rows: dict[int, Row] = {}
-        self.segments: list[Segment] = []
+        self.segments: list[TableSegment] = []
         self._table_rows = 0
         self._merge_at = _SPARE_SEGMENTS
 
     def __len__(self) -> int:
         return len(self.rows) + self._table_rows
 
-    def add(self, rows: Iterable[Row], segments: Iterable[Segment]) -> None:
+    def add(self, rows: Iterable[Row], segments: Iterable[TableSegment]) -> None:
         for row in rows:
             self.rows[row[2]] = row
         for segment in segments:
@@ -73,14 +75,14 @@ class EventStore:
             self._table_rows += len(segment.index)
 
     def merge_small_segments(self) -> None:
-        """So that many small pushes do not make every lookup slow."""
+        """Merge small segments, so that many small pushes do not make every lookup slow."""
         if len(self.segments) <= self._merge_at:
             return
         large = []
-        small: dict[object, list[Segment]] = {}
+        small: dict[object, list[TableSegment]] = {}
         for segment in self.segments:
             if len(segment.index) < _SMALL_SEGMENT:
-                alike = (segment.raw.schema, segment.index.schema, segment.reading)
+                alike = (segment.raw.schema, segment.index.schema, segment.options)
                 small.setdefault(alike, []).append(segment)
             else:
                 large.append(segment)
@@ -88,7 +90,7 @@ class EventStore:
         self._merge_at = len(self.segments) + _SPARE_SEGMENTS
 
     def only(self, seqs: Seqs) -> "EventStore":
-        """A copy of the events with these sorted seqs, which keeps none of the others alive."""
+        """A store of the events with these sorted seqs, which holds no memory of the others."""
         rows = map(self.rows.get, seqs.tolist()) if self.rows else ()
         found = ((segment, segment.rows_of(seqs)) for segment in self.segments)
         kept = EventStore(self.plan)
@@ -104,13 +106,13 @@ class EventStore:
 
     def _event(self, row: Row) -> Event:
         type_, time, seq, data, old = row
-        shape = shapes_of(self.plan).get(type_)
-        decoded = dict if shape is None else shape.decoded
+        reader = type_readers(self.plan).get(type_)
+        decoded = dict if reader is None else reader.decoded
         return Event._of(type_, time, seq, decoded(data), None if old is None else decoded(old))
 
 
 def _take(table: pa.Table, rows: Seqs) -> pa.Table:
-    """Chunk by chunk, since Arrow would first join each column's chunks."""
+    """Take sorted rows chunk by chunk, since `Table.take` would first join the chunks."""
     batches = table.to_batches()
     starts = np.cumsum([0, *map(len, batches)])
     cuts = np.searchsorted(rows, starts)
@@ -125,9 +127,9 @@ def _take(table: pa.Table, rows: Seqs) -> pa.Table:
     return taken
 
 
-def _merged(segments: list[Segment]) -> Segment:
+def _merged(segments: list[TableSegment]) -> TableSegment:
     index = pa.concat_tables(segment.index for segment in segments)
     raw = pa.concat_tables(segment.raw for segment in segments)
     if any(pa.types.is_dictionary(type_) for type_ in (*index.schema.types, *raw.schema.types)):
         index, raw = _take(index, np.arange(len(index))), _take(raw, np.arange(len(raw)))
-    return Segment(index.combine_chunks(), raw.combine_chunks(), segments[0].reading)
+    return TableSegment(index.combine_chunks(), raw.combine_chunks(), segments[0].options)

@@ -1,9 +1,10 @@
-"""Whole Arrow columns as each kind.
+"""Converts whole Arrow columns to each kind.
 
-A shortcut converts the usual forms at once and leaves the rest null. What it left is then read by
-`values`, once for each distinct value, so `values` alone defines what is accepted.
+A fast path converts the usual forms at once and leaves the rest null. `values` then converts what
+is left, once for each distinct value, so `values` alone defines what is accepted.
 """
 
+import binascii
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -11,20 +12,22 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from eca_detectors.event_table import CELL_TYPES
 from eca_detectors.plan import DECIMAL_DIGITS, Kind
 from eca_detectors.units import DAY
-from eca_reading import time_columns, uuid_columns, values
+from eca_reading import time_columns, values
 from eca_reading.errors import EMPTY, ConversionError
 from eca_reading.json_text import parse_json, write_json
-from eca_reading.options import TextFormat
-from eca_reading.time_columns import bounds, matching, only
+from eca_reading.text_format import TextFormat
+from eca_reading.time_columns import bounds, null_unless, null_unless_match
 
 _DECIMAL = rf"^-?(0|[1-9]\d{{0,{DECIMAL_DIGITS - 1}}})(\.\d{{1,{DECIMAL_DIGITS}}})?$"
 _UUID_BYTES = (pa.uuid(), pa.binary(16), pa.binary(), pa.large_binary())
+_UUID = r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
 _FLOAT = r"^-?\d{1,99}(\.\d+)?([eE][+-]?\d\d?)?$"
 
 
@@ -33,16 +36,15 @@ def is_text(type_: pa.DataType) -> bool:
 
 
 def is_json(type_: pa.DataType) -> bool:
-    """Such a column holds JSON text, in which strings are quoted."""
+    """Whether the column holds JSON text, in which strings are quoted."""
     return isinstance(type_, pa.JsonType)
 
 
-def json_column(held: list[Any]) -> pa.Array:
-    texts = [None if value is None else write_json(value) for value in held]
-    return pa.ExtensionArray.from_storage(pa.json_(), pa.array(texts, pa.string()))
+def json_column(items: list[Any]) -> pa.Array:
+    return pa.array([None if item is None else write_json(item) for item in items], pa.json_())
 
 
-def each_chunk(column: pa.ChunkedArray, convert: Callable[[pa.Array], pa.Array]) -> pa.ChunkedArray:
+def map_chunks(column: pa.ChunkedArray, convert: Callable[[pa.Array], pa.Array]) -> pa.ChunkedArray:
     chunks, row = [], 0
     for chunk in column.chunks or [column.combine_chunks()]:
         try:
@@ -56,27 +58,27 @@ def each_chunk(column: pa.ChunkedArray, convert: Callable[[pa.Array], pa.Array])
     return pa.chunked_array(chunks)
 
 
-def as_kind(column: pa.Array, kind: Kind, spelling: TextFormat) -> pa.Array:
-    """Any kind but JSON. Raises ConversionError for the first row that does not fit."""
-    convert = partial(values.to_cell, kind=kind, spelling=spelling)
+def as_kind(column: pa.Array, kind: Kind, fmt: TextFormat) -> pa.Array:
+    """Convert to any kind but JSON. Raises ConversionError for the first row that does not fit."""
+    convert = partial(values.to_cell, kind=kind, fmt=fmt)
     if kind is Kind.TEXT and is_text(column.type):
         return column
     if kind is Kind.UUID and (is_text(column.type) or column.type in _UUID_BYTES):
         # UUIDs are mostly keys, which repeat; the engine then looks each up only once too.
-        column = uuid_columns.encoded(getattr(column, "storage", column))
+        column = _dictionary_encoded(getattr(column, "storage", column))
     if pa.types.is_dictionary(column.type) and len(column.dictionary) <= len(column):
-        with suppress(ConversionError):  # in a value that no row may use
-            cells = _convert(column.dictionary, kind, spelling, convert)
+        with suppress(ConversionError):  # the bad value may be one that no row uses
+            cells = _convert(column.dictionary, kind, fmt, convert)
             if is_text(cells.type) and not cells.null_count:
                 return pa.DictionaryArray.from_arrays(column.indices, cells, safe=False)
             return cells.take(column.indices)
-    return _convert(column, kind, spelling, convert)
+    return _convert(column, kind, fmt, convert)
 
 
-def as_event_time(column: pa.Array, spelling: TextFormat) -> pa.Array:
-    if spelling.pattern and pa.types.is_integer(column.type):
+def as_event_time(column: pa.Array, fmt: TextFormat) -> pa.Array:
+    if fmt.pattern and pa.types.is_integer(column.type):
         column = column.cast(pa.string())
-    micros = _convert(column, Kind.TIME, spelling, lambda v: values.event_time(v, spelling))
+    micros = _convert(column, Kind.TIME, fmt, lambda v: values.event_time(v, fmt))
     if micros.null_count:
         row = pc.index(micros.is_null(), True).as_py()
         raise ConversionError(EMPTY, "is not a time, and every event needs one", row)
@@ -99,7 +101,7 @@ def python_values(column: pa.Array) -> list[Any]:
         return [_python_value(scalar) for scalar in column]
 
 
-def each_value(column: pa.Array, convert: Callable[[Any], Any]) -> list[Any]:
+def map_values(column: pa.Array, convert: Callable[[Any], Any]) -> list[Any]:
     converted = []
     try:
         parse = parse_json if is_json(column.type) else None
@@ -119,7 +121,7 @@ def _python_value(scalar: pa.Scalar) -> Any:
 
 
 def _convert(
-    column: pa.Array, kind: Kind, spelling: TextFormat, convert: Callable[[Any], Any]
+    column: pa.Array, kind: Kind, fmt: TextFormat, convert: Callable[[Any], Any]
 ) -> pa.Array:
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
@@ -127,7 +129,7 @@ def _convert(
     if column.null_count == len(column):
         return pa.nulls(len(column), cell_type)
     try:
-        done = _shortcut(column, kind, spelling)
+        done = _fast_path(column, kind, fmt)
     except pa.ArrowException:
         done = None
     if done is None:
@@ -135,9 +137,11 @@ def _convert(
     if done.null_count == column.null_count:
         return done
     if is_json(column.type):
-        left = pa.ExtensionArray.from_storage(column.type, only(column.storage, done.is_null()))
+        left = pa.ExtensionArray.from_storage(
+            column.type, null_unless(column.storage, done.is_null())
+        )
     else:
-        left = only(column, done.is_null())
+        left = null_unless(column, done.is_null())
     return pc.coalesce(done, _by_distinct_value(left, convert, done.type))
 
 
@@ -150,94 +154,115 @@ def _by_distinct_value(
     try:
         encoded = column.dictionary_encode()
     except pa.ArrowNotImplementedError:
-        return pa.array(each_value(column, convert_present), cell_type)
+        return pa.array(map_values(column, convert_present), cell_type)
     try:
-        return pa.array(each_value(encoded.dictionary, convert), cell_type).take(encoded.indices)
+        return pa.array(map_values(encoded.dictionary, convert), cell_type).take(encoded.indices)
     except ConversionError as error:
         error.row = pc.index(encoded.indices, error.row).as_py()
         raise
 
 
-def _shortcut(column: pa.Array, kind: Kind, spelling: TextFormat) -> pa.Array | None:
+def _fast_path(column: pa.Array, kind: Kind, fmt: TextFormat) -> pa.Array | None:
     type_ = column.type
     if is_text(type_):
-        return _from_text(column, kind, spelling)
+        return _from_text(column, kind, fmt)
     if pa.types.is_integer(type_) or pa.types.is_floating(type_):
-        return _from_numbers(column, kind, spelling)
+        return _from_numbers(column, kind, fmt)
     if kind in (Kind.INT, Kind.FLOAT, Kind.DECIMAL) and (
         pa.types.is_decimal(type_) or is_json(type_)
     ):
         text = (column.storage if is_json(type_) else column).cast(pa.string())
-        return _from_text(text, kind, replace(spelling, decimal="."))
+        return _from_text(text, kind, replace(fmt, decimal="."))
     if is_json(type_) and kind is Kind.TIME:
-        # Text with an escape in it matches no shortcut.
+        # Text with an escape in it matches no fast path.
         text = pc.ascii_trim(column.storage, '"')
-        return time_columns.from_text(text, spelling) if spelling.decimal == "." else None
+        return time_columns.from_text(text, fmt) if fmt.decimal == "." else None
     if pa.types.is_timestamp(type_) or pa.types.is_date(type_):
         if kind is Kind.TIME:
-            return time_columns.from_temporal(column, spelling)
+            return time_columns.from_temporal(column, fmt)
         if kind is Kind.DATE:
             return _whole_days(time_columns.from_temporal(column, TextFormat()))
     if kind is Kind.UUID and type_ in _UUID_BYTES:
-        return uuid_columns.from_bytes(column)
+        return _uuid_text(column)
     if pa.types.is_duration(type_) and kind is Kind.DURATION:
-        return time_columns.from_temporal(column, spelling)
+        return time_columns.from_temporal(column, fmt)
     return column if pa.types.is_boolean(type_) and kind is Kind.BOOL else None
 
 
-def _from_numbers(column: pa.Array, kind: Kind, spelling: TextFormat) -> pa.Array | None:
+def _from_numbers(column: pa.Array, kind: Kind, fmt: TextFormat) -> pa.Array | None:
     is_float = pa.types.is_floating(column.type)
     if kind is Kind.INT:
         if is_float:
             column = column.cast(pa.float64())
-            column = only(column, pc.less(pc.abs(column), float(values.EXACT_FLOAT)))
+            column = null_unless(column, pc.less(pc.abs(column), float(values.EXACT_FLOAT)))
         return column.cast(pa.int64())
     if kind is Kind.FLOAT:
         return column.cast(pa.float64(), safe=False)
     if kind is Kind.DECIMAL:
         column = column.cast(pa.float64()) if is_float else column
         return _from_text(column.cast(pa.string()), kind, TextFormat())
-    if kind is Kind.TEXT and spelling.loose and not is_float:
+    if kind is Kind.TEXT and fmt.loose and not is_float:
         return column.cast(pa.large_string())
     if kind is Kind.TIME and not (is_float and Decimal(bounds(column)[0]).is_nan()):
-        return time_columns.from_numbers(column, spelling)
+        return time_columns.from_numbers(column, fmt)
     return None
 
 
-def _from_text(text: pa.Array, kind: Kind, spelling: TextFormat) -> pa.Array | None:
+def _from_text(text: pa.Array, kind: Kind, fmt: TextFormat) -> pa.Array | None:
     if kind is Kind.TEXT:
         return text
     if kind is Kind.TIME:
-        return time_columns.from_text(text, spelling)
+        return time_columns.from_text(text, fmt)
     if kind is Kind.DATE:
-        return _whole_days(time_columns.from_text(text, replace(spelling, timezone=None)))
+        return _whole_days(time_columns.from_text(text, replace(fmt, timezone=None)))
     if kind is Kind.UUID:
-        return uuid_columns.from_text(text)
+        return null_unless_match(pc.ascii_lower(text), _UUID)
     if kind is Kind.INT:
         digits = pc.ascii_is_decimal(text)
         if digits.false_count:
-            text = matching(_with_points(text, spelling), r"^-?\d+(\.0*)?$")
-            text = _trimmed(text)
+            text = null_unless_match(_with_decimal_points(text, fmt), r"^-?\d+(\.0*)?$")
+            text = _without_trailing_zeros(text)
         return text.cast(pa.int64())
     if kind is Kind.FLOAT:
-        return matching(_with_points(text, spelling), _FLOAT).cast(pa.float64())
+        return null_unless_match(_with_decimal_points(text, fmt), _FLOAT).cast(pa.float64())
     if kind is Kind.DECIMAL:
-        plain = _trimmed(matching(_with_points(text, spelling), _DECIMAL))
-        return only(plain, pc.not_equal(plain, "-0"))
+        plain = _without_trailing_zeros(
+            null_unless_match(_with_decimal_points(text, fmt), _DECIMAL)
+        )
+        return null_unless(plain, pc.not_equal(plain, "-0"))
     return None
 
 
-def _with_points(text: pa.Array, spelling: TextFormat) -> pa.Array:
-    if spelling.decimal == ".":
+def _with_decimal_points(text: pa.Array, fmt: TextFormat) -> pa.Array:
+    if fmt.decimal == ".":
         return text
-    text = only(text, pc.invert(pc.match_substring(text, ".")))
-    return pc.replace_substring(text, ",", ".") if spelling.decimal == "," else text
+    text = null_unless(text, pc.invert(pc.match_substring(text, ".")))
+    return pc.replace_substring(text, ",", ".") if fmt.decimal == "," else text
 
 
-def _trimmed(number: pa.Array) -> pa.Array:
+def _without_trailing_zeros(number: pa.Array) -> pa.Array:
     trimmed = pc.ascii_rtrim(pc.ascii_rtrim(number, "0"), ".")
     return pc.if_else(pc.match_substring(number, "."), trimmed, number)
 
 
 def _whole_days(micros: pa.Array) -> pa.Array:
-    return only(micros, pc.equal(pc.multiply(pc.divide(micros, DAY), DAY), micros))
+    return null_unless(micros, pc.equal(pc.multiply(pc.divide(micros, DAY), DAY), micros))
+
+
+def _dictionary_encoded(column: pa.Array) -> pa.Array:
+    if len(column) <= 4096 or column.null_count:
+        return column.dictionary_encode()
+    # Imported here, since it loads Numba, which `emit` does without.
+    from eca_detectors.values.pool import dictionary_encoded
+
+    return dictionary_encoded(column)
+
+
+def _uuid_text(column: pa.Array) -> pa.Array:
+    """The text of UUIDs that are given as 16 bytes each."""
+    fixed = getattr(column, "storage", column).cast(pa.binary(16))
+    data = binascii.hexlify(fixed.buffers()[1].slice(16 * fixed.offset, 16 * len(fixed)))
+    digits = np.frombuffer(data, np.uint8).reshape(-1, 32)
+    text = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1)
+    rows = pa.Array.from_buffers(pa.binary(36), len(fixed), [None, pa.py_buffer(text)])
+    return null_unless(rows.cast(pa.large_string()), fixed.is_valid())

@@ -1,31 +1,31 @@
-"""A value that does not fit, before anyone knows which event it belongs to."""
+"""The error for a value that cannot be converted, and parts of error messages."""
 
 from collections.abc import Callable
+from typing import Self
 
 from eca_detectors.errors import EventError
 
-Place = Callable[[int], str]
-"""Names a row of a table, counted from 0, for a message."""
+RowLocator = Callable[[int], str]
+"""Describes a table's row, counted from 0, for a message."""
 
 EMPTY = object()
-"""The value of a cell that has none."""
+"""Stands for the value of an empty cell in a message."""
 
-_SHOWN = 80
-
-
-def row_number(row: int) -> str:
-    return f"row {row + 1}"
+_MAX_SHOWN = 80
 
 
 class ConversionError(Exception):
-    """`problem` completes a sentence that begins with the value. Callers add row and field."""
+    """A value does not fit its type. Callers add the row and the field as it passes them.
+
+    `problem` completes a sentence that begins with the value.
+    """
 
     def __init__(self, value: object, problem: str, row: int = 0) -> None:
         super().__init__(f"{shown(value)} {problem}")
         self.row = row
         self.field: str | None = None
 
-    def of_field(self, field: str, old: bool = False) -> "ConversionError":
+    def of_field(self, field: str, old: bool = False) -> Self:
         self.field = f"old.{field}" if old else field
         return self
 
@@ -33,15 +33,28 @@ class ConversionError(Exception):
     def cause(self) -> str:
         return str(self) if self.field is None else f"field {self.field!r}: {self}"
 
-    def at(self, place: str) -> EventError:
-        return EventError(f"{place}{': ' if self.field is None else ', '}{self.cause}")
+    def at(self, location: str) -> EventError:
+        """The error that users see, which begins with where the value was found."""
+        return EventError(f"{location}{': ' if self.field is None else ', '}{self.cause}")
+
+
+def row_number(row: int) -> str:
+    return f"row {row + 1}"
 
 
 def shown(value: object) -> str:
+    """A short `repr` of any value, which never fails."""
     if value is EMPTY:
         return "an empty cell"
     try:
         text = repr(value)
     except (RecursionError, ValueError):  # nested too deeply, or an int of thousands of digits
         return f"this {type(value).__name__}"
-    return text if len(text) <= _SHOWN else f"{text[: _SHOWN - 3]}..."
+    return text if len(text) <= _MAX_SHOWN else f"{text[: _MAX_SHOWN - 3]}..."
+
+
+def option_hint(name: str, values: str = "", *, of_file: bool = True) -> str:
+    """An option as a message names it. Commands read files too, but only Python passes tables."""
+    values = values and f" {values}"
+    flag = f"--{name.replace('_', '-')}"
+    return f"{flag}{values} ({name}= in Python)" if of_file else f"{name}={values}"

@@ -1,4 +1,4 @@
-"""What a plan asks of each event type, worked out once, and one event read by it."""
+"""Readers for each event type of a plan, which check its fields and fill the inputs' cells."""
 
 import weakref
 from collections.abc import Mapping
@@ -6,132 +6,153 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+import pyarrow as pa
+
+from eca_detectors.event_table import CELL_TYPES
 from eca_detectors.plan import EventSchema, Input, Kind, Plan
-from eca_reading import values
+from eca_reading import columns, values
 from eca_reading.errors import ConversionError
-from eca_reading.json_text import natural, parse_json, write_json
-from eca_reading.options import PLAIN, Names, TextFormat
+from eca_reading.json_text import parse_json, with_floats, write_json
+from eca_reading.options import NameIndex
+from eca_reading.text_format import PLAIN, TextFormat
 
 Data = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Field:
-    """A field that must fit its kind, with the inputs that read it and their columns."""
+class FieldReader:
+    """Reads one field. `inputs` are the plan's inputs that use it, each with its column's name."""
 
     name: str
     kind: Kind
     old: bool
-    of_change: bool
+    of_row_change: bool
     inputs: tuple[tuple[str, Input], ...] = ()
 
-    def checked(self, value: Any, spelling: TextFormat | None) -> Any:
-        """Its cell; for JSON, the parsed value."""
+    def convert(self, value: Any, fmt: TextFormat | None) -> Any:
+        """The value as a cell, or for a JSON field as parsed JSON."""
         if self.kind is Kind.JSON:
-            return self._json(value, spelling)
-        if self.of_change and spelling is None:
+            return self._json(value, fmt)
+        if self.of_row_change and fmt is None:
             if self.kind is Kind.TEXT and not isinstance(value, str | None):
                 return write_json(value)  # a composite, say, or a type with a cast to json
             if isinstance(value, datetime):
-                spelling = PLAIN  # `timestamp` columns have no zone
-        return values.to_cell(value, self.kind, spelling)
+                fmt = PLAIN  # `timestamp` columns have no zone
+        return values.to_cell(value, self.kind, fmt)
 
-    def cell(self, checked: Any, input_: Input) -> Any:
-        return values.read_json(checked, input_) if self.kind is Kind.JSON else checked
+    def read_column(self, column: pa.ChunkedArray, fmt: TextFormat) -> dict[str, pa.ChunkedArray]:
+        """Check a whole column, and give the event table's columns that come from it."""
+        if self.kind is not Kind.JSON:
+            cells = columns.map_chunks(column, lambda c: columns.as_kind(c, self.kind, fmt))
+            return {name: cells for name, _ in self.inputs}
+        is_typed = columns.is_json(column.type) and self.of_row_change
 
-    def _json(self, value: Any, spelling: TextFormat | None) -> Any:
-        if spelling and isinstance(value, str):
+        def cells_of(value: Any) -> list[Any]:
+            parsed = self._json(value, None if is_typed else fmt)
+            return [values.json_cell(parsed, input_) for _, input_ in self.inputs]
+
+        rows = columns.map_values(column.combine_chunks(), cells_of)
+        return {
+            name: pa.chunked_array([[row[index] for row in rows]], CELL_TYPES[input_.kind])
+            for index, (name, input_) in enumerate(self.inputs)
+        }
+
+    def _json(self, value: Any, fmt: TextFormat | None) -> Any:
+        if fmt and isinstance(value, str):
             try:
                 value = parse_json(value) if value.strip() else None
             except ConversionError:
-                if not self.of_change:
+                if not self.of_row_change:
                     raise
-        if not (self.of_change or isinstance(value, Mapping | list | tuple | None)):
+        if not (self.of_row_change or isinstance(value, Mapping | list | tuple | None)):
             raise ConversionError(value, "is not a dict or a list")
         return value
 
 
-class Shape:
-    """An event type as intake sees it."""
+class TypeReader:
+    """Reads the events of one type. `fields` are those that an event must get right."""
 
     def __init__(self, schema: EventSchema, inputs: tuple[Input, ...] = ()) -> None:
         self.schema = schema
-        of_change = schema.change is not None
+        of_row_change = schema.change is not None
         self.has_old = schema.change is not None and schema.change.operation == "update"
-        self.declared = {name: Field(name, kind, False, of_change) for name, kind in schema.fields}
-        # A row change answers only for the columns that rules read: its table may have changed.
-        readers: dict[tuple[str, bool], list[Input]] = (
-            {} if of_change else {(name, False): [] for name in self.declared}
+        self.declared = {
+            name: FieldReader(name, kind, False, of_row_change) for name, kind in schema.fields
+        }
+        # Of a row change, only the columns that rules read must fit: its table may have changed.
+        uses: dict[tuple[str, bool], list[tuple[str, Input]]] = (
+            {} if of_row_change else {(name, False): [] for name in self.declared}
         )
         for input_ in inputs:
-            readers.setdefault((input_.field or "", input_.old), []).append(input_)
+            uses.setdefault((input_.field or "", input_.old), []).append((input_.column, input_))
         self.fields = tuple(
-            Field(
-                name, self.declared[name].kind, old, of_change, tuple((i.column, i) for i in read)
-            )
-            for (name, old), read in readers.items()
+            FieldReader(name, self.declared[name].kind, old, of_row_change, tuple(used))
+            for (name, old), used in uses.items()
         )
+        self.cell_types = {input_.column: CELL_TYPES[input_.kind] for input_ in inputs}
 
-    def cells(self, data: Data, old: Data | None, spelling: TextFormat | None = None) -> Data:
-        """The event's cells by column. Raises ConversionError."""
-        if spelling and spelling.loose:
-            data, old = self.renamed(data), old and self.renamed(old)
+    def cells(self, data: Data, old: Data | None, fmt: TextFormat | None = None) -> Data:
+        """One event's cells, by column. Raises ConversionError."""
+        if fmt and fmt.loose:
+            data, old = self._renamed(data), old and self._renamed(old)
         cells = {}
         for field in self.fields:
             value = (old or {}).get(field.name) if field.old else data.get(field.name)
+            is_json = field.kind is Kind.JSON
             try:
-                if field.kind is Kind.JSON and spelling is None and not field.of_change:
+                if is_json and fmt is None and not field.of_row_change:
                     value = _as_stored(value)
-                checked = field.checked(value, spelling)
+                converted = field.convert(value, fmt)
                 for column, input_ in field.inputs:
-                    cells[column] = field.cell(checked, input_)
+                    cells[column] = values.json_cell(converted, input_) if is_json else converted
             except ConversionError as error:
                 raise error.of_field(field.name, field.old) from None
         return cells
 
-    def decoded(self, data: Data, spelling: TextFormat | None = None) -> dict[str, Any]:
+    def decoded(self, data: Data, fmt: TextFormat | None = None) -> dict[str, Any]:
         """The data with each declared field as its type's Python value. The rest stays as it is."""
-        if spelling and spelling.loose:
-            data = self.renamed(data)
+        if fmt and fmt.loose:
+            data = self._renamed(data)
         decoded = dict(data)
         for name, value in data.items():
             if (field := self.declared.get(name)) is not None:
                 try:
-                    checked = field.checked(value, spelling)
-                    decoded[name] = values.to_python(value, checked, field.kind, spelling)
+                    converted = field.convert(value, fmt)
+                    decoded[name] = values.to_python(value, converted, field.kind, fmt)
                 except ConversionError:
                     pass  # a column that no rule reads, retyped since
         return decoded
 
-    def decoded_json(self, data: Data, spelling: TextFormat | None = None) -> dict[str, Any]:
-        decoded = self.decoded(data, spelling)
+    def decoded_json(self, data: Data, fmt: TextFormat | None = None) -> dict[str, Any]:
+        """As `decoded`, for parsed JSON: undeclared fields get floats in place of Decimals."""
+        decoded = self.decoded(data, fmt)
         return {
-            name: value if name in self.declared else natural(value)
+            name: value if name in self.declared else with_floats(value)
             for name, value in decoded.items()
         }
 
-    def renamed(self, data: Data) -> Data:
-        """With the declared names in place of their variants."""
+    def _renamed(self, data: Data) -> Data:
+        """The data under its declared names, where a file wrote them in another case."""
         if self.declared.keys() <= data.keys():
             return data
-        names = Names(data.keys() - self.declared.keys(), loose=True)
+        names = NameIndex(data.keys() - self.declared.keys(), loose=True)
         declared_as = {names.find(name): name for name in self.declared if name not in data}
         return {declared_as.get(key, key): value for key, value in data.items()}
 
 
 def _as_stored(value: Any) -> Any:
-    """So that Python data means what it would after `emit` had written it as JSON."""
+    """Python data as it would be after `emit` had stored it as JSON, so that both mean the same."""
     return parse_json(write_json(value)) if isinstance(value, Mapping | list | tuple) else value
 
 
-_shapes: dict[int, dict[str, Shape]] = {}
+_readers: dict[int, dict[str, TypeReader]] = {}
 
 
-def shapes_of(plan: Plan) -> dict[str, Shape]:
-    """Kept by the plan's identity, as hashing a large plan takes longer than a small push."""
-    if (shapes := _shapes.get(id(plan))) is None:
+def type_readers(plan: Plan) -> dict[str, TypeReader]:
+    """A reader for each type. They are cached by identity, since a plan is slow to hash."""
+    if (readers := _readers.get(id(plan))) is None:
         inputs = plan.inputs()
-        shapes = {schema.type: Shape(schema, inputs[schema.type]) for schema in plan.schemas}
-        _shapes[id(plan)] = shapes
-        weakref.finalize(plan, _shapes.pop, id(plan), None)
-    return shapes
+        readers = {schema.type: TypeReader(schema, inputs[schema.type]) for schema in plan.schemas}
+        _readers[id(plan)] = readers
+        weakref.finalize(plan, _readers.pop, id(plan), None)
+    return readers

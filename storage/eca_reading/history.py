@@ -1,18 +1,17 @@
-"""From the history's rows, whose data is JSON text, to an event table.
+"""Reads rows of the history, whose data is JSON text, into an event table.
 
 Arrow's JSON reader is fast, but one odd row ("NaN" for a float, say) fails its whole input. So a
-run that fails is cut into parts, and only short runs that still fail are read row by row.
+batch that fails is split, and only small batches that still fail are read row by row.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
 from numpy.typing import NDArray
 
 from eca_detectors.errors import EventError
@@ -20,17 +19,17 @@ from eca_detectors.event_table import CELL_TYPES
 from eca_detectors.plan import DECIMAL_DIGITS, Kind, Plan
 from eca_detectors.units import MAX_TIME, MIN_TIME
 from eca_reading.errors import ConversionError
-from eca_reading.field_columns import read_field
-from eca_reading.fields import Field, Shape, shapes_of
-from eca_reading.options import PLAIN, Names, TextFormat
-from eca_reading.rows import cell_types
-from eca_reading.stored_json import SPELLING_KEY, parse_object
+from eca_reading.fields import FieldReader, TypeReader, type_readers
+from eca_reading.json_text import parse_objects
+from eca_reading.options import NameIndex
+from eca_reading.stored_json import FORMAT_KEY, parse_object
+from eca_reading.text_format import PLAIN, TextFormat
 
-Rows = NDArray[np.int64]
+RowNumbers = NDArray[np.int64]
 Cells = dict[str, Any]
 
-_SHORT_RUN = 48
-_PARTS = 16
+_SMALL_BATCH = 48
+_MAX_SPLITS = 16
 _MAX_BULK_BYTES = 64 << 20
 _JSON_TYPES = {
     Kind.BOOL: pa.bool_(),
@@ -38,13 +37,13 @@ _JSON_TYPES = {
     Kind.FLOAT: pa.float64(),
     Kind.DECIMAL: pa.decimal256(2 * DECIMAL_DIGITS, DECIMAL_DIGITS),
 }
-# Arrow's reader overflows on these in silence.
+# Arrow's reader overflows on these decimals, and raises no error.
 _HUGE_NUMBER = rf'[:\s"]-?(\d{{{DECIMAL_DIGITS + 1}}}|[\d.]{{77}}|[\d.]+[eE][+-]?\d+["\s,}}])'
 
 
 @dataclass(frozen=True)
 class Rejected:
-    """An event that does not fit its type."""
+    """A stored event that does not fit its type, and why."""
 
     seq: int
     type: str
@@ -52,58 +51,91 @@ class Rejected:
 
 
 def from_history(rows: pa.Table, plan: Plan) -> tuple[pa.Table, list[Rejected]]:
-    """`rows` has type, time (int64), seq, data and old. Misfits are left out, and listed."""
+    """The event table of stored rows, and the events that it leaves out since they do not fit.
+
+    `rows` has the columns type, time (int64), seq, data and old.
+    """
     types = rows["type"].cast(pa.string()).combine_chunks().dictionary_encode()
-    reader = _Reader(rows)
-    shapes = shapes_of(plan)
+    history = _HistoryReader(rows)
+    readers = type_readers(plan)
     codes = types.indices.to_numpy()
     order = np.argsort(codes, kind="stable")
     groups = np.split(order, np.cumsum(np.bincount(codes))[:-1])
     for name, group in zip(types.dictionary.to_pylist(), groups, strict=False):
-        if name in shapes and (shapes[name].fields or shapes[name].schema.change is None):
-            for alike in reader.by_spelling(group):
-                reader.read(alike, shapes[name])
-    events = pa.table({"type": types, "time": rows["time"], "seq": rows["seq"], **reader.columns()})
+        if name in readers and (readers[name].fields or readers[name].schema.change is None):
+            for alike in history.by_format(group):
+                history.read(alike, readers[name])
+    events = pa.table(
+        {"type": types, "time": rows["time"], "seq": rows["seq"], **history.columns()}
+    )
     micros = rows["time"].to_numpy()
     for row in np.flatnonzero(~((micros >= MIN_TIME) & (micros <= MAX_TIME))):
-        reader.causes[int(row)] = "its time is not in the years 1 to 9999"
-    if not reader.causes:
+        history.causes[int(row)] = "its time is not in the years 1 to 9999"
+    if not history.causes:
         return events, []
     kept = np.ones(len(rows), bool)
-    kept[list(reader.causes)] = False
+    kept[list(history.causes)] = False
     return events.filter(kept), [
         Rejected(rows["seq"][row].as_py(), types[row].as_py(), cause)
-        for row, cause in sorted(reader.causes.items())
+        for row, cause in sorted(history.causes.items())
     ]
 
 
-class _Reader:
+def fields_checked(plan: Plan) -> Hashable:
+    """A value that is equal for plans that reject the same events."""
+    return frozenset((type_, frozenset(each.fields)) for type_, each in type_readers(plan).items())
+
+
+def alike_in_rejections(
+    rows: pa.Table, rejected: Sequence[Rejected], plans: Mapping[str, Plan]
+) -> list[dict[str, list[Rejected]]]:
+    """Group rules by the events that each would reject if it ran alone, the largest group first.
+
+    `rejected` is what `from_history` gave for all rules together; `plans` has each rule's own.
+    """
+    suspects = rows.filter(pc.is_in(rows["seq"], pa.array([each.seq for each in rejected])))
+    by_fields: dict[object, list[Rejected]] = {}
+    by_seqs: dict[object, dict[str, list[Rejected]]] = {}
+    for rule, plan in plans.items():
+        if (read := fields_checked(plan)) not in by_fields:
+            by_fields[read] = [
+                e for e in from_history(suspects, plan)[1] if e.type in type_readers(plan)
+            ]
+        own = by_fields[read]
+        by_seqs.setdefault(tuple(each.seq for each in own), {})[rule] = own
+    return sorted(by_seqs.values(), key=len, reverse=True)
+
+
+class _HistoryReader:
+    """Collects the cells of stored rows, type by type, and the cause of each rejected row."""
+
     def __init__(self, rows: pa.Table) -> None:
         self.causes: dict[int, str] = {}
         self._count = len(rows)
         self._data = _text(rows["data"])
         self._old = _text(rows["old"] if "old" in rows.column_names else pa.nulls(len(rows)))
-        self._parts: dict[str, list[tuple[Rows, pa.Array]]] = {}
+        self._parts: dict[str, list[tuple[RowNumbers, pa.Array]]] = {}
 
-    def by_spelling(self, rows: Rows) -> Iterator[Rows]:
-        if len(rows) > _SHORT_RUN:
+    def by_format(self, rows: RowNumbers) -> Iterator[RowNumbers]:
+        """Split the rows by their `$spelling`, since a bulk read has one text format."""
+        if len(rows) > _SMALL_BATCH:
             data = self._data.take(rows)
-            if pc.match_substring_regex(data, re.escape(SPELLING_KEY)).true_count:
-                found = pc.extract_regex(data, rf'"{re.escape(SPELLING_KEY)}":\s*(?P<n>"[^"]*"|)')
+            if pc.match_substring_regex(data, re.escape(FORMAT_KEY)).true_count:
+                found = pc.extract_regex(data, rf'"{re.escape(FORMAT_KEY)}":\s*(?P<n>"[^"]*"|)')
                 codes = found.flatten()[0].dictionary_encode("encode").indices.to_numpy()
                 yield from (rows[codes == code] for code in range(codes.max() + 1))
                 return
         yield rows
 
-    def read(self, rows: Rows, shape: Shape) -> None:
-        if len(rows) <= _SHORT_RUN or any(field.kind is Kind.JSON for field in shape.fields):
-            self._keep(rows, self._row_by_row(rows, shape))
+    def read(self, rows: RowNumbers, reader: TypeReader) -> None:
+        if len(rows) <= _SMALL_BATCH or any(field.kind is Kind.JSON for field in reader.fields):
+            self._keep(rows, self._row_by_row(rows, reader))
             return
         try:
-            self._keep(rows, self._in_bulk(rows, shape))
-        except (pa.ArrowException, ConversionError, EventError, _Unsafe):
-            for part in np.array_split(rows, min(_PARTS, len(rows) // (2 * _SHORT_RUN) + 2)):
-                self.read(part, shape)
+            self._keep(rows, self._in_bulk(rows, reader))
+        except (pa.ArrowException, ConversionError, EventError, _NotInBulk):
+            for part in np.array_split(rows, min(_MAX_SPLITS, len(rows) // (2 * _SMALL_BATCH) + 2)):
+                self.read(part, reader)
 
     def columns(self) -> Cells:
         joined = {}
@@ -115,39 +147,37 @@ class _Reader:
             joined[column] = cells.take(pa.array(source, mask=source < 0))
         return joined
 
-    def _keep(self, rows: Rows, cells: Cells) -> None:
+    def _keep(self, rows: RowNumbers, cells: Cells) -> None:
         for column, held in cells.items():
             self._parts.setdefault(column, []).append((rows, held))
 
-    def _row_by_row(self, rows: Rows, shape: Shape) -> Cells:
-        reads_old = any(field.old for field in shape.fields)
+    def _row_by_row(self, rows: RowNumbers, reader: TypeReader) -> Cells:
+        reads_old = any(field.old for field in reader.fields)
         olds = self._old.take(rows).to_pylist() if reads_old else [None] * len(rows)
         cells = []
         for row, text, old in zip(rows, self._data.take(rows).to_pylist(), olds, strict=True):
             try:
-                data, spelling = parse_object(text)
-                cells.append(shape.cells(data, parse_object(old)[0], spelling))
+                data, fmt = parse_object(text)
+                cells.append(reader.cells(data, parse_object(old)[0], fmt))
             except (ConversionError, EventError) as error:
-                self.causes[int(row)] = (
-                    error.cause if isinstance(error, ConversionError) else str(error)
-                )
+                self.causes[int(row)] = getattr(error, "cause", str(error))
                 cells.append({})
         return {
             column: pa.array([held.get(column) for held in cells], type_)
-            for column, type_ in cell_types(shape).items()
+            for column, type_ in reader.cell_types.items()
         }
 
-    def _in_bulk(self, rows: Rows, shape: Shape) -> Cells:
-        _, spelling = parse_object(self._data[rows[0]].as_py())
+    def _in_bulk(self, rows: RowNumbers, reader: TypeReader) -> Cells:
+        _, fmt = parse_object(self._data[rows[0]].as_py())
         cells: Cells = {}
         for old, texts in ((False, self._data), (True, self._old)):
-            fields = [field for field in shape.fields if field.old == old]
+            fields = [field for field in reader.fields if field.old == old]
             if fields or not old:
-                cells |= _read_fields(texts.take(rows), fields, spelling)
+                cells |= _read_fields(texts.take(rows), fields, fmt)
         return cells
 
 
-class _Unsafe(Exception):
+class _NotInBulk(Exception):
     """Arrow's reader would take too much memory for these rows, or misread one."""
 
 
@@ -156,55 +186,48 @@ def _text(column: pa.ChunkedArray | pa.Array) -> pa.Array:
     return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
 
 
-def _read_fields(texts: pa.Array, fields: list[Field], spelling: TextFormat | None) -> Cells:
+def _read_fields(texts: pa.Array, fields: list[FieldReader], fmt: TextFormat | None) -> Cells:
     texts = texts.fill_null("{}")
     first, _ = parse_object(texts[0].as_py())
-    names = Names(first, loose=spelling is not None)
+    names = NameIndex(first, loose=fmt is not None)
     keys = {field: names.find(field.name) or field.name for field in fields}
     schema = {
         key: pa.string()
-        if spelling and isinstance(first.get(key), str | None)
+        if fmt and isinstance(first.get(key), str | None)
         else _JSON_TYPES.get(field.kind, pa.string())
         for field, key in keys.items()
     }
     has_decimals = _JSON_TYPES[Kind.DECIMAL] in schema.values()
     if has_decimals and pc.match_substring_regex(texts, _HUGE_NUMBER).true_count:
-        raise _Unsafe
+        raise _NotInBulk
     table = _parse(texts, pa.schema(schema))
     cells = {}
     for field, key in keys.items():
         column = table[key]
-        if spelling is None and field.kind in (Kind.UUID, Kind.TIME, Kind.DATE, Kind.DURATION):
-            _require_tidy(column, field.kind)
-        for name, held in read_field(column, field, spelling or PLAIN).items():
+        if fmt is None and field.kind in (Kind.UUID, Kind.TIME, Kind.DATE, Kind.DURATION):
+            _require_trimmed(column, field.kind)
+        for name, held in field.read_column(column, fmt or PLAIN).items():
             cells[name] = held.combine_chunks().cast(CELL_TYPES[field.kind])
     return cells
 
 
-def _require_tidy(text: pa.ChunkedArray, kind: Kind) -> None:
-    """A text column may have blanks and stray spaces, which typed JSON may not."""
+def _require_trimmed(text: pa.ChunkedArray, kind: Kind) -> None:
+    """The column converters accept blanks and stray spaces, which typed JSON may not have."""
     blank = pc.any(pc.equal(pc.binary_length(text), 0)).as_py()
     if blank or kind is Kind.DURATION or not pc.utf8_trim_whitespace(text).equals(text):
-        raise _Unsafe
+        raise _NotInBulk
 
 
 def _parse(texts: pa.Array, schema: pa.Schema) -> pa.Table:
     if texts.nbytes > _MAX_BULK_BYTES or pc.starts_with(texts, "{").false_count:
-        raise _Unsafe
+        raise _NotInBulk
     # Arrow's parser recurses, so a value nested deeply enough would overflow the stack.
     long = texts.filter(pc.greater(pc.binary_length(texts), 1000))
     if any(pc.any(pc.greater(pc.count_substring(long, mark), 500)).as_py() for mark in "[{"):
-        raise _Unsafe
+        raise _NotInBulk
     whole = pa.LargeListArray.from_arrays([0, len(texts)], texts)
     joined = pc.binary_join(whole, pa.scalar("\n", pa.large_string()))[0].as_buffer()
-    table = pyarrow.json.read_json(
-        pa.BufferReader(joined),
-        pyarrow.json.ReadOptions(use_threads=False, block_size=joined.size + 1),
-        pyarrow.json.ParseOptions(
-            schema, newlines_in_values=True, unexpected_field_behavior="ignore"
-        ),
-    )
+    table = parse_objects(joined, schema, others="ignore")
     if len(schema) and len(table) != len(texts):
-        raise _Unsafe
-    table.validate(full=True)  # a lone surrogate escape gives invalid UTF-8
+        raise _NotInBulk
     return table

@@ -1,4 +1,7 @@
-"""JSON whose numbers stay exact, both ways."""
+"""Reads and writes JSON without rounding its numbers.
+
+The standard library's writer cannot write a Decimal, so this one walks the value itself.
+"""
 
 import json
 import math
@@ -10,6 +13,8 @@ from typing import Any
 from uuid import UUID
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.json
 
 from eca_detectors.event_table import float_if_exact
 from eca_reading.errors import ConversionError
@@ -17,16 +22,19 @@ from eca_reading.errors import ConversionError
 MAX_DEPTH = 200
 _PLAIN_DIGITS = 100
 
-_quote = json.JSONEncoder(ensure_ascii=False).encode
-_decode = json.JSONDecoder(parse_float=Decimal).decode
+_quote = json.encoder.encode_basestring
+_decoder = json.JSONDecoder(parse_float=Decimal)
 _decode_long = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal).decode
+
+parse_json_at = _decoder.raw_decode
+"""The value that begins at an index of the text, and its end. Raises the errors of `json`."""
 
 
 def parse_json(text: str) -> Any:
-    """Fractions become Decimals."""
+    """Parse one value. Numbers with a fraction or an exponent become Decimals."""
     try:
         try:
-            return _decode(text)
+            return _decoder.decode(text)
         except json.JSONDecodeError as error:
             raise ConversionError(
                 text, f"is not JSON ({error.msg} at character {error.pos + 1})"
@@ -39,31 +47,47 @@ def parse_json(text: str) -> Any:
         ) from None
 
 
-def natural(value: Any, depth: int = 0) -> Any:
+def parse_objects(data: bytes | pa.Buffer, schema: pa.Schema, *, others: str) -> pa.Table:
+    """Parse many objects with Arrow, which may "ignore" or "infer" the `others` of their keys.
+
+    Callers must keep from it numbers that it would round, and nesting deep enough to crash it.
+    """
+    table = pyarrow.json.read_json(
+        pa.BufferReader(data),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+        pyarrow.json.ParseOptions(
+            schema, newlines_in_values=True, unexpected_field_behavior=others
+        ),
+    )
+    table.validate(full=True)  # a lone surrogate escape gives invalid UTF-8
+    return table
+
+
+def with_floats(value: Any, depth: int = 0) -> Any:
     """Parsed JSON as Python programs expect it: with floats, wherever a float loses no digit."""
     if isinstance(value, Decimal):
         return float_if_exact(value)
     if depth > MAX_DEPTH:
         return value
     if isinstance(value, dict):
-        return {key: natural(item, depth + 1) for key, item in value.items()}
+        return {key: with_floats(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list):
-        return [natural(item, depth + 1) for item in value]
+        return [with_floats(item, depth + 1) for item in value]
     return value
 
 
 def canonical_json(value: object) -> str:
-    """The one text of all equal values: sorted keys, no spaces, numbers normalised."""
+    """Write a value so that equal values give one text: keys sorted, numbers normalised."""
     return _escape_surrogates(_write(value, True, 0))
 
 
 def write_json(value: object) -> str:
-    """Keeps the order of keys and the digits of numbers."""
+    """Write a value without spaces, keeping the order of keys and the digits of numbers."""
     return _escape_surrogates(_write(value, False, 0))
 
 
 def plain_notation(number: Decimal) -> str:
-    """Without exponent or trailing zeros. `Decimal.normalize` would round to the context."""
+    """The number without exponent or trailing zeros. `Decimal.normalize` would round it."""
     if not number:
         return "0"
     text = f"{number:f}"
@@ -81,17 +105,17 @@ def _write(value: object, canonical: bool, depth: int) -> str:
         return "null"
     if isinstance(value, bool):
         return "true" if value else "false"
-    if isinstance(value, int | float | Decimal):
+    if isinstance(value, (int, Decimal, float)):
         return _write_number(value, canonical)
     if depth >= MAX_DEPTH:
         raise ConversionError(value, f"is nested more than {MAX_DEPTH} deep")
-    if isinstance(value, Mapping):
+    if isinstance(value, (dict, Mapping)):  # the test for a dict is much quicker
         pairs = [(_key(key), _write(item, canonical, depth + 1)) for key, item in value.items()]
         members = sorted(pairs) if canonical else pairs
         return "{" + ",".join([f"{_quote(key)}:{item}" for key, item in members]) + "}"
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return "[" + ",".join([_write(item, canonical, depth + 1) for item in value]) + "]"
-    return _write(_stand_in(value), canonical, depth + 1)
+    return _write(_json_equivalent(value), canonical, depth + 1)
 
 
 def _key(key: object) -> str:
@@ -112,7 +136,7 @@ def _write_number(number: int | float | Decimal, canonical: bool) -> str:
     return f"{plain_notation(Decimal(mantissa))}e{exponent}"
 
 
-def _stand_in(value: object) -> object:
+def _json_equivalent(value: object) -> object:
     match value:
         case date() | time():
             return value.isoformat()

@@ -1,7 +1,4 @@
-"""Matches as JSON lines, CSV or Parquet, from the Arrow tables that the engine gives.
-
-This module does not import Spark.
-"""
+"""Writes the engine's tables of matches as JSON lines, CSV or Parquet."""
 
 import csv
 import json
@@ -37,7 +34,7 @@ _FROM_TEXT: dict[Kind, Callable[[str], Any]] = {
 
 
 def match_rows(tables: Tables, plan: Plan) -> Iterator[Row]:
-    """Python values, with only its own rule's `values` in each row. Decimals stay text."""
+    """Each match as Python values, with only its own rule's `values`. Decimals stay text."""
     keys = {rule.name: rule.key_kinds for rule in plan.rules}
     selects = {rule.name: {name: e.kind for name, e in rule.values} for rule in plan.rules}
     for table in tables:
@@ -49,22 +46,24 @@ def match_rows(tables: Tables, plan: Plan) -> Iterator[Row]:
             values = {field.name: python_values(column) for field, column in fields}
             for index, row in enumerate(batch.drop_columns("values").to_pylist()):
                 rule = row["rule"]
-                row["key"] = list(map(_typed, row["key"], keys[rule]))
+                row["key"] = list(map(_from_text, row["key"], keys[rule]))
                 row["bindings"] = dict(row["bindings"])
-                row["values"] = {n: _typed(values[n][index], k) for n, k in selects[rule].items()}
+                row["values"] = {
+                    n: _from_text(values[n][index], k) for n, k in selects[rule].items()
+                }
                 yield row
 
 
 def json_lines(tables: Tables, plan: Plan) -> Iterator[str]:
     for row in match_rows(tables, plan):
         try:
-            yield json.dumps(row, default=_plain, allow_nan=False) + "\n"
+            yield json.dumps(row, default=_json_default, allow_nan=False) + "\n"
         except (TypeError, ValueError):  # NaN, or a number in JSON that a float would round
             yield _NOT_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], write_json(row)) + "\n"
 
 
 def check_output(path: Path) -> None:
-    """Refuses before the work is done what `write_matches` would refuse after it."""
+    """Refuse a path that `write_matches` would refuse, so that no work is wasted."""
     if path.suffix.lower() not in _WRITERS:
         raise FileError(f"{path}: the output's name must end in one of {', '.join(_WRITERS)}")
     if path.is_dir() or not path.parent.is_dir():
@@ -72,7 +71,7 @@ def check_output(path: Path) -> None:
 
 
 def write_matches(tables: Tables, plan: Plan, path: Path) -> None:
-    """In the format of the name's extension. The file appears only when it is complete."""
+    """Write in the format of the path's extension. The file appears only when it is complete."""
     check_output(path)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -84,11 +83,11 @@ def write_matches(tables: Tables, plan: Plan, path: Path) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _typed(value: Any, kind: Kind) -> Any:
+def _from_text(value: Any, kind: Kind) -> Any:
     return _FROM_TEXT[kind](value) if isinstance(value, str) and kind in _FROM_TEXT else value
 
 
-def _plain(value: object) -> object:
+def _json_default(value: object) -> object:
     if isinstance(value, date):
         return value.isoformat()
     if isinstance(value, timedelta):
@@ -121,7 +120,7 @@ def _write_csv(tables: Tables, plan: Plan, path: Path) -> None:
 
 
 def _safe_cell(value: Any) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe, as when it is typed."""
+    """A CSV cell. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     if value is None:
         return ""
     if isinstance(value, float) and not math.isfinite(value):

@@ -1,7 +1,7 @@
-"""One event's data as the history stores it.
+"""Encodes and decodes one event's data as the JSON that the history stores.
 
 An imported event keeps its file's text, since no rules are at hand to say what `007` is. Its data
-then has one more key, `$spelling`, which says how to read that text once rules declare its fields.
+then has one more key, `$spelling`, with the `TextFormat` by which that text is to be read.
 """
 
 import json
@@ -15,21 +15,23 @@ from eca_detectors.errors import EventError
 from eca_detectors.plan import EventSchema
 from eca_detectors.units import EARLIEST, FIRST_DAY, LAST_DAY, LATEST
 from eca_reading.errors import ConversionError
-from eca_reading.fields import Shape
-from eca_reading.json_text import natural, parse_json, write_json
-from eca_reading.options import TextFormat
+from eca_reading.fields import TypeReader
+from eca_reading.json_text import parse_json, with_floats, write_json
+from eca_reading.text_format import TextFormat
 
-SPELLING_KEY = "$spelling"
+FORMAT_KEY = "$spelling"
 _VERSION = "1"
 
 
 def decode_json(text: str | None, schema: EventSchema | None) -> dict[str, Any]:
-    """A whole event's data as exact Python values. What does not fit stays as JSON has it."""
+    """An event's data as exact Python values. A field that does not fit keeps its JSON value."""
     try:
-        data, spelling = parse_object(text)
+        data, fmt = parse_object(text)
     except ConversionError as error:
         raise error.at("an event's data") from None
-    return dict(natural(data)) if schema is None else _shape(schema).decoded_json(data, spelling)
+    return (
+        dict(with_floats(data)) if schema is None else _type_reader(schema).decoded_json(data, fmt)
+    )
 
 
 def encode_json(data: Mapping[str, Any], schema: EventSchema | None) -> str:
@@ -38,59 +40,59 @@ def encode_json(data: Mapping[str, Any], schema: EventSchema | None) -> str:
         if not isinstance(data, Mapping):
             raise ConversionError(data, "is not a mapping from field names to values")
         if schema is not None:
-            _shape(schema).cells(data, None)
-            data = _shape(schema).decoded(data)
+            _type_reader(schema).cells(data, None)
+            data = _type_reader(schema).decoded(data)
         return "{" + ",".join(_member(name, value) for name, value in data.items()) + "}"
     except ConversionError as error:
         raise error.at("event" if schema is None else f"event {schema.type!r}") from None
 
 
 def parse_object(text: str | None) -> tuple[dict[str, Any], TextFormat | None]:
+    """The parsed data, and its text format if the event was imported."""
     data = parse_json(text) if text else None
     if data is None:
         return {}, None
     if not isinstance(data, dict):
         raise ConversionError(text, "is not a JSON object")
-    note = data.pop(SPELLING_KEY, None)
-    return data, None if note is None else read_note(str(note))
+    encoded = data.pop(FORMAT_KEY, None)
+    return data, None if encoded is None else _decode_format(str(encoded))
 
 
-def write_note(spelling: TextFormat, columns_hash: int) -> str:
-    """Rows with equal notes have the same keys, which lets them be read in bulk."""
-    settled = {
+def encode_format(fmt: TextFormat, columns_hash: int) -> str:
+    """The value of `$spelling`. Rows with equal values have the same keys, and are read in bulk."""
+    settings = {
         name: json.dumps(value) if isinstance(value, bool) else value
-        for name, value in asdict(spelling).items()
+        for name, value in asdict(fmt).items()
         if value is not None and name != "loose"
     }
-    return urlencode({"v": _VERSION, "keys": f"{columns_hash:x}", **settled})
+    return urlencode({"v": _VERSION, "keys": f"{columns_hash:x}", **settings})
 
 
 @lru_cache(maxsize=256)
-def read_note(note: str) -> TextFormat:
-    settled = dict(parse_qsl(note))
-    if settled.get("v") != _VERSION:
-        raise ConversionError(note, "is not a spelling that this version of eca knows").of_field(
-            SPELLING_KEY
-        )
-    try:
-        return TextFormat(
-            settled.get("time_format"),
-            settled.get("timezone"),
-            {"true": True, "false": False}.get(settled.get("day_first", "")),
-            settled.get("decimal"),
-            loose=True,
-        )
-    except EventError as error:
-        raise ConversionError(note, f"cannot be used: {error}").of_field(SPELLING_KEY) from None
+def _decode_format(encoded: str) -> TextFormat:
+    settings = dict(parse_qsl(encoded))
+    problem = "is not a spelling that this version of eca knows"
+    if settings.get("v") == _VERSION:
+        try:
+            return TextFormat(
+                settings.get("time_format"),
+                settings.get("timezone"),
+                {"true": True, "false": False}.get(settings.get("day_first", "")),
+                settings.get("decimal"),
+                loose=True,
+            )
+        except EventError as error:
+            problem = f"cannot be used: {error}"
+    raise ConversionError(encoded, problem).of_field(FORMAT_KEY)
 
 
 @lru_cache(maxsize=1024)
-def _shape(schema: EventSchema) -> Shape:
-    return Shape(schema)
+def _type_reader(schema: EventSchema) -> TypeReader:
+    return TypeReader(schema)
 
 
 def _member(name: object, value: object) -> str:
-    if not isinstance(name, str) or name == SPELLING_KEY:
+    if not isinstance(name, str) or name == FORMAT_KEY:
         raise ConversionError(name, "cannot name a field")
     if value is LATEST or value is LAST_DAY:
         value = "infinity"

@@ -1,4 +1,4 @@
-"""From a table with a column for each field to an event table."""
+"""Reads a table with a column for each field into an event table, and joins event tables."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,87 +8,112 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eca_detectors.plan import Kind, Plan
-from eca_reading import envelopes
-from eca_reading.errors import ConversionError, Place, row_number
-from eca_reading.field_columns import read_field
-from eca_reading.fields import Field, Shape, shapes_of
+from eca_reading import data_column
+from eca_reading.errors import ConversionError, RowLocator, row_number
+from eca_reading.fields import FieldReader, TypeReader, type_readers
+from eca_reading.input_table import Header, InputTable
 from eca_reading.options import TableOptions
-from eca_reading.raw_table import Header, RawTable
+
+_TYPE_NAMES = pa.dictionary(pa.int32(), pa.string())
+_NO_EVENTS = pa.schema({"type": pa.string(), "time": pa.int64(), "seq": pa.int64()}).empty_table()
 
 
 def from_table(
     raw: pa.Table,
     plan: Plan,
-    reading: TableOptions | None = None,
+    options: TableOptions | None = None,
     *,
     first_seq: int = 1,
-    place: Place = row_number,
+    locate: RowLocator = row_number,
 ) -> pa.Table:
     """The event table of `raw`, row for row. Raises EventError naming row, field and value."""
-    reading = reading or TableOptions()
-    table = RawTable(raw, reading)
-    shapes = shapes_of(plan)
+    options = options or TableOptions()
+    table = InputTable(raw, options)
+    readers = type_readers(plan)
     try:
-        if envelopes.holds_envelopes(raw, plan, reading):
-            return envelopes.from_envelopes(raw, plan, reading, first_seq, place)
-        types = table.types(shapes)
+        if data_column.has_data_column(raw, plan, options):
+            return data_column.from_data_column(raw, plan, options, first_seq, locate)
+        types = table.types(readers)
         events = {"type": types, "time": table.times(), "seq": table.seqs(first_seq)}
-        present = [shapes[name] for name in type_names(types) if name in shapes]
-        if any(shape.has_old for shape in present):
+        present = [readers[name] for name in type_names(types) if name in readers]
+        if any(reader.has_old for reader in present):
             table.expand_old()
         for field, owners in _shared_fields(present):
             if (name := table.header.find(field.name, field.old)) is not None:
-                events |= _read_owned(table, name, field, types, owners)
+                events |= _read_field(table, name, field, types, owners)
     except ConversionError as error:
-        raise error.at(place(error.row)) from None
+        raise error.at(locate(error.row)) from None
     return pa.table(events)
 
 
-def columns_needed(names: Sequence[str], plan: Plan, reading: TableOptions) -> list[str]:
-    """Those of a source's columns that `from_table` reads."""
-    header = Header(names, reading)
+def columns_needed(names: Sequence[str], plan: Plan, options: TableOptions) -> list[str]:
+    """The columns, of those named, that `from_table` would read."""
+    header = Header(names, options)
     needed = {header.type, header.time, header.seq}
-    if envelopes.may_be_envelopes(names, plan, reading):
-        needed.update(envelopes.HISTORY_COLUMNS)
-    for shape in shapes_of(plan).values():
-        needed.update(header.find(field.name, field.old) for field in shape.fields)
-        if any(field.old for field in shape.fields):
+    if data_column.may_have_data_column(names, plan, options):
+        needed.update(data_column.HISTORY_COLUMNS)
+    for reader in type_readers(plan).values():
+        needed.update(header.find(field.name, field.old) for field in reader.fields)
+        if any(field.old for field in reader.fields):
             needed.add("old")
     return [name for name in names if name in needed]
+
+
+def concat_events(tables: Sequence[pa.Table]) -> pa.Table:
+    """Concatenate event tables whose columns may differ, as those of different files do."""
+    if not tables:
+        return _NO_EVENTS
+    if all(table.schema == tables[0].schema for table in tables):
+        return pa.concat_tables(tables)
+    return pa.concat_tables(map(_in_common_types, tables), promote_options="default")
 
 
 def type_names(types: pa.ChunkedArray) -> set[str]:
     return {name for chunk in types.chunks for name in chunk.dictionary.to_pylist()}
 
 
-def _shared_fields(shapes: list[Shape]) -> list[tuple[Field, list[str]]]:
-    """Types that declare a field alike share one reading of its column."""
-    shared: dict[tuple[str, Kind, bool], tuple[Field, list[str]]] = {}
-    for shape in sorted(shapes, key=lambda shape: shape.schema.type):
-        for field in shape.fields:
+def _shared_fields(readers: list[TypeReader]) -> list[tuple[FieldReader, list[str]]]:
+    """Each field with the types that declare it alike, so that its column is converted once."""
+    shared: dict[tuple[str, Kind, bool], tuple[FieldReader, list[str]]] = {}
+    for reader in sorted(readers, key=lambda reader: reader.schema.type):
+        for field in reader.fields:
             merged, owners = shared.get((field.name, field.kind, field.old), (field, []))
-            if merged.inputs != field.inputs or merged.of_change != field.of_change:
+            if merged.inputs != field.inputs or merged.of_row_change != field.of_row_change:
                 inputs = tuple(dict(merged.inputs + field.inputs).items())
                 merged = replace(
-                    field, inputs=inputs, of_change=field.of_change or merged.of_change
+                    field, inputs=inputs, of_row_change=field.of_row_change or merged.of_row_change
                 )
-            owners.append(shape.schema.type)
+            owners.append(reader.schema.type)
             shared[field.name, field.kind, field.old] = merged, owners
     return list(shared.values())
 
 
-def _read_owned(
-    table: RawTable, name: str, field: Field, types: pa.ChunkedArray, owners: list[str]
+def _read_field(
+    table: InputTable, name: str, field: FieldReader, types: pa.ChunkedArray, owners: list[str]
 ) -> dict[str, pa.ChunkedArray]:
-    column, spelling = table.column(name), table.reading.spelling
+    column, fmt = table.column(name), table.options.text_format
     if field.kind is not Kind.JSON:
         try:
-            return read_field(column, field, spelling)
+            return field.read_column(column, fmt)
         except ConversionError:
-            pass  # perhaps in a row of another type, which may hold what it likes
+            pass  # perhaps in a row of another type, which may hold anything
     owned = pc.is_in(types, pa.array(owners)).to_numpy()
     rows = pa.array(np.arange(len(column)), mask=~owned)
     try:
-        return read_field(column.take(rows), field, spelling)
+        return field.read_column(column.take(rows), fmt)
     except ConversionError as error:
         raise error.of_field(name) from None
+
+
+def _in_common_types(table: pa.Table) -> pa.Table:
+    for index, field in enumerate(table.schema):
+        if "string" in str(field.type):
+            column = table.column(index)
+            if field.name != "type":
+                column = column.cast(pa.large_string())
+            elif pa.types.is_dictionary(field.type):
+                column = column.cast(_TYPE_NAMES)
+            else:
+                column = column.cast(pa.string()).dictionary_encode()
+            table = table.set_column(index, field.name, column)
+    return table

@@ -1,4 +1,4 @@
-"""Shortcuts from whole columns to microseconds. They leave null whatever they are unsure of."""
+"""Fast paths from whole columns to microseconds. They leave null whatever they are unsure of."""
 
 import re
 from datetime import UTC
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from eca_detectors.units import MAX_TIME, MIN_TIME, SECOND
 from eca_reading import times
-from eca_reading.options import EPOCH_UNITS, SPREADSHEET, TextFormat, find_zone
+from eca_reading.text_format import EPOCH_UNITS, SPREADSHEET, TextFormat, find_zone
 
 _NAIVE, _AWARE = pa.timestamp("us"), pa.timestamp("us", "UTC")
 _TICKS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -21,13 +21,12 @@ _CLOCK = r"(?: (?P<H>\d\d?):(?P<M>\d\d)(?::(?P<S>\d\d)(?:\.(?P<f>\d{1,6}))?)?)?"
 _DIRECTIVES = {"Y": r"[1-9]\d{3}", "f": r"\d{1,6}", **dict.fromkeys("mdHMS", r"\d\d?")}
 
 
-def only(column: pa.Array, mask: pa.Array) -> pa.Array:
-    """The column, null where the mask is not true."""
+def null_unless(column: pa.Array, mask: pa.Array) -> pa.Array:
     return column if mask.true_count == len(mask) else pc.if_else(mask, column, None)
 
 
-def matching(text: pa.Array, pattern: str) -> pa.Array:
-    return only(text, pc.match_substring_regex(text, pattern))
+def null_unless_match(text: pa.Array, pattern: str) -> pa.Array:
+    return null_unless(text, pc.match_substring_regex(text, pattern))
 
 
 def bounds(column: pa.Array) -> tuple[float, float]:
@@ -40,90 +39,90 @@ def bounds(column: pa.Array) -> tuple[float, float]:
     return numbers.min().item(), numbers.max().item()
 
 
-def from_temporal(column: pa.Array, spelling: TextFormat) -> pa.Array:
+def from_temporal(column: pa.Array, fmt: TextFormat) -> pa.Array:
     if pa.types.is_date(column.type):
         column = column.cast(pa.timestamp("ms"))
-    micros = _scaled(column.view(pa.int64()), _TICKS[column.type.unit])
-    return _localized(micros, spelling) if getattr(column.type, "tz", "") is None else micros
+    micros = _to_micros(column.view(pa.int64()), _TICKS[column.type.unit])
+    return _local_to_utc(micros, fmt) if getattr(column.type, "tz", "") is None else micros
 
 
-def from_numbers(column: pa.Array, spelling: TextFormat) -> pa.Array:
-    if spelling.time_format == SPREADSHEET:
+def from_numbers(column: pa.Array, fmt: TextFormat) -> pa.Array:
+    if fmt.time_format == SPREADSHEET:
         return pa.nulls(len(column), pa.int64())
     column = column.cast(pa.int64() if pa.types.is_integer(column.type) else pa.float64())
-    unit = spelling.time_format if spelling.time_format in EPOCH_UNITS else "epoch-s"
-    if spelling.loose and unit != spelling.time_format:
+    unit = fmt.time_format if fmt.time_format in EPOCH_UNITS else "epoch-s"
+    if fmt.loose and unit != fmt.time_format:
         low, high = bounds(column)
         units = [u for u, least, limit in times.EPOCH_SIZES if least <= low and high < limit]
         if not units:
             return pa.nulls(len(column), pa.int64())
         unit = units[0]
-    return _scaled(column, EPOCH_UNITS[unit])
+    return _to_micros(column, EPOCH_UNITS[unit])
 
 
-def from_text(text: pa.Array, spelling: TextFormat) -> pa.Array:
-    if spelling.pattern:
-        return _from_parts(text, _format_as_regex(spelling.pattern), spelling)
+def from_text(text: pa.Array, fmt: TextFormat) -> pa.Array:
+    if fmt.pattern:
+        return _from_parts(text, _format_as_regex(fmt.pattern), fmt)
     first = str(text[pc.index(text.is_valid(), True).as_py()])
     if re.match(_ISO, first):
-        naive = matching(text, rf"{_ISO}({_ISO_CLOCK})?$")
-        micros = _localized(naive.cast(_NAIVE).view(pa.int64()), spelling)
+        naive = null_unless_match(text, rf"{_ISO}({_ISO_CLOCK})?$")
+        micros = _local_to_utc(naive.cast(_NAIVE).view(pa.int64()), fmt)
         if naive.null_count == text.null_count:
             return micros
-        aware = matching(text, rf"{_ISO}{_ISO_CLOCK}(Z|[+-]\d\d(:?\d\d)?)$")
+        aware = null_unless_match(text, rf"{_ISO}{_ISO_CLOCK}(Z|[+-]\d\d(:?\d\d)?)$")
         return pc.coalesce(micros, aware.cast(_AWARE).view(pa.int64()))
     if first.isdigit() or re.fullmatch(r"\d+\.\d+", first):
-        return _from_epoch_text(text, spelling)
-    if spelling.puts_day_first is None:
+        return _from_epoch_text(text, fmt)
+    if fmt.puts_day_first is None:
         return pa.nulls(len(text), pa.int64())
-    one, other = "dm" if spelling.puts_day_first else "md"
+    one, other = "dm" if fmt.puts_day_first else "md"
     date = rf"(?P<{one}>\d\d?)[./-](?P<{other}>\d\d?)[./-](?P<Y>[1-9]\d{{3}})"
-    return _from_parts(text, f"^{date}{_CLOCK}$", spelling)
+    return _from_parts(text, f"^{date}{_CLOCK}$", fmt)
 
 
-def _from_epoch_text(text: pa.Array, spelling: TextFormat) -> pa.Array:
-    whole = only(text, pc.ascii_is_decimal(text))
-    micros = from_numbers(whole.cast(pa.int64()), spelling)
-    if whole.null_count == text.null_count or spelling.decimal != "." or spelling.time_format:
+def _from_epoch_text(text: pa.Array, fmt: TextFormat) -> pa.Array:
+    whole = null_unless(text, pc.ascii_is_decimal(text))
+    micros = from_numbers(whole.cast(pa.int64()), fmt)
+    if whole.null_count == text.null_count or fmt.decimal != "." or fmt.time_format:
         return micros
     # Below 2**32 seconds, a float keeps six decimal places.
-    seconds = matching(text, r"^[0-3]?\d{1,9}\.\d{1,6}$").cast(pa.float64())
-    return pc.coalesce(micros, from_numbers(seconds, spelling))
+    seconds = null_unless_match(text, r"^[0-3]?\d{1,9}\.\d{1,6}$").cast(pa.float64())
+    return pc.coalesce(micros, from_numbers(seconds, fmt))
 
 
-def _scaled(ticks: pa.Array, nanos: int) -> pa.Array:
+def _to_micros(ticks: pa.Array, nanos: int) -> pa.Array:
     low, high = bounds(ticks)
     factor = nanos / 1000
     if not MIN_TIME < low * factor <= high * factor < MAX_TIME:
         rough = pc.multiply(ticks.cast(pa.float64(), safe=False), factor)
         inside = pc.and_(pc.greater(rough, 1.0 * MIN_TIME), pc.less(rough, 1.0 * MAX_TIME))
-        ticks = only(ticks, inside)
+        ticks = null_unless(ticks, inside)
     if nanos == 1000 and pa.types.is_integer(ticks.type):
         return ticks
     if nanos > 1000 and pa.types.is_integer(ticks.type):
         return pc.multiply(ticks, pa.scalar(nanos // 1000, pa.int64()))
-    gaps = ticks.is_null().to_numpy(zero_copy_only=False) if ticks.null_count else None
-    numbers = (ticks if gaps is None else ticks.fill_null(0)).to_numpy()
+    nulls = ticks.is_null().to_numpy(zero_copy_only=False) if ticks.null_count else None
+    numbers = (ticks if nulls is None else ticks.fill_null(0)).to_numpy()
     if pa.types.is_integer(ticks.type):
-        return pa.array(numbers // 1000, mask=gaps)
+        return pa.array(numbers // 1000, mask=nulls)
     micros = numbers * factor
-    return pa.array(np.rint(micros, out=micros).astype(np.int64), mask=gaps)
+    return pa.array(np.rint(micros, out=micros).astype(np.int64), mask=nulls)
 
 
-def _localized(micros: pa.Array, spelling: TextFormat) -> pa.Array:
-    if find_zone(spelling.timezone) is UTC:
+def _local_to_utc(micros: pa.Array, fmt: TextFormat) -> pa.Array:
+    if find_zone(fmt.timezone) is UTC:
         return micros
-    local = only(micros, pc.less(micros, _LAST_ZONE_RULE)).view(_NAIVE)
+    local = null_unless(micros, pc.less(micros, _LAST_ZONE_RULE)).view(_NAIVE)
     early, late = (
-        pc.assume_timezone(local, spelling.timezone, ambiguous=side, nonexistent=side)
+        pc.assume_timezone(local, fmt.timezone, ambiguous=side, nonexistent=side)
         for side in ("earliest", "latest")
     )
-    return only(early, pc.equal(early, late)).view(pa.int64())
+    return null_unless(early, pc.equal(early, late)).view(pa.int64())
 
 
 @lru_cache(maxsize=16)
 def _format_as_regex(pattern: str) -> str | None:
-    """Arrow's own strptime turns 30 February into a day in March."""
+    """A `strptime` format as a regex, since Arrow's `strptime` reads 30 February as March."""
     pieces = re.split(r"%(.)", pattern)
     literals, directives = pieces[::2], pieces[1::2]
     if not set("Ymd") <= set(directives) <= set(_DIRECTIVES) or "" in literals[1:-1]:
@@ -133,7 +132,7 @@ def _format_as_regex(pattern: str) -> str | None:
     return "^" + "".join(q + group for q, group in zip(quoted, [*groups, "$"], strict=True))
 
 
-def _from_parts(text: pa.Array, regex: str | None, spelling: TextFormat) -> pa.Array:
+def _from_parts(text: pa.Array, regex: str | None, fmt: TextFormat) -> pa.Array:
     if regex is None:
         return pa.nulls(len(text), pa.int64())
     found = pc.extract_regex(text.cast(pa.string()), regex)
@@ -144,4 +143,4 @@ def _from_parts(text: pa.Array, regex: str | None, spelling: TextFormat) -> pa.A
     if "f" in parts:
         pieces += [".", pc.ascii_rpad(parts["f"], 6, "0")]
     local = pc.binary_join_element_wise(*pieces, "").cast(_NAIVE)
-    return _localized(local.view(pa.int64()), spelling)
+    return _local_to_utc(local.view(pa.int64()), fmt)

@@ -1,8 +1,10 @@
-"""Single times, between Python's types and microseconds since the epoch."""
+"""Converts single times and durations to microseconds: from Python values, numbers and text."""
 
+import calendar
 import math
+import re
 import warnings
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
 from fractions import Fraction
 
@@ -17,9 +19,10 @@ from eca_detectors.units import (
     MAX_TIME,
     MICROSECOND,
     MIN_TIME,
+    SECOND,
 )
 from eca_reading.errors import ConversionError
-from eca_reading.options import EPOCH_UNITS, SPREADSHEET, TextFormat, find_zone
+from eca_reading.text_format import EPOCH_UNITS, SPREADSHEET, TextFormat, find_zone, parse_number
 
 EPOCH_SIZES = (
     ("epoch-s", 0, 10**10),
@@ -27,7 +30,38 @@ EPOCH_SIZES = (
     ("epoch-us", 10**14, 10**16),
     ("epoch-ns", 10**17, 10**19),
 )
-"""In a file, the sizes that tell a unit: seconds to the year 2286, the others from 1973 to then."""
+"""The unit of a file's epoch times by their size: seconds up to 2286, the others from 1973 on."""
+
+EITHER_ORDER = r"(?P<first>\d\d?)[./-] ?(?P<second>\d\d?)[./-] ?(?P<year>\d{4}|\d\d)\b"
+"""The pattern of a date with either day or month first, for `re` and RE2 alike."""
+
+_DATES = (
+    r"(?P<year>\d{4,6})[./-](?P<month>\d\d?)[./-](?P<day>\d\d?)",
+    EITHER_ORDER,
+    r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)(?=T)",
+    r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?[ /-]?(?P<name>[a-z]{3,9})\.?[ ,/-]*(?P<year>\d{4}|\d\d)",
+    r"(?P<name>[a-z]{3,9})\.? (?P<day>\d\d?)(?:st|nd|rd|th)?,? (?P<year>\d{4})",
+)
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_CLOCK = (
+    r"(?:(?:T|,? |:| at )(?P<hour>\d\d?)(?::|(?<=T\d\d))(?P<minute>\d\d)"
+    r"(?::?(?P<seconds>\d\d)(?:[.,](?P<fraction>\d+))?)? ?(?:(?P<half>[ap])\.?m\.?)?"
+    r" ?(?P<utc>Z|UTC|GMT)?(?:(?P<sign>[+-])(?P<offset>\d\d(?::?\d\d){0,2}))?)?(?P<bc> BC)?"
+)
+_FORMS = [re.compile(_WEEKDAY + date + _CLOCK, re.IGNORECASE | re.ASCII) for date in _DATES]
+_MONTHS = "january february march april may june july august september october november december"
+_INFINITIES = {"infinity": INFINITE_TIME, "-infinity": -INFINITE_TIME}
+_HUGE = 10**20
+_CYCLE_YEARS = 400  # after which the calendar repeats
+_CYCLE = (_CYCLE_YEARS * 365 + calendar.leapdays(0, _CYCLE_YEARS)) * DAY
+
+_DAYS, _HOURS = (
+    "".join(rf"(?:(-?[0-9]{{1,20}}(?:\.[0-9]{{1,20}})?){unit})?" for unit in units)
+    for units in ("YMWD", "HMS")
+)
+_ISO_DURATION = re.compile(f"P(?!$){_DAYS}(?:T(?!$){_HOURS})?")
+# A year is 365 days and a month 30, as psycopg has it when it makes a timedelta.
+_DURATION_UNITS = (365 * DAY, 30 * DAY, 7 * DAY, DAY, 3600 * SECOND, 60 * SECOND, SECOND)
 
 
 def from_date(day: date) -> int:
@@ -37,7 +71,7 @@ def from_date(day: date) -> int:
 
 
 def from_datetime(moment: datetime, zone: str | None = None) -> int:
-    """A naive time is read in `zone`."""
+    """Microseconds since the epoch. A naive time is read in `zone`."""
     if moment is EARLIEST or moment is LATEST:
         return INFINITE_TIME if moment is LATEST else -INFINITE_TIME
     if moment.utcoffset() is None:
@@ -46,12 +80,12 @@ def from_datetime(moment: datetime, zone: str | None = None) -> int:
     return datetime.__sub__(moment, EPOCH) // MICROSECOND
 
 
-def from_epoch(number: int | float | Decimal, spelling: TextFormat) -> int:
-    if not -(10**20) < _finite(number) < 10**20:
+def from_epoch(number: int | float | Decimal, fmt: TextFormat) -> int:
+    if (isinstance(number, Decimal) and not number.is_finite()) or not -_HUGE < number < _HUGE:
         raise ConversionError(number, "is not a time")
-    if spelling.time_format == SPREADSHEET:
-        return _from_day_number(number, spelling.timezone)
-    nanos = EPOCH_UNITS[epoch_unit(number, spelling)]
+    if fmt.time_format == SPREADSHEET:
+        return _from_day_number(number, fmt.timezone)
+    nanos = EPOCH_UNITS[_epoch_unit(number, fmt)]
     if isinstance(number, int):
         micros = number * nanos // 1000
     elif isinstance(number, float):
@@ -65,19 +99,49 @@ def from_epoch(number: int | float | Decimal, spelling: TextFormat) -> int:
     return micros
 
 
-def epoch_unit(number: int | float | Decimal, spelling: TextFormat) -> str:
-    if spelling.time_format in EPOCH_UNITS:
-        return spelling.time_format
-    if not spelling.loose:
+def _epoch_unit(number: int | float | Decimal, fmt: TextFormat) -> str:
+    if fmt.time_format in EPOCH_UNITS:
+        return fmt.time_format
+    if not fmt.loose:
         return "epoch-s"
     for unit, least, limit in EPOCH_SIZES:
         if least <= abs(int(number)) < limit:
             return unit
-    raise ConversionError(
-        number,
-        f"is a time in no clear unit; give --time-format {', '.join(EPOCH_UNITS)} "
-        "or a format such as %Y%m%d%H%M%S",
-    )
+    option = fmt.option("time_format", f"{', '.join(EPOCH_UNITS)} or a format such as %Y%m%d%H%M%S")
+    raise ConversionError(number, f"is a time in no clear unit; give {option}")
+
+
+def parse_time(text: str, fmt: TextFormat, *, only_format: bool = False) -> int:
+    """Parse a time or a date. Other forms than `fmt.pattern` are tried too, since fields vary."""
+    if pattern := fmt.pattern:
+        try:
+            return from_datetime(datetime.strptime(text, pattern), fmt.timezone)  # noqa: DTZ007
+        except (ValueError, re.error):
+            if only_format:
+                raise ConversionError(text, f"is not a time of the format {pattern!r}") from None
+    if text.lower() in _INFINITIES:
+        return _INFINITIES[text.lower()]
+    spaced = " ".join(text.split())
+    for form in _FORMS:
+        if found := form.fullmatch(spaced):
+            try:
+                return _from_parts(text, found.groupdict(), fmt)
+            except (ValueError, OverflowError) as error:
+                raise ConversionError(text, f"is not a time ({error})") from None
+    if (number := parse_number(text, fmt)) is not None:
+        return from_epoch(number, fmt)
+    raise ConversionError(text, f"is not a time in a known format; see {fmt.option('time_format')}")
+
+
+def parse_duration(text: str) -> int | None:
+    """Parse ISO 8601 as Postgres writes an interval, such as `P1DT2H30M`; else give None."""
+    if not (found := _ISO_DURATION.fullmatch(text)):
+        return _INFINITIES.get(text)
+    parts = zip(found.groups(), _DURATION_UNITS, strict=True)
+    micros = round(sum(Fraction(number) * unit for number, unit in parts if number))
+    if abs(micros) >= INFINITE_TIME:
+        raise ConversionError(text, "is too long a duration")
+    return micros
 
 
 def _from_day_number(number: int | float | Decimal, zone: str | None) -> int:
@@ -85,10 +149,6 @@ def _from_day_number(number: int | float | Decimal, zone: str | None) -> int:
         raise ConversionError(number, "is not a spreadsheet's day number")
     since = timedelta(milliseconds=round(float(number) * 86_400_000))
     return from_datetime(datetime.combine(date(1899, 12, 30), datetime.min.time()) + since, zone)
-
-
-def _finite(number: int | float | Decimal) -> int | float | Decimal:
-    return math.inf if isinstance(number, Decimal) and not number.is_finite() else number
 
 
 def _localize(moment: datetime, zone: str | None) -> datetime:
@@ -103,3 +163,70 @@ def _localize(moment: datetime, zone: str | None) -> datetime:
             stacklevel=2,
         )
     return first
+
+
+def _from_parts(text: str, parts: dict[str, str], fmt: TextFormat) -> int:
+    year = int(parts["year"])
+    if len(parts["year"]) == 2:
+        year += 1900 if year >= 69 else 2000  # as strptime has it
+    if year == 0:
+        raise ValueError("there is no year 0")
+    if parts["bc"]:
+        year = 1 - year
+    cycles = 0 if 1 <= year <= 9999 else (year - 2000) // _CYCLE_YEARS
+    month, day = _month_and_day(text, parts, fmt)
+    moment = datetime(
+        year - cycles * _CYCLE_YEARS,
+        month,
+        day,
+        _hour(parts),
+        int(parts["minute"] or 0),
+        int(parts["seconds"] or 0),
+        int((parts["fraction"] or "")[:6].ljust(6, "0")),
+        _zone(parts),
+    )
+    return min(from_datetime(moment, fmt.timezone) + cycles * _CYCLE, INFINITE_TIME)
+
+
+def _month_and_day(text: str, parts: dict[str, str], fmt: TextFormat) -> tuple[int, int]:
+    if "name" in parts:
+        for month, name in enumerate(_MONTHS.split(), 1):
+            if name.startswith(parts["name"].lower()):
+                return month, int(parts["day"])
+        raise ValueError(f"{parts['name']} is not a month in English")
+    if "month" in parts:
+        return int(parts["month"]), int(parts["day"])
+    first, second = int(parts["first"]), int(parts["second"])
+    day_first = fmt.puts_day_first
+    if day_first is None:
+        if first != second and (max(first, second) <= 12 or not fmt.loose):
+            formats = "day-first, month-first or a format such as '%d/%m/%Y %H:%M'"
+            raise ConversionError(
+                text,
+                "is ambiguous: nothing shows whether day or month comes first; "
+                f"give {fmt.option('time_format', formats)}",
+            )
+        day_first = first > second
+    if (second if day_first else first) > 12:
+        raise ValueError(f"the {'day' if day_first else 'month'} comes first here")
+    return (second, first) if day_first else (first, second)
+
+
+def _hour(parts: dict[str, str]) -> int:
+    hour = int(parts["hour"] or 0)
+    if not parts["half"]:
+        return hour
+    if not 1 <= hour <= 12:
+        raise ValueError("with AM or PM the hour must be in 1..12")
+    return hour % 12 + (12 if parts["half"] in "pP" else 0)
+
+
+def _zone(parts: dict[str, str]) -> tzinfo | None:
+    if not parts["offset"]:
+        return UTC if parts["utc"] else None
+    digits = parts["offset"].replace(":", "").ljust(6, "0")
+    hours, minutes, seconds = int(digits[:2]), int(digits[2:4]), int(digits[4:])
+    if max(minutes, seconds) > 59:
+        raise ValueError("its offset is out of range")
+    size = timedelta(hours=hours, minutes=minutes, seconds=seconds)
+    return timezone(-size if parts["sign"] == "-" else size)

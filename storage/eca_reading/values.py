@@ -1,7 +1,7 @@
-"""What a single value means as each kind. The column readers are shortcuts that agree with this.
+"""Converts a single value to each kind. The column converters must agree with this module.
 
-A **cell** is a value as an event table holds it. `spelling` is None for typed data (Python, and
-JSON that a program wrote), where text is accepted only for the kinds that JSON has no type for.
+A **cell** is a value as an event table holds it. `fmt` is None for typed data (Python, and JSON
+that a program wrote), where text is accepted only for the kinds that JSON has no type for.
 """
 
 import math
@@ -18,18 +18,15 @@ from eca_detectors.event_table import python_value
 from eca_detectors.plan import DECIMAL_DIGITS, INFINITE_TIME, Input, Kind
 from eca_detectors.units import DAY, FIRST_DAY, LAST_DAY, MAX_TIME, MICROSECOND, MIN_TIME
 from eca_reading import times
-from eca_reading.duration_text import parse_duration
 from eca_reading.errors import ConversionError
-from eca_reading.json_text import canonical_json, natural, plain_notation, write_json
-from eca_reading.number_text import parse_number
-from eca_reading.options import PLAIN, TextFormat
-from eca_reading.time_text import parse_time
+from eca_reading.json_text import canonical_json, plain_notation, with_floats, write_json
+from eca_reading.text_format import PLAIN, TextFormat, parse_number
 
 LARGEST_DECIMAL = f"{'9' * DECIMAL_DIGITS}.{'9' * DECIMAL_DIGITS}"
 EXACT_FLOAT = 2**53
 MAX_SEQ = 9 * 10**18
-"""Leaves room within 64 bits to go on counting, and for the engine to place deadlines."""
-TRUTHS = {
+"""The highest seq. It leaves room within 64 bits for more events, and for deadlines."""
+_BOOLS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0"), False),
 }
@@ -40,24 +37,24 @@ _LAST_PLACE = Decimal(f"1e-{DECIMAL_DIGITS}")
 _ROUNDING = Context(prec=2 * DECIMAL_DIGITS + 1, rounding=ROUND_HALF_UP)  # as Postgres rounds
 
 
-def to_cell(value: Any, kind: Kind, spelling: TextFormat | None = None) -> Any:
+def to_cell(value: Any, kind: Kind, fmt: TextFormat | None = None) -> Any:
     if isinstance(value, np.generic):
         value = _from_numpy(value)
-    if spelling and isinstance(value, str) and kind is not Kind.TEXT:
+    if fmt and isinstance(value, str) and kind is not Kind.TEXT:
         value = value.strip() or None
-    return None if value is None else _CELLS[kind](value, spelling)
+    return None if value is None else _CONVERTERS[kind](value, fmt)
 
 
-def to_python(value: Any, cell: Any, kind: Kind, spelling: TextFormat | None = None) -> Any:
+def to_python(value: Any, cell: Any, kind: Kind, fmt: TextFormat | None = None) -> Any:
     """The value that users see, given the original and its cell."""
     if kind is Kind.DECIMAL:
         blank = value is None or (isinstance(value, str) and not value.strip())
-        return None if blank else _decimal(value, spelling)
-    return natural(cell) if kind is Kind.JSON else python_value(kind, cell)
+        return None if blank else _decimal(value, fmt)
+    return with_floats(cell) if kind is Kind.JSON else python_value(kind, cell)
 
 
-def read_json(value: Any, input_: Input) -> Any:
-    """The cell of an input that reads into a JSON field."""
+def json_cell(value: Any, input_: Input) -> Any:
+    """The cell at an input's path in parsed JSON. It is None if the value has another kind."""
     for step in input_.path:
         if isinstance(step, str):
             value = value.get(step) if isinstance(value, Mapping) else None
@@ -68,19 +65,20 @@ def read_json(value: Any, input_: Input) -> Any:
         return None
     if input_.kind is Kind.JSON:
         return canonical_json(value)
-    held = Kind.BOOL if isinstance(value, bool) else Kind.TEXT if isinstance(value, str) else None
-    if held is None and isinstance(value, Number) and input_.kind in (Kind.FLOAT, Kind.DECIMAL):
-        held = input_.kind
-    return to_cell(value, input_.kind) if held is input_.kind else None
+    kind = Kind.BOOL if isinstance(value, bool) else Kind.TEXT if isinstance(value, str) else None
+    if kind is None and isinstance(value, Number) and input_.kind in (Kind.FLOAT, Kind.DECIMAL):
+        kind = input_.kind
+    return to_cell(value, input_.kind) if kind is input_.kind else None
 
 
-def event_time(value: Any, spelling: TextFormat | None = None) -> int:
-    if isinstance(value, str) and spelling and value.strip():
-        micros = parse_time(value.strip(), spelling, only_format=True)
-    elif isinstance(value, Number) and spelling and spelling.pattern:
-        micros = parse_time(str(value), spelling, only_format=True)
+def event_time(value: Any, fmt: TextFormat | None = None) -> int:
+    """An event's own time in microseconds, which may be neither missing nor infinite."""
+    if isinstance(value, str) and fmt and value.strip():
+        micros = times.parse_time(value.strip(), fmt, only_format=True)
+    elif isinstance(value, Number) and fmt and fmt.pattern:
+        micros = times.parse_time(str(value), fmt, only_format=True)
     else:
-        micros = to_cell(value, Kind.TIME, spelling)
+        micros = to_cell(value, Kind.TIME, fmt)
     if micros is None:
         raise ConversionError(value, "is not a time, and every event needs one")
     if not MIN_TIME <= micros <= MAX_TIME:
@@ -94,36 +92,36 @@ def _from_numpy(value: np.generic) -> Any:
     return value.item()
 
 
-def _refuse(value: Any, what: str, spelling: TextFormat | None) -> ConversionError:
-    if spelling and isinstance(value, str) and len(value) <= 6 and not any(map(str.isdigit, value)):
-        what += f"; if it stands for no value, say so with {spelling.option('null')}"
+def _is_not(value: Any, what: str, fmt: TextFormat | None) -> ConversionError:
+    if fmt and isinstance(value, str) and len(value) <= 6 and not any(map(str.isdigit, value)):
+        what += f"; if it stands for no value, say so with {fmt.option('null')}"
     return ConversionError(value, f"is not {what}")
 
 
-def _number(value: Any, spelling: TextFormat | None, what: str) -> Number:
+def _number(value: Any, fmt: TextFormat | None, what: str) -> Number:
     if isinstance(value, Number) and not isinstance(value, bool):
         return value
     if isinstance(value, str):
-        number = parse_number(value.strip(), spelling or PLAIN)
-        if number is not None and (spelling or not number.is_finite()):
+        number = parse_number(value.strip(), fmt or PLAIN)
+        if number is not None and (fmt or not number.is_finite()):
             return number
-    raise _refuse(value, what, spelling)
+    raise _is_not(value, what, fmt)
 
 
-def _bool(value: Any, spelling: TextFormat | None) -> bool:
+def _bool(value: Any, fmt: TextFormat | None) -> bool:
     if isinstance(value, bool):
         return value
-    if spelling and (truth := TRUTHS.get(str(value).lower())) is not None:
+    if fmt and (truth := _BOOLS.get(str(value).lower())) is not None:
         return truth
-    raise _refuse(value, "a bool", spelling)
+    raise _is_not(value, "a bool", fmt)
 
 
-def _int(value: Any, spelling: TextFormat | None) -> int | None:
-    number = value if type(value) is int else _number(value, spelling, "an int")
+def _int(value: Any, fmt: TextFormat | None) -> int | None:
+    number = value if type(value) is int else _number(value, fmt, "an int")
     if isinstance(number, float) and math.isnan(number):
-        return None  # how NumPy and pandas mark a gap among ints
+        return None  # how NumPy and pandas mark a missing int
     if isinstance(number, Decimal) and not number.is_finite():
-        raise _refuse(value, "an int", spelling)
+        raise _is_not(value, "an int", fmt)
     if not -(2**63) <= number < 2**63:
         raise ConversionError(value, "does not fit in a 64-bit int")
     if number != int(number):
@@ -133,8 +131,8 @@ def _int(value: Any, spelling: TextFormat | None) -> int | None:
     return int(number)
 
 
-def _float(value: Any, spelling: TextFormat | None) -> float:
-    number = _number(value, spelling, "a float")
+def _float(value: Any, fmt: TextFormat | None) -> float:
+    number = _number(value, fmt, "a float")
     if isinstance(number, float):
         return float(number)
     exact = Decimal(number)
@@ -143,14 +141,14 @@ def _float(value: Any, spelling: TextFormat | None) -> float:
     return math.nan if exact.is_nan() else float(exact)
 
 
-def _decimal(value: Any, spelling: TextFormat | None) -> Decimal:
+def _decimal(value: Any, fmt: TextFormat | None) -> Decimal:
     value = value.item() if isinstance(value, np.generic) else value
-    number = _number(value, spelling or PLAIN, "a Decimal")
+    number = _number(value, fmt or PLAIN, "a Decimal")
     return Decimal(float.__repr__(number) if isinstance(number, float) else number)
 
 
-def _decimal_cell(value: Any, spelling: TextFormat | None) -> str | None:
-    number = _decimal(value, spelling)
+def _decimal_cell(value: Any, fmt: TextFormat | None) -> str | None:
+    number = _decimal(value, fmt)
     if number.is_nan():
         return None
     if number.is_infinite():
@@ -162,7 +160,7 @@ def _decimal_cell(value: Any, spelling: TextFormat | None) -> str | None:
     raise ConversionError(value, f"has more than {DECIMAL_DIGITS} digits before the point")
 
 
-def _text(value: Any, spelling: TextFormat | None) -> str:
+def _text(value: Any, fmt: TextFormat | None) -> str:
     if isinstance(value, str):
         try:
             return value if type(value) is str and value.isascii() else value.encode().decode()
@@ -170,12 +168,12 @@ def _text(value: Any, spelling: TextFormat | None) -> str:
             raise ConversionError(value, "is not valid Unicode") from None
     if isinstance(value, UUID):
         return str(value)
-    if spelling and spelling.loose:
+    if fmt and fmt.loose:
         return value.isoformat() if isinstance(value, date) else write_json(value)
     raise ConversionError(value, "is not text")
 
 
-def _uuid(value: Any, spelling: TextFormat | None) -> str:
+def _uuid(value: Any, fmt: TextFormat | None) -> str:
     try:
         if isinstance(value, bytes):
             return str(UUID(bytes=value))
@@ -183,41 +181,41 @@ def _uuid(value: Any, spelling: TextFormat | None) -> str:
             return str(value if isinstance(value, UUID) else UUID(value))
     except ValueError:
         pass
-    raise _refuse(value, "a UUID", spelling)
+    raise _is_not(value, "a UUID", fmt)
 
 
-def _time(value: Any, spelling: TextFormat | None) -> int:
+def _time(value: Any, fmt: TextFormat | None) -> int:
     if isinstance(value, str):
-        return parse_time(value, spelling or PLAIN)
+        return times.parse_time(value, fmt or PLAIN)
     if isinstance(value, date) and value == value:  # pandas' NaT is a datetime unequal to itself
         if not isinstance(value, datetime):
             if value is FIRST_DAY or value is LAST_DAY:
                 return times.from_date(value)
             value = datetime.combine(value, datetime.min.time())
-        elif spelling is None and value.utcoffset() is None:
+        elif fmt is None and value.utcoffset() is None:
             raise ConversionError(value, "is a naive datetime; give it a zone, such as tzinfo=UTC")
-        return times.from_datetime(value, (spelling or PLAIN).timezone)
-    return times.from_epoch(_number(value, spelling, "a time"), spelling or PLAIN)
+        return times.from_datetime(value, (fmt or PLAIN).timezone)
+    return times.from_epoch(_number(value, fmt, "a time"), fmt or PLAIN)
 
 
-def _date(value: Any, spelling: TextFormat | None) -> int:
+def _date(value: Any, fmt: TextFormat | None) -> int:
     if not isinstance(value, str | date):
         raise ConversionError(value, "is not a date")
-    micros = _time(value, replace(spelling, timezone=None) if spelling else PLAIN)
+    micros = _time(value, replace(fmt, timezone=None) if fmt else PLAIN)
     if micros % DAY and abs(micros) != INFINITE_TIME:
         raise ConversionError(value, "is not a date: it has a time of day")
     return micros
 
 
-def _duration(value: Any, spelling: TextFormat | None) -> int:
-    if isinstance(value, str) and (micros := parse_duration(value)) is not None:
+def _duration(value: Any, fmt: TextFormat | None) -> int:
+    if isinstance(value, str) and (micros := times.parse_duration(value)) is not None:
         return micros
     if isinstance(value, timedelta):
         value = Decimal(value // MICROSECOND).scaleb(-6)
-    return times.from_epoch(_number(value, spelling, "a duration"), PLAIN)
+    return times.from_epoch(_number(value, fmt, "a duration"), PLAIN)
 
 
-_CELLS: dict[Kind, Callable[[Any, TextFormat | None], Any]] = {
+_CONVERTERS: dict[Kind, Callable[[Any, TextFormat | None], Any]] = {
     Kind.BOOL: _bool,
     Kind.INT: _int,
     Kind.FLOAT: _float,

@@ -9,7 +9,7 @@ import pytest
 
 import eca
 from eca.compiler import compile_plan
-from eca.detection import arrivals
+from eca.detection import inputs
 from eca_detectors.program.magnitudes import Magnitudes, exact_inputs
 from tests.conformance import random_events, random_expressions
 from tests.conformance.comparison import identity
@@ -66,7 +66,7 @@ def without_limits(case):
 def is_foreseen(case):
     """From the sizes of the numbers alone, as a backfill has to."""
     plan = compile_plan(case.pattern)
-    events = arrivals.read(case.events, plan, arrivals.checked_options({}), 0).table
+    events = inputs.read(case.events, plan, inputs.checked_options({}), 0).table
     magnitudes = Magnitudes(events=len(events))
     magnitudes.measure(events, exact_inputs(plan.rules[0]))
     return magnitudes.may_set_aside(plan.rules[0])

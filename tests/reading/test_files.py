@@ -12,9 +12,8 @@ import pytest
 
 from eca_detectors.errors import EventError
 from eca_detectors.plan import Kind
-from eca_reading import decode_json, from_history
-from eca_reading.event_files import FileOptions, read_events, read_history, survey
-from eca_reading.files import delimited, json_records, parquet
+from eca_reading import FileOptions, decode_json, from_history
+from eca_reading.files import csv_reader, inspect_files, json_reader, parquet_reader
 from tests.reading.plans import cells, plan_of, schema
 
 FIELDS = {"code": Kind.TEXT, "amount": Kind.DECIMAL, "n": Kind.INT}
@@ -64,6 +63,8 @@ FORMS = {
     "bare-separators.csv": CSV + ",,,,\n",
     "headers.csv": CSV.replace("type,time,code,amount,n", " Type,TIME ,Code, AMOUNT,N"),
     "padded.csv": CSV.replace(",", ", ").replace("é,  ", "é, "),
+    "trailing-delimiters.csv": CSV.replace("993\n", "993,, \n"),
+    "unnamed-columns.csv": CSV.replace("amount,n", "amount,n,,").replace("993\n", "993,\n"),
     "offsets.csv": timed("2024-03-02 15:30:00+05:30", "2024-03-14 10:00"),
     "seconds.csv": timed(T, f"{LATER}.0"),
     "milliseconds.csv": timed(T * 1000, LATER * 1000),
@@ -103,13 +104,15 @@ def flat(tables):
 
 
 def read(*paths, **options):
-    parts = pickle.loads(pickle.dumps(survey(paths, FileOptions(**options), PLAN)))
-    return flat(events for part in parts for events in read_events(part, PLAN))
+    parts = pickle.loads(pickle.dumps(inspect_files(paths, FileOptions(**options), PLAN)))
+    return flat(events for part in parts for events in part.read_events(PLAN))
 
 
 def imported(*paths, **options):
     return pa.concat_tables(
-        rows for part in survey(paths, FileOptions(**options)) for rows in read_history(part)
+        rows
+        for part in inspect_files(paths, FileOptions(**options))
+        for rows in part.read_history()
     )
 
 
@@ -117,8 +120,8 @@ def imported(*paths, **options):
 @pytest.mark.parametrize("name", FORMS)
 def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, monkeypatch, name, block):
     if block:
-        monkeypatch.setattr(delimited, "BLOCK", block)
-        monkeypatch.setattr(json_records, "BLOCK", block)
+        monkeypatch.setattr(csv_reader, "BLOCK", block)
+        monkeypatch.setattr(json_reader, "BLOCK", block)
     assert read(save(tmp_path, name, FORMS[name])) == EXPECTED
 
 
@@ -166,6 +169,10 @@ def test_options_settle_what_a_file_cannot(tmp_path, content, options):
         (CSV + "Total,,,1234.75,\n", r"row 3 \(line 5\), field 'time'"),
         (CSV + "A,5,a\n", "line 5: the row has 3 cells, but the header .* has 5"),
         (CSV + "A,5,a,1,5,1\n", "line 5: the row has 6 cells"),
+        (CSV + "\n,\nA,5,a,1,5,,1\nA\n", "line 7: the row has 7 cells.*begins 'A,5,a"),
+        (CSV + "A,5,a,1,5" + "," * 20_000, "line 5: the row has 20005 cells"),
+        (CSV + "A,5,a,1,1,\n \nA,5,a,1,x,,\n", r"row 4 \(line 7\), field 'n'"),
+        (CSV + 'A,5,"a,1,2\nA,6,"b",1,2\n', "line 5: a quoted value is not closed"),
         (CSV + 'A,5,a,1,"2\nA,6,a,1,2\n', "line 5: a quoted value is not closed"),
         (CSV.replace("time", "when"), "no column 'time'.*--time-column.*'when'"),
         (CSV.replace("amount", "n"), "several columns named 'n'"),
@@ -193,6 +200,30 @@ def test_json_numbers_keep_every_digit(tmp_path):
     line = '{"time": 1700000000.000001, "code": 1.50, "amount": 0.10000000000000000001, "n": 1}\n'
     path = save(tmp_path, "exact.jsonl", line)
     assert read(path) == [(1, 1700000000.000001, "1.50", "0.10000000000000000001", 1)]
+
+
+@pytest.mark.parametrize("other", ["1", "[1]"], ids=["flat", "nested"])
+@pytest.mark.parametrize("key", ["code", r"c\u006fde"])
+def test_a_json_number_is_the_same_text_whatever_is_beside_it(tmp_path, key, other):
+    numbers = ["1.10", "100.0", "7", "0.30000000000000004"]
+    rest = f'"time": 1, "amount": null, "n": null, "note": "\\"code\\": 5", "other": {other}'
+    path = save(tmp_path, "a.jsonl", "".join(f'{{{rest}, "{key}": {n}}}\n' for n in numbers))
+    assert [row[2] for row in read(path)] == numbers
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("text", ["ÉÈÀÇ", "© ® ™", "½ kg", "été à côté"])
+@pytest.mark.parametrize("before", [0, 2000])
+def test_a_little_odd_text_does_not_hide_the_encoding(tmp_path, encoding, text, before):
+    title = "" if before else "€ report\n"
+    content = title + "time,code,amount,n\n" + "1,a,,\n" * before + f"2,{text},,\n"
+    assert read(save(tmp_path, "a.csv", content.encode(encoding)))[-1][2] == text
+
+
+def test_a_message_names_an_option_for_the_command_line_and_for_python(tmp_path):
+    path = save(tmp_path, "a.csv", "time,code,amount,n\n1,a,n/a,\n")
+    with pytest.raises(EventError, match=r"say so with --null \(null= in Python\)$"):
+        read(path)
 
 
 def test_a_large_int_among_floats_is_not_rounded(tmp_path):
@@ -230,8 +261,8 @@ def test_seqs_count_through_folders_globs_and_archives_by_name(tmp_path):
         read(f"{tmp_path}/*.csv")
 
 
-def test_parquet_is_cut_into_pieces_and_takes_columns_from_its_folders(tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "PIECE_ROWS", 4)
+def test_parquet_is_cut_into_parts_and_takes_columns_from_its_folders(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet_reader, "PART_ROWS", 4)
     table = pa.table(
         {
             "time": pa.array([i * 10**9 + 1 for i in range(10)], pa.timestamp("ns")),
@@ -243,7 +274,7 @@ def test_parquet_is_cut_into_pieces_and_takes_columns_from_its_folders(tmp_path,
     for code in ("007", "a%2Fb"):
         path = save(tmp_path, f"type=A/code={code}/part.parquet", "")
         pq.write_table(table, path, row_group_size=3)
-    assert [part.piece.offset for part in survey([tmp_path], FileOptions())] == [0, 6, 10, 16]
+    assert [part.offset for part in inspect_files([tmp_path], FileOptions())] == [0, 6, 10, 16]
     codes = ["007"] * 10 + ["a/b"] * 10
     assert read(tmp_path) == [(i + 1, i % 10, codes[i], "0.1", i % 10) for i in range(20)]
 
@@ -266,18 +297,18 @@ def test_an_export_keeps_its_seqs_and_sets_aside_what_a_worker_did(tmp_path, tim
 def test_absent_types_and_fields_are_pointed_out(tmp_path):
     path = save(tmp_path, "a.csv", "type,time,code,amuont,n\na,1,,,\nB,2,,,\n")
     with pytest.warns(UserWarning, match="no ") as caught:
-        survey([path], FileOptions(), PLAN)
+        inspect_files([path], FileOptions(), PLAN)
     assert [str(warning.message) for warning in caught] == [
         "no row has a type that the rules name ('A'); the types seen are 'B', 'a'",
         "no file has a column 'amount' (is it 'amuont'?), so it is always null",
     ]
 
 
-def test_a_file_that_changes_after_the_survey_cannot_shift_seqs(tmp_path):
+def test_a_file_that_changes_after_inspection_cannot_shift_seqs(tmp_path):
     path = save(tmp_path, "a.jsonl", JSONL)
-    [part] = survey([path], FileOptions())
+    [part] = inspect_files([path], FileOptions())
     path.write_text(JSONL * 2)
-    assert flat(read_events(part, PLAN)) == EXPECTED
+    assert flat(part.read_events(PLAN)) == EXPECTED
     path.write_text(JSONL.splitlines()[0])
     with pytest.raises(EventError, match="has changed"):
-        list(read_events(part, PLAN))
+        list(part.read_events(PLAN))

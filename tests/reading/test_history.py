@@ -81,8 +81,8 @@ def test_a_row_means_the_same_alone_and_in_bulk(kind, type_):
 
 def test_a_bad_row_is_set_aside_and_its_neighbours_stay_in_bulk(monkeypatch):
     singly = []
-    cells_of = fields.Shape.cells
-    monkeypatch.setattr(fields.Shape, "cells", lambda *a: singly.append(a) or cells_of(*a))
+    cells_of = fields.TypeReader.cells
+    monkeypatch.setattr(fields.TypeReader, "cells", lambda *a: singly.append(a) or cells_of(*a))
     texts = [f'{{"x": {i}}}' for i in range(5000)]
     texts[1234] = '{"x": "many"}'
     types = ["E", "other"] * 2500

@@ -64,10 +64,10 @@ def test_every_event_needs_a_type_and_a_time(columns, message):
 
 def test_options_name_columns_nulls_and_zone():
     raw = pa.table({"at": [datetime(2024, 7, 1, 2)] * 2, "n": ["9", "4"], "x": ["?", "1"]})
-    reading = TableOptions(
-        None, "at", "n", null=("?",), spelling=TextFormat(timezone="Europe/Berlin")
+    options = TableOptions(
+        None, "at", "n", null=("?",), text_format=TextFormat(timezone="Europe/Berlin")
     )
-    events = from_table(raw, plan_of(A), reading)
+    events = from_table(raw, plan_of(A), options)
     assert events["type"].to_pylist() == ["A", "A"]
     assert events["time"][0].as_py() == datetime(2024, 7, 1, tzinfo=UTC).timestamp() * 10**6
     assert events["seq"].to_pylist() == [9, 4]

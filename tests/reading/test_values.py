@@ -23,7 +23,7 @@ def micros(*parts):
 
 
 @pytest.mark.parametrize(
-    ("value", "kind", "spelling", "cell"),
+    ("value", "kind", "fmt", "cell"),
     [
         (2**53 + 1, Kind.INT, None, 2**53 + 1),
         (2.0, Kind.INT, None, 2),
@@ -67,12 +67,12 @@ def micros(*parts):
         (date(1969, 12, 31), Kind.DATE, None, -86_400_000_000),
     ],
 )
-def test_a_value_is_read_exactly(value, kind, spelling, cell):
-    assert values.to_cell(value, kind, spelling) == cell
+def test_a_value_is_read_exactly(value, kind, fmt, cell):
+    assert values.to_cell(value, kind, fmt) == cell
 
 
 @pytest.mark.parametrize(
-    ("value", "kind", "spelling", "message"),
+    ("value", "kind", "fmt", "message"),
     [
         ("5", Kind.INT, None, "not an int"),
         (True, Kind.INT, None, "not an int"),
@@ -98,9 +98,9 @@ def test_a_value_is_read_exactly(value, kind, spelling, cell):
         ("2024-03-01 10:00", Kind.DATE, FILE, "time of day"),
     ],
 )
-def test_a_misfit_is_refused_with_its_cause(value, kind, spelling, message):
+def test_a_bad_value_is_refused_with_its_cause(value, kind, fmt, message):
     with pytest.raises(ConversionError, match=message):
-        values.to_cell(value, kind, spelling)
+        values.to_cell(value, kind, fmt)
 
 
 def test_a_repeated_hour_is_not_read_in_silence():
@@ -147,7 +147,7 @@ typed_columns = st.one_of(
         ]
     )
 )
-SPELLINGS = [
+TEXT_FORMATS = [
     TextFormat(),
     FILE,
     GERMAN,
@@ -167,11 +167,11 @@ def outcome(read):
 @pytest.mark.filterwarnings("ignore:times on")
 @settings(max_examples=300, deadline=None, derandomize=True)
 @given(typed_columns, st.integers(0, 1))
-def test_column_shortcuts_agree_with_single_values(column, offset):
+def test_column_fast_paths_agree_with_single_values(column, offset):
     column = column.slice(offset)
     held = columns.python_values(column)
     for kind in set(Kind) - {Kind.JSON}:
-        for spelling in SPELLINGS:
-            at_once = outcome(lambda: columns.as_kind(column, kind, spelling).to_pylist())  # noqa: B023
-            singly = outcome(lambda: [values.to_cell(v, kind, spelling) for v in held])  # noqa: B023
-            assert at_once == singly, (kind, spelling)
+        for fmt in TEXT_FORMATS:
+            at_once = outcome(lambda: columns.as_kind(column, kind, fmt).to_pylist())  # noqa: B023
+            singly = outcome(lambda: [values.to_cell(v, kind, fmt) for v in held])  # noqa: B023
+            assert at_once == singly, (kind, fmt)

@@ -17,7 +17,8 @@ from pyspark import SparkContext, TaskContext
 
 import eca
 from eca.compiler import compile_plan
-from eca_reading import event_files
+from eca_reading import FileOptions
+from eca_reading.files import inspect_files
 from eca_spark import progress
 from eca_spark.replay import job
 from eca_spark.sources.files import FileSource
@@ -112,7 +113,7 @@ def test_a_task_that_is_killed_halfway_changes_nothing(spark, tmp_path):
             (tmp_path / f"killed{TaskContext.get().partitionId()}").touch()
             os.kill(os.getpid(), signal.SIGKILL)
 
-    parts = event_files.survey([tmp_path], event_files.FileOptions(), plan)
+    parts = inspect_files([tmp_path], FileOptions(), plan)
     source, replay = FileSource(spark, plan, parts), job.ReplayJob(plan, partitions=2)
     assert_as_detected(
         job.run(spark, replay, source, job.OutputFormat(shape.schema, dying)), rule, events

@@ -7,12 +7,11 @@ import pytest
 
 from eca import CHRONICLE, Before, Last, Seq
 from eca.compiler import compile_plan
-from eca_reading import event_files, from_table
-from eca_reading.event_files import FileOptions
+from eca_reading import FileOptions, from_table
+from eca_reading.files import filter_row_groups, inspect_files
 from eca_spark.replay import shuffle_blocks
 from eca_spark.replay.groups import TimeRange, form_groups, selection_for
 from eca_spark.replay.partitions import divide
-from eca_spark.sources.row_groups import narrowed
 from eca_storage.history import Selection
 from tests.spark.support import A, B, C, rules_of, stream
 
@@ -99,7 +98,7 @@ def test_row_groups_outside_the_selection_are_not_read(tmp_path):
     events = stream(1000).set_column(0, "type", [["A"] * 500 + ["C"] * 100 + ["B"] * 400])
     pq.write_table(events, tmp_path / "events.parquet", row_group_size=100)
     plan = compile_plan(NEAR)
-    [part] = event_files.survey([tmp_path], FileOptions(), plan)
-    kept = narrowed(part, Selection(["A", "B"], 220 * SECOND, 310 * SECOND))
-    read = pa.concat_tables(t for part in kept for t in event_files.read_events(part, plan))
+    [part] = inspect_files([tmp_path], FileOptions(), plan)
+    kept = filter_row_groups(part, ["A", "B"], 220 * SECOND, 310 * SECOND)
+    read = pa.concat_tables(t for part in kept for t in part.read_events(plan))
     assert read["seq"].to_pylist() == [*range(401, 501), *range(601, 701)]

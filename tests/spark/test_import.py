@@ -5,7 +5,7 @@ import gzip
 import pytest
 
 import eca
-from eca_spark.importing import loading
+from eca_spark import import_job
 from eca_storage import imports
 from eca_storage.errors import FileError
 from tests.spark.support import A, command
@@ -57,7 +57,7 @@ def test_an_import_that_crashed_is_hidden_and_then_resumed(spark, db, load, tmp_
 
     (tmp_path / "log.csv").write_text(HEADER + lines(1, 2, 3))
     with monkeypatch.context() as patch:
-        patch.setattr(loading, "_settle", crash)
+        patch.setattr(import_job, "_end_loads", crash)
         with pytest.raises(SystemError):
             load(tmp_path)
     seqs = db.column("SELECT seq FROM eca.imported ORDER BY seq")

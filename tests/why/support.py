@@ -3,7 +3,7 @@
 import pyarrow.compute as pc
 
 from eca.compiler import compile_plan
-from eca.detection import arrivals
+from eca.detection import inputs
 from eca.why.analysis import analyze
 from eca.why.keys import parse_key
 
@@ -13,7 +13,7 @@ SECOND = 1_000_000
 def analysis(pattern, events, clock, key=()):
     """`clock` is in microseconds. Events of other keys may be among the `events`."""
     plan = compile_plan(pattern)
-    table = arrivals.read(events, plan, arrivals.checked_options({}), 0).table
+    table = inputs.read(events, plan, inputs.checked_options({}), 0).table
     begin = pc.min(table["time"]).as_py()
     table = table.filter(pc.less_equal(table["time"], clock))
     parsed = parse_key(plan.rules[0], key)

@@ -8,7 +8,7 @@ from eca.cli.file_options import with_file_options
 from eca.cli.options import Conf, Db, Json, Master, Partitions, RulesSource
 
 if TYPE_CHECKING:
-    from eca_reading.event_files import FileOptions
+    from eca_reading import FileOptions
 
 
 @with_file_options

@@ -9,7 +9,7 @@ from eca.cli.file_options import with_file_options
 from eca.cli.options import Db, Json, RulesSource
 
 if TYPE_CHECKING:
-    from eca_reading.event_files import FileOptions
+    from eca_reading import FileOptions
 
 
 @with_file_options
@@ -54,5 +54,7 @@ def detect(
     from eca.cli import file_detection
 
     limits = {"max_state": max_state, "max_matches": max_matches, "max_work": max_work}
-    job = file_detection.Job(rules, files, file_options, until, strategy, threads, limits, db)
-    file_detection.run(job, output, as_json=as_json, show=show)
+    request = file_detection.DetectRequest(
+        rules, files, file_options, until, strategy, threads, limits, db
+    )
+    file_detection.run(request, output, as_json=as_json, show=show)

@@ -9,7 +9,7 @@ from eca.cli.file_options import parse_time_flag, with_file_options
 from eca.cli.options import Conf, Db, Json, Master
 
 if TYPE_CHECKING:
-    from eca_reading.event_files import FileOptions
+    from eca_reading import FileOptions
 
 
 @with_file_options
@@ -32,7 +32,7 @@ def import_(
     from eca.cli.file_detection import plain_warnings
     from eca.cli.output import print_rows
     from eca.cli.spark_runner import SparkRunner
-    from eca_spark.importing import import_files
+    from eca_spark.import_job import import_files
     from eca_storage.database import resolve_url
 
     start = partial(SparkRunner(master, conf).session, "Importing")
@@ -68,7 +68,7 @@ def export(
     from eca.cli.file_detection import plain_warnings
     from eca.cli.output import print_rows
     from eca.cli.spark_runner import SparkRunner
-    from eca_spark import exporting, results
+    from eca_spark import export_job, results
     from eca_storage import schema
     from eca_storage.database import resolve_url
     from eca_storage.history import Selection
@@ -80,5 +80,5 @@ def export(
         head = latest_head(connection)
     with plain_warnings(), runner.session("Exporting") as spark:
         seqs = head.pruned_seq, head.seq
-        count = exporting.export(spark, url, seqs, Selection(types or None, *times), folder)
+        count = export_job.export(spark, url, seqs, Selection(types or None, *times), folder)
     print_rows([{"folder": folder, "events": count}], as_json=as_json)

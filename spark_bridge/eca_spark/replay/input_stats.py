@@ -13,10 +13,10 @@ import pyarrow as pa
 from eca_detectors.plan import RulePlan
 from eca_detectors.program.magnitudes import Magnitudes, exact_inputs
 from eca_detectors.units import FOREVER
-from eca_spark.numbering import require_distinct_seqs
 from eca_spark.replay.groups import ShuffleGroup
 from eca_spark.replay.shuffle_blocks import runs
-from eca_spark.sources.base import Scan, SetAsideWarning
+from eca_spark.row_numbers import require_distinct_seqs
+from eca_spark.sources.base import SetAsideWarning, SourceScan
 from eca_spark.tasks import Batches, Work, gather, map_tables
 
 _SAMPLE = 20_000
@@ -55,7 +55,9 @@ class InputStats:
         self.warnings = [*dict.fromkeys(self.warnings + other.warnings)][:_MOST_WARNINGS]
 
 
-def collect_stats(scan: Scan, groups: Sequence[ShuffleGroup], shards: Sequence[int]) -> InputStats:
+def collect_stats(
+    scan: SourceScan, groups: Sequence[ShuffleGroup], shards: Sequence[int]
+) -> InputStats:
     rate = min(1, _SAMPLE / max(scan.rows, 1))
     whole = InputStats(magnitudes=Magnitudes(events=scan.rows))
     for part in gather(scan.frame, partial(_partition_stats, scan.read, groups, shards, rate)):

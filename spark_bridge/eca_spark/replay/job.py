@@ -25,7 +25,7 @@ from eca_spark.replay.groups import (
 )
 from eca_spark.replay.input_stats import collect_stats
 from eca_spark.replay.partitions import ReplayPartition, divide
-from eca_spark.sources.base import Source, task_count
+from eca_spark.sources.base import EventSource, task_count
 from eca_spark.tasks import Batches, gather, map_tables
 from eca_storage.history import EVERYTHING
 
@@ -72,7 +72,7 @@ def match_format(plan: Plan) -> OutputFormat:
 
 
 def run(
-    spark: SparkSession, job: ReplayJob, source: Source, output_format: OutputFormat
+    spark: SparkSession, job: ReplayJob, source: EventSource, output_format: OutputFormat
 ) -> DataFrame:
     """Reads and checks the events at once. Detection runs when the result is used."""
     groups = form_groups(job.plan, job.period, job.cutoffs)

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from eca_detectors.engine import in_position_order
-from eca_reading import unify
+from eca_reading import concat_events
 from eca_spark.replay.groups import ShuffleGroup
 from eca_spark.replay.partitions import ReplayPartition
 from eca_spark.tasks import Batches
@@ -43,10 +43,10 @@ def runs(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     for table in filter(len, tables):
         held.append(table)
         if (size := size + table.nbytes) >= _RUN_BYTES:
-            yield unify(held)
+            yield concat_events(held)
             held, size = [], 0
     if held:
-        yield unify(held)
+        yield concat_events(held)
 
 
 def block_bytes(run_count: int) -> int:

@@ -1,1 +1,1 @@
-"""Where a replay's events come from: files, a DataFrame, or the history in Postgres."""
+"""The sources of a backfill's events: files, a DataFrame, or the history in Postgres."""

@@ -1,4 +1,4 @@
-"""What every source offers."""
+"""The interface of a source of events."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -8,11 +8,11 @@ from pyspark.sql import DataFrame, SparkSession
 from eca_spark.tasks import Work, parallelism
 from eca_storage.history import Selection
 
-_FEWEST_ROWS = 50_000
+_MIN_TASK_ROWS = 50_000
 
 
 @dataclass(frozen=True)
-class Scan:
+class SourceScan:
     """`read` turns a partition of `frame` into event tables, within the task that uses them."""
 
     frame: DataFrame
@@ -20,9 +20,9 @@ class Scan:
     rows: int  # at most
 
 
-class Source(Protocol):
-    def scan(self, selection: Selection) -> Scan:
-        """At least the selected events, and the same ones each time that it is run."""
+class EventSource(Protocol):
+    def scan(self, selection: Selection) -> SourceScan:
+        """A scan that gives at least the selected events, and the same ones whenever it runs."""
 
 
 class SetAsideWarning(UserWarning):
@@ -32,7 +32,7 @@ class SetAsideWarning(UserWarning):
     """
 
 
-def task_count(spark: SparkSession, rows: int, most_rows: int) -> int:
-    """Enough for every core, unless a task would cost more to start than its rows to read."""
-    worthwhile = rows // _FEWEST_ROWS
-    return max(-(-rows // most_rows), min(worthwhile, parallelism(spark)) if worthwhile > 1 else 1)
+def task_count(spark: SparkSession, rows: int, max_rows: int) -> int:
+    """A task for every core, unless a task would cost more to start than its rows to read."""
+    worthwhile = rows // _MIN_TASK_ROWS
+    return max(-(-rows // max_rows), min(worthwhile, parallelism(spark)) if worthwhile > 1 else 1)

@@ -1,4 +1,4 @@
-"""A DataFrame of the caller's, with the columns that `detect` takes in a table."""
+"""A caller's DataFrame as a source, with the columns that `detect` takes in a table."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,35 +8,43 @@ from pyspark.sql import Column, DataFrame, functions, types
 
 from eca_detectors.plan import Plan
 from eca_detectors.units import MAX_TIME, MIN_TIME
-from eca_reading import Header, TableOptions, columns_needed, from_table, is_export
-from eca_reading.event_files import TYPES_LISTED, FileOptions, warn_of_absent_types
-from eca_spark.numbering import Numbering
-from eca_spark.sources.base import Scan
+from eca_reading import (
+    TYPES_LISTED,
+    FileOptions,
+    Header,
+    TableOptions,
+    columns_needed,
+    from_table,
+    is_export,
+    warn_of_absent_types,
+)
+from eca_spark.row_numbers import NumberedFrame
+from eca_spark.sources.base import SourceScan
 from eca_spark.tasks import Batches
 from eca_storage.history import Selection
 
 
 class FrameSource:
     def __init__(self, frame: DataFrame, plan: Plan, options: FileOptions) -> None:
-        self._plan, self._reading = plan, options.reading(of_file=False)
-        self._header = Header(frame.columns, self._reading)
-        self._names = columns_needed(frame.columns, plan, self._reading)
+        self._plan, self._options = plan, options.table_options(of_file=False)
+        self._header = Header(frame.columns, self._options)
+        self._names = columns_needed(frame.columns, plan, self._options)
         # Spark would take a dot in a name for a path, and ignore case.
         plain = frame.toDF(*(f"given{place}" for place in range(len(frame.columns))))
         needed = [_readable(plain, frame.columns.index(name)) for name in self._names]
         self._frame = plain.select(needed).toDF(*(f"c{place}" for place in range(len(needed))))
-        brings_seqs = self._header.seq or is_export(self._names, self._reading)
-        self._numbering = None if brings_seqs else Numbering(self._frame)
+        has_seqs = self._header.seq or is_export(self._names, self._options)
+        self._numbered = None if has_seqs else NumberedFrame(self._frame)
 
-    def scan(self, selection: Selection) -> Scan:
-        read = partial(_read, self._plan, self._reading, self._names)
+    def scan(self, selection: Selection) -> SourceScan:
+        read = partial(_read, self._plan, self._options, self._names)
         self._warn_of_absent_types()
-        if self._numbering:
-            return Scan(self._numbering.frame, read, self._numbering.rows)
+        if self._numbered:
+            return SourceScan(self._numbered.frame, read, self._numbered.rows)
         frame = self._frame
-        for column, test in self._tests(selection):
-            frame = frame.where(test | column.isNull())  # A null is an error, to be reported.
-        return Scan(frame, read, frame.count())
+        for column, predicate in self._filters(selection):
+            frame = frame.where(predicate | column.isNull())  # A null is an error, to be reported.
+        return SourceScan(frame, read, frame.count())
 
     def _warn_of_absent_types(self) -> None:
         type_ = self._column(self._header.type, types.StringType)
@@ -45,7 +53,7 @@ class FrameSource:
             seen = self._frame.select(type_).dropna().distinct().take(TYPES_LISTED + 1)
             warn_of_absent_types(named, [row[0] for row in seen])
 
-    def _tests(self, selection: Selection) -> Iterator[tuple[Column, Column]]:
+    def _filters(self, selection: Selection) -> Iterator[tuple[Column, Column]]:
         type_ = self._column(self._header.type, types.StringType)
         if type_ is not None and selection.types is not None:
             yield type_, type_.isin(sorted(selection.types))
@@ -73,17 +81,17 @@ def _instant(micros: int) -> Column:
 
 
 def _read(
-    plan: Plan, reading: TableOptions, names: list[str], batches: Batches
+    plan: Plan, options: TableOptions, names: list[str], batches: Batches
 ) -> Iterator[pa.Table]:
     for batch in filter(len, batches):
         raw = pa.Table.from_arrays(batch.columns[: len(names)], names)
         if batch.num_columns == len(names):
-            yield from_table(raw, plan, reading, place=lambda _: "a row of the DataFrame")
+            yield from_table(raw, plan, options, locate=lambda _: "a row of the DataFrame")
         else:
             first = batch.column(len(names))[0].as_py()
-            place = partial(_place, first)
-            yield from_table(raw, plan, reading, first_seq=first, place=place)
+            locate = partial(_locate, first)
+            yield from_table(raw, plan, options, first_seq=first, locate=locate)
 
 
-def _place(first: int, row: int) -> str:
+def _locate(first: int, row: int) -> str:
     return f"row {first + row}"

@@ -1,4 +1,4 @@
-"""The history and the imported events, which executors read from Postgres in ranges of seqs."""
+"""The history and the imported events as a source. Executors read them in ranges of seqs."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from pyspark.sql import SparkSession
 from eca_detectors.plan import Plan
 from eca_reading import from_history
 from eca_runner import uneven_rejections
-from eca_spark.sources.base import Scan, SetAsideWarning, task_count
+from eca_spark.sources.base import SetAsideWarning, SourceScan, task_count
 from eca_spark.tasks import Batches, Work, spread
 from eca_storage import database, head, history, imports
 from eca_storage.errors import DatabaseError
@@ -23,7 +23,7 @@ Range = tuple[int, int]
 """The seqs after the first number, up to the second."""
 
 _TASK_ROWS = 1_000_000
-MOST_CONNECTIONS = 32  # Postgres allows 100 by default.
+MAX_CONNECTIONS = 32  # Postgres allows 100 by default.
 
 
 @dataclass(frozen=True, repr=False)  # The URL may hold a password.
@@ -35,16 +35,16 @@ class HistorySource:
     imported: bool
     existing_upto: int  # See `Selection`.
 
-    def scan(self, selection: Selection) -> Scan:
+    def scan(self, selection: Selection) -> SourceScan:
         selection = replace(selection, existing_upto=self.existing_upto)
         stored = scan_rows(self.spark, self.url, self.seqs, selection, imported=self.imported)
-        return Scan(stored.frame, partial(_events, self.plan, stored.read), stored.rows)
+        return SourceScan(stored.frame, partial(_events, self.plan, stored.read), stored.rows)
 
 
 def scan_rows(
     spark: SparkSession, url: str, seqs: Range, selection: Selection, *, imported: bool
-) -> Scan:
-    """Its tables are those of `history.read`."""
+) -> SourceScan:
+    """A scan of the stored rows, as `history.read` gives them."""
     after, upto = seqs
     with database.session(url) as connection:
         if selection.since is not None:  # No event arrives before its time.
@@ -58,12 +58,12 @@ def scan_rows(
             )
     ranges = [(after, upto)] * (after < upto) + imports.finished_ranges(known)
     rows = sum(upto - after for after, upto in ranges)
-    tasks = min(task_count(spark, rows, _TASK_ROWS), MOST_CONNECTIONS)
-    frame, read = spread(spark, _shares(ranges, rows, tasks), partial(_rows, url, selection))
-    return Scan(frame, read, rows)
+    tasks = min(task_count(spark, rows, _TASK_ROWS), MAX_CONNECTIONS)
+    frame, read = spread(spark, _split_ranges(ranges, rows, tasks), partial(_rows, url, selection))
+    return SourceScan(frame, read, rows)
 
 
-def _shares(ranges: Sequence[Range], rows: int, tasks: int) -> list[list[Range]]:
+def _split_ranges(ranges: Sequence[Range], rows: int, tasks: int) -> list[list[Range]]:
     shares = []
     for begin, end in pairwise(rows * task // tasks for task in range(tasks + 1)):
         share, before = [], 0
@@ -84,7 +84,7 @@ def _rows(url: str, selection: Selection, share: list[Range]) -> Iterator[pa.Tab
 
 
 def _events(plan: Plan, read_rows: Work, batches: Batches) -> Iterator[pa.Table]:
-    """With the column `arrival`, by which a rule knows the events that it had as late."""
+    """Event tables with the column `arrival`, which tells the events that came late."""
     for rows in read_rows(batches):
         events, rejected = from_history(rows, plan)
         if rejected:

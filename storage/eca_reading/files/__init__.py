@@ -1,21 +1,16 @@
-"""Event files as Arrow tables: CSV, TSV, JSON lines, JSON arrays and Parquet.
+"""Reads event files (CSV, JSON and Parquet) alike for `detect`, `backfill` and `import`.
 
-    pieces = survey(paths, is_key=...)            # once, on the driver
-    for batch in read(piece, columns):            # anywhere, for each piece
-        batch.table, batch.first_seq, batch.place(row)
+    parts = inspect_files(paths, FileOptions(...), plan)  # once, on the driver
+    for events in part.read_events(plan): ...             # anywhere: parts can be pickled
 
-`survey` expands folders, globs and archives, settles each file's format, encoding, dialect and
-columns, and counts its rows. A `Piece` is a text file or a range of a Parquet file's row groups. It
-is plain data, and knows how many rows lie before it, so that `first_seq` is a place in the whole
-input. `read` streams a piece in bounded memory.
-
-Cells come as the file has them: text from CSV, and from JSON whatever type all of a column's values
-share, or else JSON text. What they mean is for the rules' declared types to decide:
-`eca_reading.event_files` joins this package to `eca_detectors.intake`, and is what callers use.
+The format readers give cells as the file has them: text from CSV, and exact JSON text for what has
+no plain type. The rules' declared types then decide what they mean, as for any table. A part is
+read in bounded memory, and all that is wrong with a file is raised as an EventError.
 """
 
-from eca_reading.files.batch import Batch
-from eca_reading.files.pieces import Piece, Watch, read, survey
-from eca_reading.files.sources import Source
+from eca_reading.files.input_file import InputFile
+from eca_reading.files.inspection import inspect_files
+from eca_reading.files.parts import FilePart
+from eca_reading.files.row_group_filter import filter_row_groups
 
-__all__ = ["Batch", "Piece", "Source", "Watch", "read", "survey"]
+__all__ = ["FilePart", "InputFile", "filter_row_groups", "inspect_files"]

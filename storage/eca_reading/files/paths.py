@@ -1,4 +1,4 @@
-"""From files, folders, globs and zip archives to the sources that they hold, in order of name."""
+"""Expands paths, folders, globs and zip archives into the files that they hold, sorted by name."""
 
 import glob
 import os
@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 from urllib.parse import unquote
 
-from eca_reading.files.sources import Source, reporting
-from eca_storage.errors import FileError
+from eca_detectors.errors import EventError
+from eca_reading.files.input_file import InputFile, reporting_damage
 
 _EVENT_FILE = re.compile(
     r"\.(zip|(csv|tsv|tab|json|jsonl|ndjson|parquet|parq|pq)(\.(gz|bz2|xz))?)$", re.IGNORECASE
@@ -19,24 +19,24 @@ _EVENT_FILE = re.compile(
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def find_sources(paths: Iterable[str | os.PathLike[str]]) -> list[Source]:
-    files: dict[Path, Source] = {}
+def find_files(paths: Iterable[str | os.PathLike[str]]) -> list[InputFile]:
+    files: dict[Path, InputFile] = {}
     for given in paths:
         for path, root in _expand(os.fspath(given)):
-            source = Source(str(path), str(path.absolute()), None, _partition(path, root))
-            files.setdefault(path.resolve(), source)
+            file = InputFile(str(path), str(path.absolute()), None, _partition(path, root))
+            files.setdefault(path.resolve(), file)
     if not files:
-        raise FileError("no file was given")
-    ordered = sorted(files.values(), key=lambda source: PurePath(source.path).parts)
-    return [member for source in ordered for member in _unpack(source)]
+        raise EventError("no file was given")
+    ordered = sorted(files.values(), key=lambda file: PurePath(file.path).parts)
+    return [member for file in ordered for member in _unpack(file)]
 
 
 def _expand(given: str) -> Iterator[tuple[Path, Path]]:
     """Each file, with the folder that the user named."""
     path = Path(given).expanduser()
     if "://" in given and not path.exists():
-        raise FileError("only local files can be read, not URLs; copy or mount the data first")
-    with reporting(given):
+        raise EventError("only local files can be read, not URLs; copy or mount the data first")
+    with reporting_damage(given):
         if given and path.exists():
             root, found = path if path.is_dir() else path.parent, [path]
         else:
@@ -44,14 +44,16 @@ def _expand(given: str) -> Iterator[tuple[Path, Path]]:
             matched = map(Path, glob.glob(str(path), recursive=True) if given else [])  # noqa: PTH207
             found = [each for each in matched if not _is_hidden(each.name)]
         if not found:
-            raise FileError(f"{given}: no such file" + " matches" * glob.has_magic(given))
+            raise EventError(f"{given}: no such file" + " matches" * glob.has_magic(given))
         for each in found:
             if each.is_dir():
-                yield from ((each / name, root) for name in _chosen(str(each), _walk(each)))
+                yield from ((each / name, root) for name in _event_files(str(each), _walk(each)))
             elif each.is_file():
                 yield each, root
             else:
-                raise FileError(f"{each}: is read more than once, so it must be a file, not a pipe")
+                raise EventError(
+                    f"{each}: is read more than once, so it must be a file, not a pipe"
+                )
 
 
 def _walk(folder: Path) -> list[str]:
@@ -68,14 +70,14 @@ def _walk(folder: Path) -> list[str]:
 
 
 def _is_hidden(name: str) -> bool:
-    """As Spark's `_SUCCESS` and macOS's `__MACOSX` are."""
+    """Whether it is a name such as Spark's `_SUCCESS` or macOS's `__MACOSX`."""
     return name.startswith((".", "_")) and "=" not in name
 
 
-def _chosen(container: str, names: list[str]) -> list[str]:
+def _event_files(container: str, names: list[str]) -> list[str]:
     visible = sorted(name for name in names if not any(map(_is_hidden, PurePath(name).parts)))
     if not visible:
-        raise FileError(f"{container}: holds no files")
+        raise EventError(f"{container}: holds no files")
     chosen = [name for name in visible if _EVENT_FILE.search(name)] or visible
     if others := sorted(set(visible) - set(chosen)):
         listed = ", ".join(others[:5]) + ", ..." * (len(others) > 5)
@@ -92,22 +94,23 @@ def _partition(path: Path, root: Path) -> tuple[tuple[str, str | None], ...]:
     )
 
 
-def _unpack(source: Source) -> list[Source]:
-    with reporting(source.name), Path(source.path).open("rb") as file:
-        if file.read(4) not in (b"PK\x03\x04", b"PK\x05\x06"):
-            return [source]
-        with zipfile.ZipFile(file) as archive:
+def _unpack(file: InputFile) -> list[InputFile]:
+    """The members of a zip archive, or any other file by itself."""
+    with reporting_damage(file.name), Path(file.path).open("rb") as stream:
+        if stream.read(4) not in (b"PK\x03\x04", b"PK\x05\x06"):
+            return [file]
+        with zipfile.ZipFile(stream) as archive:
             names = [info.filename for info in archive.infolist() if not info.is_dir()]
     if "[Content_Types].xml" in names or "mimetype" in names:
-        raise FileError(f"{source.name}: is a workbook or document; save its sheet as CSV")
+        raise EventError(f"{file.name}: is a workbook or document; save its sheet as CSV")
     if len(set(names)) < len(names):
-        raise FileError(f"{source.name}: holds several files of one name")
+        raise EventError(f"{file.name}: holds several files of one name")
     return [
         replace(
-            source,
-            name=f"{source.name}/{name}",
+            file,
+            name=f"{file.name}/{name}",
             member=name,
-            partition=source.partition + _partition(Path(name.lstrip("/")), Path()),
+            partition=file.partition + _partition(Path(name.lstrip("/")), Path()),
         )
-        for name in _chosen(source.name, names)
+        for name in _event_files(file.name, names)
     ]

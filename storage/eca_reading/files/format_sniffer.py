@@ -1,7 +1,7 @@
-"""What a file's own cells show about how it writes dates and numbers.
+"""Infers from a file's cells how it writes dates and numbers.
 
-One value such as 13/02/2024 or 0,5 settles how the rest are read. Where nothing does, the spelling
-stays open, and a value that needs it is refused when it is read.
+One value such as 13/02/2024 or 0,5 settles how the rest are read. Where nothing does, the setting
+stays None, and a value that needs it is refused when it is read.
 """
 
 import warnings
@@ -13,26 +13,27 @@ import pyarrow.compute as pc
 
 from eca_detectors.errors import EventError
 from eca_reading import columns
-from eca_reading.number_text import SHAPES
-from eca_reading.options import TableOptions, TextFormat, fold
-from eca_reading.time_text import EITHER_ORDER
+from eca_reading.errors import option_hint
+from eca_reading.options import TableOptions, fold_name
+from eca_reading.text_format import NUMBER_PATTERNS, TextFormat
+from eca_reading.times import EITHER_ORDER
 
 _SAMPLE = 64
 _DATE = rf"^(?:[A-Za-z]{{3,9}},? )?{EITHER_ORDER}"
-_NUMBER = f"^({SHAPES['.']}|{SHAPES[',']})$"
+_NUMBER = f"^({NUMBER_PATTERNS['.']}|{NUMBER_PATTERNS[',']})$"
 _COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4})?$"
 _SERIAL_DAY = r"^(3[7-9]|4\d|5[0-4])\d{3}([.,]\d+)?$"  # the years 2001 to 2050
 
 _T = TypeVar("_T")
 
 
-class Evidence:
-    """Of one file."""
+class FormatSniffer:
+    """Collects what one file shows: orders of day and month, and decimal marks."""
 
-    def __init__(self, name: str, reading: TableOptions) -> None:
+    def __init__(self, name: str, options: TableOptions) -> None:
         self._name = name
-        self._reading = reading
-        self._time = fold(reading.time_column or "time")
+        self._options = options
+        self._time = fold_name(options.time_column or "time")
         self._time_orders: set[bool] = set()
         self._orders: set[bool] = set()
         self._marks: set[str] = set()
@@ -41,32 +42,32 @@ class Evidence:
         self._has_fractions = False
 
     @property
-    def shows_anything(self) -> bool:
+    def is_informative(self) -> bool:
         return bool(self._time_orders or self._orders or self._marks)
 
-    def see(self, table: pa.Table) -> bool:
-        """Answers whether the order of day and month is still in question."""
-        in_question = False
-        marks_settled = bool(self._marks or self._reading.spelling.decimal)
+    def sniff(self, table: pa.Table) -> bool:
+        """Look at some rows. Returns True while they have dates whose order is still unknown."""
+        has_dates = False
+        marks_settled = bool(self._marks or self._options.text_format.decimal)
         for name, column in zip(table.column_names, table.columns, strict=True):
-            is_time = fold(name) == self._time
+            is_time = fold_name(name) == self._time
             if (text := self._as_text(column, is_time)) is None:
                 continue
             if is_time and self._lookalikes != set():
-                self._see_lookalikes(text)
-            if self._reading.spelling.puts_day_first is None and self._mostly(text, _DATE):
+                self._sniff_lookalikes(text)
+            if self._options.text_format.puts_day_first is None and self._mostly(text, _DATE):
                 orders = self._time_orders if is_time else self._orders
                 if not self._time_orders and not orders:
                     orders |= _orders_shown(pc.utf8_trim_whitespace(text), is_time)
-                in_question = True
+                has_dates = True
             elif not marks_settled and self._mostly(text, _NUMBER):
-                self._see_numbers(text)
-        return in_question and not (self._time_orders or self._orders)
+                self._sniff_numbers(text)
+        return has_dates and not (self._time_orders or self._orders)
 
-    def spelling(self, delimiter: str | None, files: list["Evidence"]) -> TextFormat:
-        """What this file leaves open, the other files settle if they agree."""
+    def text_format(self, delimiter: str | None, files: list["FormatSniffer"]) -> TextFormat:
+        """This file's format. What it leaves open, the other files settle if they agree."""
         self._refuse_lookalikes()
-        given = self._reading.spelling
+        given = self._options.text_format
         orders = self._time_orders or self._orders
         orders = orders or {o for file in files for o in file._time_orders or file._orders}
         marks = self._marks
@@ -76,36 +77,42 @@ class Evidence:
             marks = {mark for file in files for mark in file._marks}
         elif not marks:
             marks = {"."}
-        return replace(given, day_first=_agreed(orders), decimal=given.decimal or _agreed(marks))
+        return replace(
+            given, day_first=_unanimous(orders), decimal=given.decimal or _unanimous(marks)
+        )
 
     def _as_text(self, column: pa.ChunkedArray, is_time: bool) -> pa.Array | None:
         if columns.is_json(column.type):
             text = pc.ascii_trim(column.combine_chunks().storage, '"')
-        elif is_time and pa.types.is_integer(column.type):
+        elif (is_time and pa.types.is_integer(column.type)) or (
+            pa.types.is_floating(column.type) and (is_time or not self._marks)
+        ):
             text = column.cast(pa.string()).combine_chunks()
         elif "string" in str(column.type) and not column.type.num_fields:
             text = column.cast(pa.large_string()).combine_chunks()
         else:
             return None
-        if self._reading.null:
-            text = text.filter(pc.invert(pc.is_in(text, pa.array(self._reading.null, text.type))))
+        if self._options.null:
+            text = text.filter(pc.invert(pc.is_in(text, pa.array(self._options.null, text.type))))
         return text.drop_null() if text.null_count < len(text) else None
 
     def _mostly(self, text: pa.Array, pattern: str) -> bool:
         sample = pc.utf8_trim_whitespace(text.slice(0, _SAMPLE))
         return bool(pc.match_substring_regex(sample, pattern).true_count * 2 >= len(sample))
 
-    def _see_numbers(self, text: pa.Array) -> None:
+    def _sniff_numbers(self, text: pa.Array) -> None:
         text = pc.utf8_trim_whitespace(text.filter(pc.match_substring_regex(text, "[.,]")))
-        point, comma = (pc.match_substring_regex(text, f"^{SHAPES[mark]}$") for mark in ".,")
+        point, comma = (
+            pc.match_substring_regex(text, f"^{NUMBER_PATTERNS[mark]}$") for mark in ".,"
+        )
         if pc.and_not(point, comma).true_count:
             self._marks.add(".")
         if pc.and_not(comma, point).true_count:
             self._marks.add(",")
         self._has_commas |= bool(pc.and_(point, pc.match_substring(text, ",")).true_count)
 
-    def _see_lookalikes(self, text: pa.Array) -> None:
-        """Numbers that would pass for seconds since the epoch, but are far likelier to be dates."""
+    def _sniff_lookalikes(self, text: pa.Array) -> None:
+        """Note times that would pass for epoch seconds, but are far likelier to be dates."""
         self._lookalikes = {
             pattern
             for pattern in self._lookalikes or (_COMPACT_DATE, _SERIAL_DAY)
@@ -116,24 +123,24 @@ class Evidence:
             self._has_fractions |= bool(pc.match_substring_regex(text, "[.,]").true_count)
 
     def _refuse_lookalikes(self) -> None:
-        if not self._lookalikes or self._reading.spelling.time_format:
+        if not self._lookalikes or self._options.text_format.time_format:
             return
         if _COMPACT_DATE in self._lookalikes:
-            likely, flag = "dates such as 20240131", "%Y%m%d (or %Y%m%d%H%M)"
+            likely, formats = "dates such as 20240131", "%Y%m%d (or %Y%m%d%H%M)"
         else:
-            likely, flag = "a spreadsheet's day numbers", "spreadsheet"
-        doubt = (
+            likely, formats = "a spreadsheet's day numbers", "spreadsheet"
+        message = (
             f"{self._name}: the times could be {likely} or numbers since the epoch; "
-            f"give --time-format {flag}, or epoch-s or epoch-ms"
+            f"give {option_hint('time_format', f'{formats}, or epoch-s or epoch-ms')}"
         )
         if _SERIAL_DAY in self._lookalikes and not self._has_fractions:
-            warnings.warn(f"{doubt}. They are read as seconds", stacklevel=2)
+            warnings.warn(f"{message}. They are read as seconds", stacklevel=2)
         else:
-            raise EventError(doubt)
+            raise EventError(message)
 
 
 def _orders_shown(text: pa.Array, first_only: bool) -> set[bool]:
-    """If the time column shows both, its first sets the order, and the other is a bad value."""
+    """The values of `day_first` that the dates prove, or only the one that is proved first."""
     parts = pc.extract_regex(text, _DATE).drop_null()
     first, second = (parts.field(name).cast(pa.int8()) for name in ("first", "second"))
     shown = {
@@ -144,5 +151,5 @@ def _orders_shown(text: pa.Array, first_only: bool) -> set[bool]:
     return set(orders[:1] if first_only else orders)
 
 
-def _agreed(options: set[_T]) -> _T | None:
-    return next(iter(options)) if len(options) == 1 else None
+def _unanimous(choices: set[_T]) -> _T | None:
+    return next(iter(choices)) if len(choices) == 1 else None

@@ -1,4 +1,4 @@
-"""From a file's rows to the history's, with no rules at hand to say what the fields are."""
+"""Converts a file's rows to rows of the history, with no rules to say what the fields are."""
 
 import zlib
 from typing import Any
@@ -7,25 +7,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eca_detectors.plan import Plan
-from eca_reading import columns, envelopes
-from eca_reading.errors import ConversionError, Place, row_number
+from eca_reading import columns, data_column
+from eca_reading.errors import ConversionError, RowLocator
+from eca_reading.input_table import OLD, InputTable
 from eca_reading.json_text import write_json
 from eca_reading.options import TableOptions
-from eca_reading.raw_table import OLD, RawTable
-from eca_reading.stored_json import SPELLING_KEY, write_note
+from eca_reading.stored_json import FORMAT_KEY, encode_format
 
-_NO_RULES = Plan((), ())
+NO_RULES = Plan((), ())
 
 
 def to_history(
-    raw: pa.Table, reading: TableOptions, *, first_seq: int = 1, place: Place = row_number
+    raw: pa.Table, options: TableOptions, first_seq: int, locate: RowLocator
 ) -> pa.Table:
-    """Type, time, seq, data and old, which `from_history` reads as `from_table` reads `raw`."""
+    """Rows from which `from_history` gets the same events as `from_table` gets from `raw`."""
     try:
-        if envelopes.holds_envelopes(raw, _NO_RULES, reading):
-            rows = envelopes.history_rows(raw, (), reading, first_seq)
+        if data_column.has_data_column(raw, NO_RULES, options):
+            rows = data_column.history_rows(raw, (), options, first_seq)
             return rows.set_column(0, "type", rows["type"].cast(pa.string()))
-        table = RawTable(raw, reading)
+        table = InputTable(raw, options)
         types = table.types(()).cast(pa.string())
         is_update = pc.ends_with(types, ".update")
         if pc.any(is_update).as_py():
@@ -35,21 +35,23 @@ def to_history(
         roles = {"type": header.type, "time": header.time, "seq": header.seq}
         renamed = [name for role, name in roles.items() if name and name != role]
         data, old = table.data_columns(renamed)
-        note = write_note(reading.spelling, zlib.crc32(write_json([data, old]).encode()))
-        held = [
+        fmt = encode_format(options.text_format, zlib.crc32(write_json([data, old]).encode()))
+        arrays = [
             types,
             table.times(),
             table.seqs(first_seq),
-            _objects(table, {name: name for name in data}, note),
-            pc.if_else(is_update, _objects(table, {n[len(OLD) :]: n for n in old}, None), None),
+            _json_objects(table, {name: name for name in data}, fmt),
+            pc.if_else(
+                is_update, _json_objects(table, {n[len(OLD) :]: n for n in old}, None), None
+            ),
         ]
     except ConversionError as error:
-        raise error.at(place(error.row)) from None
-    return pa.Table.from_arrays(held, list(envelopes.HISTORY_COLUMNS))
+        raise error.at(locate(error.row)) from None
+    return pa.Table.from_arrays(arrays, list(data_column.HISTORY_COLUMNS))
 
 
-def _objects(table: RawTable, keys: dict[str, str], note: str | None) -> pa.Array:
-    parts: list[Any] = [] if note is None else [f'"{SPELLING_KEY}":{write_json(note)}']
+def _json_objects(table: InputTable, keys: dict[str, str], fmt: str | None) -> pa.Array:
+    parts: list[Any] = [] if fmt is None else [f'"{FORMAT_KEY}":{write_json(fmt)}']
     for key, name in keys.items():
         try:
             cells = _json_cells(table.column(name).combine_chunks()).fill_null("null")
@@ -78,4 +80,4 @@ def _json_cells(column: pa.Array) -> pa.Array:
 
 
 def _one_by_one(column: pa.Array) -> pa.Array:
-    return pa.array(columns.each_value(column, write_json), pa.string())
+    return pa.array(columns.map_values(column, write_json), pa.string())

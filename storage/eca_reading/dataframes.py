@@ -1,4 +1,4 @@
-"""Arrow, pandas and Polars tables as Arrow tables, without importing pandas or Polars."""
+"""Converts pandas, Polars and other tables to Arrow tables, without importing their libraries."""
 
 import math
 import sys
@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eca_detectors.errors import EventError
-from eca_reading import ConversionError, json_column
+from eca_reading.columns import json_column
+from eca_reading.errors import ConversionError
 
 
 def as_table(source: Any) -> pa.Table | None:
-    """None if it is no table."""
+    """The source as an Arrow table, or None if it is no kind of table."""
     pandas = sys.modules.get("pandas")
     if isinstance(source, pa.Table):
         table = source
@@ -42,17 +43,17 @@ def _from_pandas(frame: Any, pandas: Any) -> pa.Table:
 
 
 def _column(name: str, series: Any, pandas: Any) -> pa.Array:
-    """Arrow would give mixed objects one type: ints would become floats, and dicts gain keys."""
-    held = pandas.api.types.infer_dtype(series) if series.dtype == object else ""
-    if not held.startswith(("mixed", "integer-na")) and not _mixes_zones(held, series):
+    """Mixed objects become JSON, since Arrow would make ints floats and give dicts more keys."""
+    inferred = pandas.api.types.infer_dtype(series) if series.dtype == object else ""
+    if not inferred.startswith(("mixed", "integer-na")) and not _mixes_zones(inferred, series):
         try:
             # Events are looked up later, and must not show what is written to the frame by then.
-            return pa.array(series if held else series.copy(), from_pandas=True)
+            return pa.array(series if inferred else series.copy(), from_pandas=True)
         except (pa.ArrowException, OverflowError, UnicodeError):
             pass
-    gaps = (None, pandas.NA, pandas.NaT)
+    nulls = (None, pandas.NA, pandas.NaT)
     values = [
-        None if any(v is gap for gap in gaps) or (isinstance(v, float) and math.isnan(v)) else v
+        None if any(v is null for null in nulls) or (isinstance(v, float) and math.isnan(v)) else v
         for v in series.tolist()
     ]
     try:
@@ -61,5 +62,5 @@ def _column(name: str, series: Any, pandas: Any) -> pa.Array:
         raise EventError(f"column {name!r}: {error}") from None
 
 
-def _mixes_zones(held: str, series: Any) -> bool:
-    return held == "datetime" and len({v.tzinfo is None for v in series.dropna()}) > 1
+def _mixes_zones(inferred: str, series: Any) -> bool:
+    return inferred == "datetime" and len({v.tzinfo is None for v in series.dropna()}) > 1

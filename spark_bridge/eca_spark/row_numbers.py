@@ -1,4 +1,4 @@
-"""Numbers the rows of a DataFrame in their order, and checks numbers that rows bring along."""
+"""Numbers a DataFrame's rows in their order, and checks seqs that rows already have."""
 
 from itertools import accumulate
 
@@ -12,8 +12,8 @@ NUMBER = "number"
 _ROW_BITS = 33  # monotonically_increasing_id is the partition, and then the row within it.
 
 
-class Numbering:
-    """`frame` has a last column `NUMBER`, which counts from 1."""
+class NumberedFrame:
+    """A DataFrame with a last column `NUMBER`, which counts from 1, and its number of rows."""
 
     def __init__(self, frame: DataFrame) -> None:
         # Run twice, a query may split and order its rows in two ways. So it is run once, and kept

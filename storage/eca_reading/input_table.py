@@ -1,4 +1,4 @@
-"""A table as users bring it, and which of its columns hold what."""
+"""A table as users give it, and which of its columns hold the type, the time and the fields."""
 
 import difflib
 from collections.abc import Collection, Sequence
@@ -13,8 +13,9 @@ from eca_detectors.plan import Kind
 from eca_reading import columns
 from eca_reading.errors import EMPTY, ConversionError
 from eca_reading.json_text import parse_json
-from eca_reading.options import Names, TableOptions, TextFormat
-from eca_reading.time_columns import only
+from eca_reading.options import NameIndex, TableOptions
+from eca_reading.text_format import TextFormat
+from eca_reading.time_columns import null_unless
 from eca_reading.values import MAX_SEQ
 
 OLD = "old."
@@ -23,19 +24,15 @@ OLD = "old."
 class Header:
     """Finds the columns of the type, the time and the seq, and those of fields."""
 
-    def __init__(self, names: Sequence[str], reading: TableOptions) -> None:
+    def __init__(self, names: Sequence[str], options: TableOptions) -> None:
         self.names = names
-        self.reading = reading
-        self._names = Names(names, reading.spelling.loose)
-        self.time = self.require(reading.time_column or "time", "time_column")
-        self.seq = reading.seq_column and self.require(reading.seq_column, "seq_column")
-        self.type = (
-            self.require(reading.type_column, "type_column")
-            if reading.type_column
-            else None
-            if reading.event_type
-            else self.find("type")
-        )
+        self.options = options
+        self._names = NameIndex(names, options.text_format.loose)
+        self.time = self.require(options.time_column or "time", "time_column")
+        self.seq = options.seq_column and self.require(options.seq_column, "seq_column")
+        self.type = None if options.event_type or options.type_column else self.find("type")
+        if options.type_column:
+            self.type = self.require(options.type_column, "type_column")
 
     def find(self, name: str, old: bool = False) -> str | None:
         found = self._names.find(OLD + name if old else name)
@@ -50,40 +47,40 @@ class Header:
         listed = ", ".join(map(repr, self.names if len(self.names) <= 40 else nearest))
         raise EventError(
             f"there is no column {name!r}; name the right one with "
-            f"{self.reading.spelling.option(option)}{otherwise}. The columns include: {listed}"
+            f"{self.options.text_format.option(option)}{otherwise}. The columns include: {listed}"
         )
 
 
-class RawTable:
-    """Its methods raise ConversionError, with the row and the column."""
+class InputTable:
+    """A user's table with its options. Its methods raise ConversionError, with row and column."""
 
-    def __init__(self, table: pa.Table, reading: TableOptions) -> None:
+    def __init__(self, table: pa.Table, options: TableOptions) -> None:
         self.table = table
-        self.reading = reading
-        self.header = Header(self.table.column_names, reading)
+        self.options = options
+        self.header = Header(self.table.column_names, options)
 
     def expand_old(self) -> None:
-        """Turns a column `old` of structs or JSON objects into columns `old.x`."""
+        """Turn a column `old` of structs or JSON objects into columns `old.x`."""
         self.table = _with_old_columns(self.table)
-        self.header = Header(self.table.column_names, self.reading)
+        self.header = Header(self.table.column_names, self.options)
 
     def column(self, name: str) -> pa.ChunkedArray:
-        """Without the texts that stand for null, and in a type that Arrow computes on."""
+        """A column with the `null` texts made null, in a type that Arrow can compute on."""
         column = self.table.column(name)
-        held = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-        if pa.types.is_string_view(held):
-            column = columns.each_chunk(column, _without_views)
-        if not self.reading.null:
+        type_ = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+        if pa.types.is_string_view(type_):
+            column = columns.map_chunks(column, _without_views)
+        if not self.options.null:
             return column
-        return columns.each_chunk(column, lambda chunk: _nulled(chunk, self.reading.null))
+        return columns.map_chunks(column, lambda chunk: _with_nulls(chunk, self.options.null))
 
     def times(self) -> pa.ChunkedArray:
-        return self._read(self.header.time, columns.as_event_time, self.reading.spelling)
+        return self._read(self.header.time, columns.as_event_time, self.options.text_format)
 
     def seqs(self, first: int) -> pa.ChunkedArray:
         if not self.header.seq:
             return pa.chunked_array([np.arange(first, first + len(self.table), dtype=np.int64)])
-        seqs = self._read(self.header.seq, columns.as_kind, Kind.INT, self.reading.spelling)
+        seqs = self._read(self.header.seq, columns.as_kind, Kind.INT, self.options.text_format)
         fits = pc.and_(pc.greater(seqs, 0), pc.less_equal(seqs, MAX_SEQ))
         row = pc.index(fits.fill_null(False), False).as_py()
         if row >= 0:
@@ -92,17 +89,17 @@ class RawTable:
         return seqs
 
     def types(self, named: Collection[str]) -> pa.ChunkedArray:
-        """As a dictionary. `named` are the types that the rules name."""
+        """Each row's event type, dictionary-encoded. `named` are the types that the rules name."""
         if self.header.type is not None:
-            return self._read(self.header.type, _as_types, self.reading.spelling.loose)
-        if not self.reading.event_type and len(named) != 1:
+            return self._read(self.header.type, _as_types, self.options.text_format.loose)
+        if not self.options.event_type and len(named) != 1:
             self.header.require("type", "type_column")
-        name = self.reading.event_type or next(iter(named))
+        name = self.options.event_type or next(iter(named))
         indices = np.zeros(len(self.table), np.int8)
         return pa.chunked_array([pa.DictionaryArray.from_arrays(indices, [name])])
 
     def data_columns(self, declared: Collection[str] = ()) -> tuple[list[str], list[str]]:
-        """Those of the data and those of the old row. Type, time and seq count if declared."""
+        """The columns of the data and of the old row. Type, time and seq count if declared."""
         header = self.header
         hidden = {header.type, header.time, header.seq} - {header.find(name) for name in declared}
         names = [n for n in header.names if n not in hidden and header.names.count(n) == 1]
@@ -111,7 +108,7 @@ class RawTable:
 
     def _read(self, name: str, convert: Any, *arguments: Any) -> pa.ChunkedArray:
         try:
-            return columns.each_chunk(self.column(name), lambda c: convert(c, *arguments))
+            return columns.map_chunks(self.column(name), lambda c: convert(c, *arguments))
         except ConversionError as error:
             raise error.of_field(name) from None
 
@@ -122,7 +119,7 @@ def _with_old_columns(table: pa.Table) -> pa.Table:
     if pa.types.is_struct(old.type):
         members = dict(zip(old.type.names, old.flatten(), strict=True))
     elif columns.is_json(old.type) or columns.is_text(old.type):
-        rows = columns.each_value(old.combine_chunks(), _as_object)
+        rows = columns.map_values(old.combine_chunks(), _as_object)
         keys = {key: None for row in rows for key in row}
         members = {key: columns.json_column([row.get(key) for row in rows]) for key in keys}
     else:
@@ -146,11 +143,11 @@ def _without_views(column: pa.Array) -> pa.Array:
     return column.cast(pa.large_string())
 
 
-def _nulled(column: pa.Array, null: tuple[str, ...]) -> pa.Array:
+def _with_nulls(column: pa.Array, null: tuple[str, ...]) -> pa.Array:
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if columns.is_json(column.type):
-        text = _nulled(column.storage, (*null, *(f'"{word}"' for word in null)))
+        text = _with_nulls(column.storage, (*null, *(f'"{word}"' for word in null)))
         return pa.ExtensionArray.from_storage(column.type, text)
     if columns.is_text(column.type):
         text = pc.utf8_trim_whitespace(column)
@@ -160,12 +157,12 @@ def _nulled(column: pa.Array, null: tuple[str, ...]) -> pa.Array:
         text = column.cast(pa.string())
     else:
         return column
-    return only(column, pc.invert(pc.is_in(text, pa.array(null, text.type))))
+    return null_unless(column, pc.invert(pc.is_in(text, pa.array(null, text.type))))
 
 
 def _as_types(column: pa.Array, loose: bool) -> pa.Array:
     if not (pa.types.is_dictionary(column.type) and columns.is_text(column.type.value_type)):
-        text = columns.as_kind(column, Kind.TEXT, _NAMES)
+        text = columns.as_kind(column, Kind.TEXT, TextFormat(loose=True))
         column = text.dictionary_encode()
     if loose or column.dictionary.null_count:
         names = pc.utf8_trim_whitespace(column.dictionary) if loose else column.dictionary
@@ -175,6 +172,3 @@ def _as_types(column: pa.Array, loose: bool) -> pa.Array:
         row = pc.index(column.is_null(), True).as_py()
         raise ConversionError(EMPTY, "is not an event type, and every event needs one", row)
     return column
-
-
-_NAMES = TextFormat(loose=True)

@@ -1,22 +1,82 @@
-"""Decides what of the given files is new, and reserves seqs for it."""
+"""Decides which rows of the given files have not been imported yet, and reserves seqs for them.
 
+A file is known by the digest of its content, whatever it is called and however it is packed.
+"""
+
+import hashlib
 import json
+import os
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
+from itertools import groupby
+from urllib.parse import quote
 
-from eca_spark.importing.identity import EventFile
+from eca_reading import FileOptions
+from eca_reading.files import FilePart, InputFile
 from eca_storage import database, imports
 from eca_storage.database import Connection
 from eca_storage.errors import FileError
 from eca_storage.imports import Import
 
+_BLOCK = 1 << 20
+
+
+@dataclass(frozen=True)
+class EventFile:
+    """A file to import, with its row of the ledger."""
+
+    parts: list[FilePart]
+    record: Import
+    prefix_digests: frozenset[str]  # its digest, and those that it had if it has grown
+
+    @property
+    def source(self) -> InputFile:
+        return self.parts[0].file
+
+
 Load = list[EventFile]
 """Files that share one range of seqs."""
 
 
+def identify(
+    parts: Sequence[FilePart], options: FileOptions, known: Iterable[Import]
+) -> list[EventFile]:
+    sizes = sorted({each.size for each in known})
+    flags = {name: value for name, value in asdict(options).items() if value}
+    reading = json.dumps(flags, sort_keys=True)
+    found = []
+    for source, grouped in groupby(parts, lambda part: part.file):
+        own = list(grouped)
+        digest, size, prefix_digests = _digests(source, sizes)
+        name = _name(source)
+        record = Import(digest, name, size, sum(part.rows for part in own), 0, reading)
+        found.append(EventFile(own, record, prefix_digests))
+    return found
+
+
+def _name(source: InputFile) -> str:
+    """The path in ASCII, since it may hold bytes that the database's encoding lacks."""
+    path = "/".join(filter(None, [os.path.normpath(source.path), source.member]))
+    return quote(os.fsencode(path), safe="/ =")
+
+
+def _digests(source: InputFile, sizes: Sequence[int]) -> tuple[str, int, frozenset[str]]:
+    """The file's digest and size, and the digests of its prefixes of the given sizes."""
+    hashed, size, prefix_digests = hashlib.sha256(json.dumps(source.partition).encode()), 0, set()
+    with source.open() as stream:
+        for stop in (*sizes, 2**63):
+            while size < stop and (block := stream.read(min(_BLOCK, stop - size))):
+                hashed.update(block)
+                size += len(block)
+            if size < stop:
+                break
+            prefix_digests.add(hashed.hexdigest())
+    return hashed.hexdigest(), size, frozenset({*prefix_digests, hashed.hexdigest()})
+
+
 def reserve(connection: Connection, given: Sequence[EventFile], *, anew: bool) -> list[Load]:
-    """With `anew`, what came from these files before is deleted."""
+    """Reserve seqs for the new rows. With `anew`, first delete what came from these files."""
     with database.transaction(connection):
         imports.lock(connection)
         last = imports.last_seq(connection)
@@ -26,7 +86,7 @@ def reserve(connection: Connection, given: Sequence[EventFile], *, anew: bool) -
         known = imports.load(connection)
         new = _new_files(given, [each for each in known if each.finished])
         # Seqs of their own order the rows across files, so those files are numbered as one.
-        loads = [new] if any(file.brings_seqs for file in new) else [[file] for file in new]
+        loads = [new] if any(file.parts[0].has_seqs for file in new) else [[file] for file in new]
         unfinished = _by_range(each for each in known if not each.finished)
         reserved = [_resumed(load, unfinished) for load in loads]
         for records in unfinished.values():
@@ -46,7 +106,7 @@ def _new_files(given: Sequence[EventFile], finished: Sequence[Import]) -> list[E
     by_digest, names = {each.digest: each for each in finished}, {each.name for each in finished}
     new: dict[str, EventFile] = {}
     for file in given:
-        earlier = [by_digest[digest] for digest in file.beginnings if digest in by_digest]
+        earlier = [by_digest[digest] for digest in file.prefix_digests if digest in by_digest]
         for each in earlier:
             _require_same_flags(file, each)
         skipped = max((each.rows for each in earlier), default=0)
@@ -73,16 +133,16 @@ def _require_same_flags(file: EventFile, earlier: Import) -> None:
 
 
 def _resumed(load: Load, unfinished: dict[int, list[Import]]) -> Load:
-    """The load with the seqs that it had before, which leave `unfinished`; or nothing."""
+    """The load with the seqs of its unfinished attempt, which leaves `unfinished`; else []."""
     for after, records in unfinished.items():
-        if set(map(_work, records)) == {_work(file.record) for file in load}:
+        if set(map(_identity, records)) == {_identity(file.record) for file in load}:
             del unfinished[after]
             return [_changed(file, after=after, upto=records[0].upto) for file in load]
     return []
 
 
 def replaced(connection: Connection, given: Sequence[EventFile]) -> list[Import]:
-    """A record of each range of seqs that came from these files. Refuses what must stay."""
+    """A record of each range of seqs that came from these files. Raises if one must stay."""
     found = []
     for records in _by_range(imports.load(connection)).values():
         own = [record for record in records if _is_from(record, given)]
@@ -103,7 +163,7 @@ def replaced(connection: Connection, given: Sequence[EventFile]) -> list[Import]
 
 
 def _is_from(record: Import, given: Iterable[EventFile]) -> bool:
-    return any(record.name == f.record.name or record.digest in f.beginnings for f in given)
+    return any(record.name == f.record.name or record.digest in f.prefix_digests for f in given)
 
 
 def _by_range(records: Iterable[Import]) -> dict[int, list[Import]]:
@@ -113,7 +173,7 @@ def _by_range(records: Iterable[Import]) -> dict[int, list[Import]]:
     return ranges
 
 
-def _work(record: Import) -> tuple[str, int, str]:
+def _identity(record: Import) -> tuple[str, int, str]:
     return record.digest, record.skipped, record.reading
 
 

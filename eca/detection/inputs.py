@@ -1,4 +1,4 @@
-"""Whatever users pass as `events`, as an event table and the whole events behind it."""
+"""Reads whatever users pass as `events` into an event table, and keeps the whole events too."""
 
 import io
 import os
@@ -6,17 +6,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
-import numpy as np
 import pyarrow as pa
 
-from eca.detection.frames import as_table
-from eca.detection.store import EventStore, Segment
+from eca.detection.store import EventStore, TableSegment
 from eca.events import Event
 from eca_detectors.errors import EventError
 from eca_detectors.event_table import Records, Row, table_of
 from eca_detectors.plan import Plan
-from eca_reading import TableOptions, event_files, from_table, records_of, shown, unify
-from eca_reading.event_files import FileOptions
+from eca_reading import (
+    FileOptions,
+    TableOptions,
+    as_table,
+    concat_events,
+    from_table,
+    records_of,
+    require_distinct_seqs,
+    shown,
+    warn_of_misspelt_types,
+)
+from eca_reading.files import inspect_files
 
 _PATH = (str, os.PathLike)
 
@@ -36,14 +44,14 @@ class InputOptions(TypedDict, total=False):
 
 
 @dataclass
-class Arrivals:
-    """`numbered` says that the input brought its own seqs, which may then repeat."""
+class InputBatch:
+    """The input of one call. `has_seqs` says that it has seqs of its own, which may repeat."""
 
     events: pa.Table | Records
     last_seq: int
-    numbered: bool
+    has_seqs: bool
     rows: list[Row] = field(default_factory=list)
-    segments: list[Segment] = field(default_factory=list)
+    segments: list[TableSegment] = field(default_factory=list)
 
     @property
     def table(self) -> pa.Table:
@@ -59,19 +67,19 @@ def checked_options(options: Mapping[str, Any]) -> FileOptions:
     if unknown := options.keys() - InputOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     checked = FileOptions(**options)
-    checked.reading(of_file=False)
+    checked.table_options(of_file=False)
     return checked
 
 
-def read(events: Any, plan: Plan, options: FileOptions, last_seq: int) -> Arrivals:
-    """Numbers events from `last_seq + 1`."""
+def read(events: Any, plan: Plan, options: FileOptions, last_seq: int) -> InputBatch:
+    """Read the events, and number those without a seq from `last_seq + 1`."""
     if isinstance(events, (Event, *_PATH)):
         events = [events]
     elif not isinstance(events, list):
         if (table := as_table(events)) is not None:
-            reading = options.reading(of_file=False)
-            read = from_table(table, plan, reading, first_seq=last_seq + 1)
-            return _from_segments([(read, table, reading)], last_seq)
+            table_options = options.table_options(of_file=False)
+            typed = from_table(table, plan, table_options, first_seq=last_seq + 1)
+            return _from_segments([(typed, table, table_options)], last_seq)
         if isinstance(events, Mapping | bytes | io.IOBase) or not isinstance(events, Iterable):
             raise EventError(
                 "events are an iterable of Event, a file's path, or an Arrow, pandas or Polars "
@@ -79,66 +87,54 @@ def read(events: Any, plan: Plan, options: FileOptions, last_seq: int) -> Arriva
             )
         events = list(events)
     if events and isinstance(events[0], _PATH) and all(isinstance(e, _PATH) for e in events):
-        return read_files(events, plan, options, last_seq)
+        return _from_files(events, plan, options, last_seq)
     return _from_events(events, plan, last_seq)
 
 
-def read_files(paths: Sequence[Any], plan: Plan, options: FileOptions, last_seq: int) -> Arrivals:
+def _from_files(
+    paths: Sequence[Any], plan: Plan, options: FileOptions, last_seq: int
+) -> InputBatch:
     batches = [
-        (events, raw, part.reading)
-        for part in event_files.survey(paths, options, plan)
-        for events, raw in event_files.read_whole(part.after(last_seq), plan)
+        (events, raw, part.options)
+        for part in inspect_files(paths, options, plan)
+        for events, raw in part.after(last_seq).read_whole(plan)
     ]
-    event_files.warn_of_misspelt_types((events for events, _, _ in batches), plan)
+    warn_of_misspelt_types((events for events, _, _ in batches), plan)
     return _from_segments(batches, last_seq)
-
-
-def require_distinct(seqs: pa.ChunkedArray) -> None:
-    numbers = seqs.to_numpy()
-    if (numbers[1:] > numbers[:-1]).all():
-        return
-    order = np.argsort(numbers, kind="stable")
-    repeats = np.flatnonzero(np.diff(numbers[order]) == 0)
-    if len(repeats):
-        one, other = order[repeats[0] : repeats[0] + 2]
-        raise EventError(
-            f"rows {one + 1} and {other + 1} have the same seq, {numbers[one]}; "
-            "each event needs its own"
-        )
 
 
 def _from_segments(
     batches: list[tuple[pa.Table, pa.Table, TableOptions]], last_seq: int
-) -> Arrivals:
-    table = unify([events for events, _, _ in batches])
-    numbered = any(reading.seq_column or "seq" in raw.column_names for _, raw, reading in batches)
-    if numbered and len(table):
-        require_distinct(table["seq"])
+) -> InputBatch:
+    table = concat_events([events for events, _, _ in batches])
+    has_seqs = any(options.seq_column or "seq" in raw.column_names for _, raw, options in batches)
+    if has_seqs and len(table):
+        require_distinct_seqs(table["seq"])
         last_seq = max(last_seq, int(table["seq"].to_numpy().max()))
     else:
         last_seq += len(table)
     segments = [
-        Segment(events.select(["type", "time", "seq"]), raw, reading)
-        for events, raw, reading in batches
+        TableSegment(events.select(["type", "time", "seq"]), raw, options)
+        for events, raw, options in batches
         if len(events)
     ]
-    return Arrivals(table, last_seq, numbered, segments=segments)
+    return InputBatch(table, last_seq, has_seqs, segments=segments)
 
 
-def _from_events(events: list[Any], plan: Plan, last_seq: int) -> Arrivals:
+def _from_events(events: list[Any], plan: Plan, last_seq: int) -> InputBatch:
     rows: list[Row] = []
-    numbered = False
+    has_seqs = False
     for event in events:
         if not isinstance(event, Event):
             raise EventError(
                 f"row {len(rows) + 1}: {shown(event)} is not an Event(type, time, data)"
             )
         seq = event._seq or last_seq + 1
-        numbered = numbered or bool(event._seq)
+        has_seqs = has_seqs or bool(event._seq)
         if seq > last_seq:
             last_seq = seq
         rows.append((event._type, event._micros, seq, event._data, event._old))
     records = records_of(rows, plan)
-    if numbered:
-        require_distinct(records.table["seq"])
-    return Arrivals(records, last_seq, numbered, rows=rows)
+    if has_seqs:
+        require_distinct_seqs(records.table["seq"])
+    return InputBatch(records, last_seq, has_seqs, rows=rows)

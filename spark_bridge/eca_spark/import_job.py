@@ -1,4 +1,4 @@
-"""Writes the rows of files to Postgres from the executors."""
+"""The Spark job of `eca import`: loads files into Postgres, for backfills but not for workers."""
 
 import os
 from collections import Counter
@@ -11,13 +11,12 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from eca_detectors.errors import EventError
-from eca_reading import event_files, files
-from eca_reading.event_files import FileOptions, Part
-from eca_spark.importing.identity import EventFile, identify
-from eca_spark.importing.ledger import Load, replaced, reserve
-from eca_spark.numbering import NUMBER, Numbering, require_distinct_seqs
+from eca_reading import FileOptions
+from eca_reading.files import FilePart, InputFile, inspect_files
+from eca_spark.import_ledger import EventFile, Load, identify, replaced, reserve
+from eca_spark.row_numbers import NUMBER, NumberedFrame, require_distinct_seqs
 from eca_spark.sources.files import bundles
-from eca_spark.sources.history import MOST_CONNECTIONS
+from eca_spark.sources.history import MAX_CONNECTIONS
 from eca_spark.tasks import Batches, Work, gather, map_tables, plain_errors, spread
 from eca_storage import database, history, imports, schema
 from eca_storage.errors import FileError
@@ -26,7 +25,7 @@ _ROWS = pa.schema([field for field in history.SCHEMA if field.name != "arrival"]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ImportResult:
     file: str
     rows: int
     added: int  # The others had been imported before.
@@ -39,9 +38,9 @@ def import_files(
     options: FileOptions,
     *,
     anew: bool = False,
-) -> list[Outcome]:
-    """All the files, or if one has a bad row, none. Spark is started only if something is new."""
-    parts = event_files.survey(paths, options)
+) -> list[ImportResult]:
+    """Import all the files, or none if one has a bad row. Spark starts only if a row is new."""
+    parts = inspect_files(paths, options)
     schema.migrate(url)
     with database.session(url) as connection:
         given = identify(parts, options, imports.load(connection))
@@ -55,23 +54,23 @@ def import_files(
         if loads:
             _write(spark(), url, loads)
     if loads:
-        _settle(url, loads, imports.finish)
+        _end_loads(url, loads, imports.finish)
     added = Counter({f.source: f.record.rows - f.record.skipped for load in loads for f in load})
-    return [Outcome(file.source.name, file.record.rows, added[file.source]) for file in given]
+    return [ImportResult(file.source.name, file.record.rows, added[file.source]) for file in given]
 
 
-def _settle(
-    url: str, loads: Sequence[Load], how: Callable[[database.Connection, imports.Import], None]
+def _end_loads(
+    url: str, loads: Sequence[Load], end: Callable[[database.Connection, imports.Import], None]
 ) -> None:
     with database.session(url) as connection:
         with database.transaction(connection):
             for load in loads:
-                how(connection, load[0].record)
+                end(connection, load[0].record)
         imports.analyze(connection)
 
 
 def _check(spark: SparkSession, given: Sequence[EventFile]) -> None:
-    """Reads all that `_write` will, and stores nothing."""
+    """Read all that `_write` will and store nothing, so that a bad file deletes no events."""
     distinct = {file.record.digest: file for file in reversed(given) if file.record.rows}
     if distinct:
         with plain_errors():
@@ -83,9 +82,9 @@ def _write(spark: SparkSession, url: str, loads: Sequence[Load]) -> None:
     try:
         with plain_errors():
             frame, read = _numbered(spark, [file for load in loads for file in load])
-            gather(frame.coalesce(MOST_CONNECTIONS), partial(_insert, url, read))
+            gather(frame.coalesce(MAX_CONNECTIONS), partial(_insert, url, read))
     except (EventError, FileError):  # Unlike a crash, this would only happen again.
-        _settle(url, loads, imports.discard)
+        _end_loads(url, loads, imports.discard)
         raise
 
 
@@ -93,19 +92,21 @@ def _numbered(spark: SparkSession, given: Sequence[EventFile]) -> tuple[DataFram
     records = {file.source: file.record for file in given}
     parts = [part for file in given for part in file.parts]
     frame, read = spread(spark, bundles(spark, parts), partial(_new_rows, records))
-    if any(file.brings_seqs for file in given):
+    if any(file.parts[0].has_seqs for file in given):
         rows = map_tables(frame, read, _ROWS)
-        frame = Numbering(rows.orderBy("seq")).frame
+        frame = NumberedFrame(rows.orderBy("seq")).frame
         require_distinct_seqs(frame)
         read = partial(_ranked, given[0].record.after)
     return frame, read
 
 
-def _new_rows(records: dict[files.Source, imports.Import], parts: list[Part]) -> Iterator[pa.Table]:
-    """Each table's first `NUMBER` is the seq that its first row gets by its place in the file."""
+def _new_rows(
+    records: dict[InputFile, imports.Import], parts: list[FilePart]
+) -> Iterator[pa.Table]:
+    """The rows not yet imported, with the seqs of their places in the file as `NUMBER`."""
     for part in parts:
-        record, before = records[part.piece.source], part.piece.file_offset
-        for rows in event_files.read_history(part):
+        record, before = records[part.file], part.file_offset
+        for rows in part.read_history():
             new = rows.slice(max(record.skipped - before, 0))
             before += len(rows)
             first = record.after + before - len(new) - record.skipped + 1

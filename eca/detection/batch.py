@@ -1,21 +1,25 @@
-"""Detection over a complete history."""
+"""`detect`, which finds the matches in a complete history."""
 
+from collections.abc import Mapping
 from typing import Any, Unpack
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from eca.compiler import compile_plan
-from eca.detection import arrivals
-from eca.detection.arrivals import InputOptions
-from eca.detection.results import DEFAULT_LIMITS, matches_of, stopped
+from eca.detection import inputs
+from eca.detection.inputs import InputOptions
+from eca.detection.store import EventStore
 from eca.events import Time, time_to_micros
 from eca.language.patterns import Pattern
-from eca.matches import Matches
+from eca.matches import Matches, MatchPages
 from eca.rules import Rules
 from eca_detectors.engine import Engine, Limits
+from eca_detectors.errors import LimitError
 from eca_detectors.output import Output
 from eca_detectors.set_aside import warn_of
+
+DEFAULT_LIMITS = Limits()
 
 
 def detect(
@@ -35,23 +39,41 @@ def detect(
     `events` is an iterable of `Event`, an Arrow, pandas or Polars table, or the path of a file, a
     folder or a glob (or a list of paths), in any order. At their end all deadlines pass; with
     `until`, later events are ignored and the clock stops there.
+
+    `strategy` and `threads` choose how the work is run, and change no result. A rule that passes
+    `max_state`, `max_matches` or `max_work` stops, and a `LimitError` is raised, whose `matches`
+    are those of the other rules. The remaining options say how to read tables and files:
+    `type_column`, `time_column`, `seq_column`, `event_type`, `time_format`, `timezone`, `null`,
+    `decimal` and `encoding`. An event that does not fit its type raises `EventError`.
     """
-    how = arrivals.checked_options(options)
+    file_options = inputs.checked_options(options)
     stop = None if until is None else time_to_micros(until)
     plan = compile_plan(pattern_or_rules)
     limits = Limits(max_state, max_matches, max_work)
     engine = Engine(plan, strategy=strategy, threads=threads, limits=limits)
-    arrived = arrivals.read(events, plan, how, 0)
-    output = replay(engine, arrived.table, stop)
+    given = inputs.read(events, plan, file_options, 0)
+    output = replay(engine, given.table, stop)
     warn_of(output.set_aside, stacklevel=2)
-    matches = matches_of(output, arrived.store(plan))
+    matches = matches_of(output, given.store(plan))
     if engine.failures:
-        raise stopped(engine.failures, matches)
+        raise limit_error(engine.failures, matches)
     return matches
 
 
 def replay(engine: Engine, events: pa.Table, until: int | None) -> Output:
+    """Run a fresh engine over events in any order, to their end or to `until`."""
     if until is not None:
         events = events.filter(pc.less_equal(events["time"], until))
     during = engine.push(events, sorts=True)
     return Output.concat([during, engine.close() if until is None else engine.advance(until)])
+
+
+def matches_of(output: Output, events: EventStore) -> Matches:
+    return Matches([(MatchPages(output, events), range(len(output)))], events.plan)
+
+
+def limit_error(failures: Mapping[str, LimitError], matches: Matches) -> LimitError:
+    """One error for the rules that stopped in a call, holding what the others found in it."""
+    error = LimitError("; ".join(map(str, failures.values())))
+    error.matches = matches
+    return error

@@ -1,4 +1,4 @@
-"""The history as Parquet files, in a folder for each day."""
+"""The Spark job of `eca export`: writes the history as Parquet, in a folder for each day."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -26,7 +26,7 @@ _SCHEMA = pa.schema(
 
 
 def export(spark: SparkSession, url: str, seqs: Range, selection: Selection, folder: str) -> int:
-    """Gives the number of events. Days are those of UTC, whatever the session's zone is."""
+    """Write the events and return their number. Days are those of UTC in any session."""
     scan = scan_rows(spark, url, seqs, selection, imported=True)
     events = map_tables(scan.frame, partial(_with_days, scan.read), _SCHEMA)
     # By seq too, so that one crowded day does not fall to one task.

@@ -1,0 +1,89 @@
+"""Reads tables that hold each event's fields as one JSON object, in a column `data`.
+
+`eca export` writes such tables, and JSON files may have records of this form.
+"""
+
+import warnings
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from eca_detectors.errors import EventError
+from eca_detectors.plan import Plan
+from eca_reading import columns
+from eca_reading.errors import RowLocator
+from eca_reading.fields import type_readers
+from eca_reading.history import from_history
+from eca_reading.input_table import InputTable
+from eca_reading.options import TableOptions
+
+HISTORY_COLUMNS = ("type", "time", "seq", "data", "old")
+
+
+def is_export(names: Collection[str], options: TableOptions) -> bool:
+    named = (options.type_column or "type", options.time_column or "time")
+    return named == ("type", "time") and all(name in names for name in HISTORY_COLUMNS)
+
+
+def may_have_data_column(names: Collection[str], plan: Plan, options: TableOptions) -> bool:
+    """As `has_data_column`, as far as the names of the columns tell."""
+    if "data" not in names:
+        return False
+    if is_export(names, options):
+        return True
+    roles = {*HISTORY_COLUMNS, options.type_column, options.time_column, options.seq_column}
+    declared = any("data" in reader.declared for reader in type_readers(plan).values())
+    return roles.issuperset(names) and not declared
+
+
+def has_data_column(raw: pa.Table, plan: Plan, options: TableOptions) -> bool:
+    """Whether `data` holds all the fields, rather than being one of them."""
+    if not may_have_data_column(raw.column_names, plan, options):
+        return False
+    data = raw["data"]
+    if columns.is_json(data.type):
+        return bool(pc.all(pc.starts_with(json_text(data), "{")).as_py())
+    return is_export(raw.column_names, options) and "string" in str(data.type)
+
+
+def history_rows(
+    raw: pa.Table, named: Collection[str], options: TableOptions, first: int
+) -> pa.Table:
+    """The table as `from_history` takes it. Raises ConversionError."""
+    if "seq" in raw.column_names and not options.seq_column:
+        options = replace(options, seq_column="seq")
+    if is_export(raw.column_names, options) and not columns.is_json(raw["data"].type):
+        options = replace(options, text_format=replace(options.text_format, time_format="epoch-us"))
+    table = InputTable(raw, options)
+    old = json_text(raw["old"]) if "old" in raw.column_names else pa.nulls(len(raw), pa.string())
+    arrays = [table.types(named), table.times(), table.seqs(first), json_text(raw["data"]), old]
+    return pa.Table.from_arrays(arrays, list(HISTORY_COLUMNS))
+
+
+def from_data_column(
+    raw: pa.Table, plan: Plan, options: TableOptions, first: int, locate: RowLocator
+) -> pa.Table:
+    rows = history_rows(raw, type_readers(plan), options, first)
+    numbered = rows.set_column(2, "seq", pa.array(np.arange(len(rows))))
+    events, rejected = from_history(numbered, plan)
+    if rejected:
+        cause = f"{locate(rejected[0].seq)}, {rejected[0].cause}"
+        if not is_export(raw.column_names, options):
+            raise EventError(cause)
+        # An export has the events that a worker set aside. They stay as rows of no type.
+        warnings.warn(f"{len(rejected)} events were set aside, such as {cause}", stacklevel=2)
+        kept = np.full(len(rows), -1)
+        kept[events["seq"].to_numpy()] = np.arange(len(events))
+        events = events.take(pa.array(kept, mask=kept < 0))
+        types = events["type"].cast(pa.string()).fill_null("").dictionary_encode()
+        events = events.set_column(0, "type", types).set_column(1, "time", rows["time"])
+    return events.set_column(2, "seq", rows["seq"])
+
+
+def json_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if columns.is_json(column.type):
+        column = pa.chunked_array([c.storage for c in column.chunks], column.type.storage_type)
+    return column.cast(pa.string())

@@ -1,0 +1,70 @@
+"""Decodes rows of a table that `from_table` has accepted into the Python data that users see."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import pyarrow as pa
+
+from eca_detectors.plan import EventSchema, Plan
+from eca_reading import columns, data_column
+from eca_reading.fields import TypeReader, type_readers
+from eca_reading.input_table import OLD, InputTable
+from eca_reading.json_text import with_floats
+from eca_reading.options import TableOptions
+from eca_reading.stored_json import parse_object
+
+EventData = tuple[dict[str, Any], dict[str, Any] | None]
+"""An event's fields, and its old row."""
+
+_UNDECLARED = TypeReader(EventSchema(""))
+
+
+def decode_rows(
+    raw: pa.Table, types: Sequence[str], plan: Plan, options: TableOptions
+) -> Iterator[EventData]:
+    known = type_readers(plan)
+    readers = [known.get(type_, _UNDECLARED) for type_ in types]
+    if data_column.has_data_column(raw, plan, options):
+        return _from_data_column(raw, readers)
+    table = InputTable(raw, options)
+    if any(reader.has_old for reader in readers):
+        table.expand_old()
+    return _from_columns(table, readers)
+
+
+def _from_data_column(raw: pa.Table, readers: list[TypeReader]) -> Iterator[EventData]:
+    texts = data_column.json_text(raw["data"]).to_pylist()
+    has_old = "old" in raw.column_names
+    olds = data_column.json_text(raw["old"]).to_pylist() if has_old else [None] * len(raw)
+    for reader, text, old in zip(readers, texts, olds, strict=True):
+        data, fmt = parse_object(text)
+        old_row = reader.decoded_json(parse_object(old)[0], fmt) if reader.has_old else None
+        yield reader.decoded_json(data, fmt), old_row
+
+
+def _from_columns(table: InputTable, readers: list[TypeReader]) -> Iterator[EventData]:
+    @cache
+    def values_of(name: str) -> list[Any]:
+        return columns.python_values(table.column(name).combine_chunks())
+
+    def fields_of(reader: TypeReader, old: bool) -> Iterator[tuple[str, list[Any], bool]]:
+        """Each field's name and values, and whether the type declares it."""
+        declared_as = {table.header.find(name, old): name for name in reader.declared}
+        for name in table.data_columns(reader.declared)[old]:
+            if name in declared_as:
+                yield declared_as[name], values_of(name), True
+            else:
+                is_json = columns.is_json(table.table.schema.field(name).type)
+                values = with_floats(values_of(name)) if is_json else values_of(name)
+                yield name[len(OLD) * old :], values, False
+
+    fields = {each: [list(fields_of(each, old)) for old in (False, True)] for each in set(readers)}
+    fmt = table.options.text_format
+    for row, reader in enumerate(readers):
+        # The columns serve all types, so an empty cell is a field only where one is declared.
+        data, old = (
+            {key: held[row] for key, held, declared in side if declared or held[row] is not None}
+            for side in fields[reader]
+        )
+        yield reader.decoded(data, fmt), reader.decoded(old, fmt) if reader.has_old else None

@@ -1,0 +1,155 @@
+"""Reads CSV and its kin as columns of text. An empty cell is null, and a blank row is no row.
+
+Arrow parses. But it takes a stray quote for the start of one long value, and so would merge rows in
+silence. So it gets only blocks of rows whose quoting a regular expression has checked.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any, TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from numpy.typing import NDArray
+
+from eca_detectors.errors import EventError
+from eca_reading.files.csv_dialect import CsvDialect
+from eca_reading.files.input_file import BLOCK, MAX_COLUMNS, MAX_RECORD, TextBlock
+
+_QUOTED = '(?:"[^"]*")+'
+
+
+class CsvReader:
+    def __init__(self, name: str, dialect: CsvDialect, columns: Collection[str] | None) -> None:
+        self._name = name
+        self._dialect = dialect
+        names = list(enumerate(dialect.columns))
+        self._wanted = [i for i, each in names if columns is None or each in columns] or [0]
+        self._min_width = max((i + 1 for i, each in names if each != f"column {i + 1}"), default=0)
+        mark, pad = re.escape(dialect.delimiter), " " * dialect.padded
+        # A quote opens a value only at its start, so that 5" needs no escaping.
+        cell = f'{pad and " *"}(?:{_QUOTED} *|[^"{pad}{mark}\n][^{mark}\n]*)?'
+        self._row = f"{cell}(?:{mark}{cell})*\n"
+        self._padded_cell = f" *(?:({_QUOTED}) *|([^{mark}\n]*))([{mark}\n])"
+
+    def read(self, file: TextIO) -> Iterator[TextBlock]:
+        for block, line in self._blocks(file):
+            if self._dialect.padded:
+                block = _replaced(block, self._padded_cell, r"\1\2\3")
+            table, ragged = self._parse(block, len(self._dialect.columns), self._wanted)
+            numbers = np.arange(len(table))
+            if ragged or _blank_rows(table).any():
+                table, numbers = self._parse_untidy(block, line)
+            if len(table):
+                names = [self._dialect.columns[i] for i in self._wanted]
+                yield table.rename_columns(names), partial(self._line_of, block, line, numbers)
+
+    def _blocks(self, file: TextIO) -> Iterator[tuple[str, int]]:
+        """Blocks of whole rows, each with the number of its first line."""
+        for _ in range(self._dialect.header_end):
+            file.readline()
+        line, rest = self._dialect.header_end + 1, ""
+        while True:
+            more = file.read(max(BLOCK, len(rest)))
+            text = rest + (more or "\n")
+            if '"' in text:
+                rest = _replaced(text, rf"\A(?:{self._row})+", "")
+            else:
+                rest = text[text.rfind("\n") + 1 :]
+            block = text[: len(text) - len(rest)]
+            if block.strip():
+                yield block, line
+            line += block.count("\n")
+            if rest and (not more or len(rest) > MAX_RECORD):
+                problem = "a quoted value is not closed, or text follows its closing quote"
+                if more:
+                    problem += f", or the row is longer than {MAX_RECORD >> 20} MB"
+                raise EventError(f"{self._name}, line {line}: {problem}")
+            if not more:
+                return
+
+    def _parse(
+        self, text: str, width: int, columns: Sequence[int] = ()
+    ) -> tuple[pa.Table, list[pyarrow.csv.InvalidRow]]:
+        """The given columns (or all) of the rows with `width` cells, and the other rows."""
+        data, names, ragged = text.encode(), [str(i) for i in range(width)], []
+
+        def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+            ragged.append(row)
+            return "skip"
+
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(data) + 1, column_names=names
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._dialect.delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,  # so that rows keep their numbers
+                invalid_row_handler=set_aside,
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                include_columns=[names[i] for i in columns],
+            ),
+        )
+        return table.combine_chunks(), ragged
+
+    def _parse_untidy(self, block: str, line: int) -> tuple[pa.Table, NDArray[np.int64]]:
+        """The rows that are not blank, and their numbers in the block.
+
+        A row may have extra cells if they are blank, and may lack those of unnamed columns.
+        """
+        width = len(self._dialect.columns)
+        table, ragged = self._parse(block, width)
+        by_width: dict[int, list[pyarrow.csv.InvalidRow]] = {}
+        for row in ragged:
+            by_width.setdefault(row.actual_columns, []).append(row)
+        wrong, kept = [], ~_blank_rows(table)
+        regular = np.delete(np.arange(len(table) + len(ragged)), [row.number - 1 for row in ragged])
+        tables, numbers = [table.select(self._wanted).filter(kept)], [regular[kept]]
+        for cells, rows in by_width.items():
+            if cells > MAX_COLUMNS:
+                wrong.append(rows[0])
+                continue
+            table, _ = self._parse("".join(f"{row.text}\n" for row in rows), cells)
+            surplus = table if cells < self._min_width else table.select(range(width, cells))
+            wrong += [rows[i] for i in np.flatnonzero(~_blank_rows(surplus))[:1]]
+            kept = ~_blank_rows(table)
+            tables.append(table.select([i for i in self._wanted if i < cells]).filter(kept))
+            numbers.append(np.array([row.number - 1 for row in rows])[kept])
+        if wrong:
+            row = min(wrong, key=lambda row: row.number)
+            cells, line = row.actual_columns, self._line_of(block, line, [row.number - 1], 0)
+            raise EventError(
+                f"{self._name}, line {line}: the row has {cells} cell{'s' * (cells > 1)}, but the "
+                f"header (line {self._dialect.header_end}) has {width}; it begins {row.text[:40]!r}"
+            )
+        order = np.argsort(found := np.concatenate(numbers))
+        return pa.concat_tables(tables, promote_options="default").take(order), found[order]
+
+    def _line_of(self, block: str, first: int, numbers: Any, row: int) -> int:
+        start = next(islice(re.finditer(self._row, block), numbers[row], None)).start()
+        return first + block.count("\n", 0, start)
+
+
+def _replaced(text: str, pattern: str, replacement: str) -> str:
+    """As `re.sub`, but by RE2, which is several times faster."""
+    whole = pa.scalar(text, pa.large_string())
+    return str(pc.replace_substring_regex(whole, pattern, replacement).as_py())
+
+
+def _blank_rows(table: pa.Table) -> NDArray[np.bool_]:
+    blank = np.ones(len(table), np.bool_)
+    for column in table.columns:
+        if blank.any():
+            blank &= pc.utf8_is_space(column).fill_null(True).to_numpy()
+    return blank

@@ -1,0 +1,134 @@
+"""A file or a member of an archive, opened as decompressed bytes or as text."""
+
+import bz2
+import codecs
+import gzip
+import io
+import json
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, TextIO
+
+import pyarrow as pa
+
+from eca_detectors.errors import EventError
+from eca_reading.errors import option_hint
+
+BLOCK = 4 << 20
+"""Characters of text read at a time."""
+
+MAX_RECORD = 64 << 20
+"""Characters in the longest row of a text file."""
+
+MAX_COLUMNS = 10_000
+
+TextBlock = tuple[pa.Table, Callable[[int], int]]
+"""Some rows of a text file, and a function that gives the line on which each begins."""
+
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh91AY&SY": bz2.open,
+    b"\xfd7zXZ\x00": lzma.open,
+}
+_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """`name` is for messages. `partition` holds the `key=value` folders above the file."""
+
+    name: str
+    path: str
+    member: str | None = None
+    partition: tuple[tuple[str, str | None], ...] = ()
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The decompressed bytes. Any sign of damage is raised as an EventError."""
+        with reporting_damage(self.name), ExitStack() as stack:
+            stream: Any = stack.enter_context(Path(self.path).open("rb"))
+            if self.member is not None:
+                archive = stack.enter_context(zipfile.ZipFile(stream))
+                try:
+                    stream = stack.enter_context(archive.open(self.member))
+                except RuntimeError as error:  # encrypted, or packed by an unknown method
+                    raise EventError(f"{self.name}: cannot be unpacked: {error}") from None
+            head = stream.peek(16)
+            for magic, decompress in _DECOMPRESSORS.items():
+                if head.startswith(magic):
+                    stream = stack.enter_context(decompress(stream))
+            yield stream
+
+    def head(self, size: int) -> bytes:
+        with self.open() as stream:
+            return stream.read(size)
+
+    @contextmanager
+    def open_text(self, encoding: str) -> Iterator[TextIO]:
+        """The text, in which every kind of line end reads as a line feed."""
+        try:
+            with self.open() as stream:
+                yield io.TextIOWrapper(stream, encoding)
+        except UnicodeError:
+            raise self._undecodable(encoding) from None
+
+    def find_encoding(self, given: str | None) -> str:
+        """The given encoding; else UTF-16 or UTF-8 if the file is that; else Windows-1252.
+
+        Statistical detectors do not serve: on short files, charset_normalizer takes valid UTF-8 for
+        Windows-1252 and refuses valid Windows-1252.
+        """
+        if given is not None:
+            try:
+                "".encode(given)
+            except LookupError:
+                raise EventError(f"{given!r} is not an encoding; try utf-8 or cp1252") from None
+            return "utf-8-sig" if codecs.lookup(given).name == "utf-8" else given
+        head = self.head(4096)
+        encoding = json.detect_encoding(head)  # by a byte-order mark, or by an ASCII first letter
+        if encoding == "utf-8" and head.count(0) > len(head) / 4:
+            encoding = json.detect_encoding(head[head.index(0) & ~1 :])
+        return "cp1252" if encoding == "utf-8" and self._is_windows_1252() else encoding
+
+    def _is_windows_1252(self) -> bool:
+        """Whether the file is not UTF-8. It is refused if it looks mixed, or of another script."""
+        stray_bytes = utf8_bytes = 0
+        with self.open() as stream:
+            blocks = iter(partial(stream.read, BLOCK), b"")
+            for text in codecs.iterdecode(blocks, "utf-8", "surrogateescape"):
+                if not text.isascii():
+                    valid = text.encode(errors="ignore")
+                    utf8_bytes += len(valid) - len(text.encode("ascii", "ignore"))
+                    stray = len(text.encode(errors="replace")) - len(valid)
+                    stray_bytes += stray
+                    if stray and re.search("[\udc80-\udcff]{5}", text):
+                        raise self._undecodable("utf-8")
+        if 0 < stray_bytes < 50 * utf8_bytes:  # a few pairs of its letters happen to be valid UTF-8
+            raise self._undecodable("utf-8")
+        return stray_bytes > 0
+
+    def _undecodable(self, encoding: str) -> EventError:
+        line = 1
+        with self.open() as stream, suppress(UnicodeError):
+            lines = enumerate(io.TextIOWrapper(stream, encoding, "replace"), 1)
+            line = next((number for number, text in lines if "\ufffd" in text), line)
+        return EventError(
+            f"{self.name}, line {line}: is not {encoding.upper()}, or the file is not CSV, JSON or "
+            f"Parquet; name its encoding with {option_hint('encoding')}"
+        )
+
+
+@contextmanager
+def reporting_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        cause = getattr(error, "strerror", None) or error
+        raise EventError(f"{name}: cannot be read: {cause}") from None
