@@ -13,8 +13,8 @@ from benchmarks.harness import Contender, Results, check, markdown_table, race, 
 from benchmarks.quotes import Query, Quotes, q1, q2, q3
 from benchmarks.suites import Settings
 from eca_detectors.operators.scan.operator import Scanner
-from eca_detectors.operators.scan.speculation.markov import Markov
-from eca_detectors.operators.scan.speculation.speculator import Counts
+from eca_detectors.operators.scan.speculation.markov import MarkovModel
+from eca_detectors.operators.scan.speculation.speculator import SpeculationStats
 
 PAPER_QUOTES, NEAR_QUOTES = 500_000, 100_000
 VERSIONS = (2, 4, 8, 16, 32)
@@ -72,11 +72,11 @@ def measure(query: Query, quotes: Quotes, is_scan_bound: bool, rounds: int) -> M
     return Measurement(query, quotes, is_scan_bound, len(matches) / windows, answer, seconds)
 
 
-def counts_of(result: Measurement, versions: int, fixed: float | None) -> Counts:
+def counts_of(result: Measurement, versions: int, fixed: float | None) -> SpeculationStats:
     detector = eca.Detector(result.query.pattern, strategy="speculative", threads=versions)
     (scanner,) = (each for each in detector._engine._graph.operators if isinstance(each, Scanner))
     assert scanner.speculator is not None
-    scanner.speculator.model = Markov(fixed)
+    scanner.speculator.model = MarkovModel(fixed)
     parts = answer_of(detector.push(result.quotes.table)), answer_of(detector.close())
     check(result.query.name, tuple(map(sum, zip(*parts, strict=True))), result.answer)
     return scanner.speculator.counts

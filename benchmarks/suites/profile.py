@@ -16,9 +16,9 @@ from benchmarks.suites import Settings, engine, fused_answer, sweeps
 from benchmarks.workloads import R5, WORKLOADS, Answer, Workload
 
 STAGES = {
-    "Routing and making rows": ("section", "sorting", "source", "filters"),
-    "Storing and freeing": ("runs", "packing", "directory"),
-    "Probing and pairing": ("step", "probe", "take", "consume"),
+    "Routing and making rows": ("section", "counting_sort", "source", "stateless"),
+    "Storing and freeing": ("buckets", "directory"),
+    "Probing and pairing": ("step", "probe", "consuming_join"),
     "Aggregates": ("window",),
 }
 REST = "The rest: compiling, validating, copying, reporting"

@@ -19,16 +19,14 @@ from eca_detectors.graph.deadlines import Deadlines
 from eca_detectors.graph.reuse import StateId
 from eca_detectors.graph.timing import TimedGraph
 from eca_detectors.limits import Limits
-from eca_detectors.operators.report import Report
+from eca_detectors.operators.sink import MatchSink
 from eca_detectors.output import Output
 from eca_detectors.plan import Plan
 from eca_detectors.rule_state import RuleState, StateIds
 from eca_detectors.section import Section
 from eca_detectors.sharding import Shard
-from eca_detectors.state.references import bound_seqs, pool_handles
-from eca_detectors.state.store import Store
-from eca_detectors.strategies.pace import Pace
-from eca_detectors.strategies.parallel import Parallel
+from eca_detectors.state.store import Store, bound_seqs, pool_handles
+from eca_detectors.strategies.parallel import ParallelScheduler
 from eca_detectors.strategies.planner import (
     Strategy,
     allow_speculation,
@@ -36,7 +34,8 @@ from eca_detectors.strategies.planner import (
     key_shares,
     strategy_named,
 )
-from eca_detectors.strategies.sequential import Sequential
+from eca_detectors.strategies.section_size import SectionSizer
+from eca_detectors.strategies.sequential import SequentialScheduler
 from eca_detectors.units import FOREVER
 from eca_detectors.values.rows import Words, distinct
 
@@ -71,7 +70,7 @@ class Engine:
     ) -> None:
         self.plan = plan
         self._strategy, self._threads = strategy_named(strategy), _thread_count(threads)
-        self._clock, self._pace = Clock(slack), Pace(len(plan.schemas))
+        self._clock, self._sizer = Clock(slack), SectionSizer(len(plan.schemas))
         self._new_graph = partial(TimedGraph, plan, slack, limits, shard)
         self._use(self._new_graph(state_id=state_id))
         self._ran: set[int] = set()
@@ -131,7 +130,7 @@ class Engine:
 
     @property
     def operators_on_gpu(self) -> int:
-        return sum(movable.is_on_device for movable in self._movables)
+        return sum(operator.is_on_device for operator in self._offloaded)
 
     def push(self, table: pa.Table | Records, *, sorts: bool = False) -> Output:
         """Feeds events in the order of the rows, or with `sorts` in the order of their times."""
@@ -234,13 +233,13 @@ class Engine:
     def _use(self, graph: TimedGraph) -> None:
         self._graph, self._strategies = graph, assign(graph, self._strategy)
         self._deadlines = Deadlines(graph)
-        self._movables = offload(graph, self._strategy, self._pace)
-        self._sequential = Sequential(graph, self._pace)
+        self._offloaded = offload(graph, self._strategy, self._sizer)
+        self._sequential = SequentialScheduler(graph, self._sizer)
         allow_speculation(graph, self._strategy, self._threads)
 
     def _spread_keys(self) -> None:
         """Splits keys among threads, unless a GPU may take a node: that needs all keys at once."""
-        is_free = self._strategy is Strategy.AUTO and not self._movables
+        is_free = self._strategy is Strategy.AUTO and not self._offloaded
         if is_free and (shares := key_shares(self.plan, self._threads)) > 1:
             self._use(self._new_graph(shares=shares))
 
@@ -255,10 +254,10 @@ class Engine:
     def _push_in_order(self, events: EventColumns, times: Words, start: int, stop: int) -> None:
         threads = 1 if self._strategy is Strategy.SEQUENTIAL else self._threads
         if self._strategy in (Strategy.AUTO, Strategy.SPECULATIVE, Strategy.GPU):
-            threads, largest = self._pace.spread(stop - start, threads)
+            threads, largest = self._sizer.spread(stop - start, threads)
         else:
             threads = min(threads, stop - start)
-            _, largest = self._pace.spread(stop - start, threads)
+            _, largest = self._sizer.spread(stop - start, threads)
             largest = min(largest, -(-(stop - start) // threads))
         self._run(self._sections(events, times, start, stop, largest), threads)
 
@@ -266,14 +265,16 @@ class Engine:
         self, events: EventColumns, times: Words, start: int, stop: int, largest: int = FOREVER
     ) -> Iterator[Section]:
         while start < stop:
-            end = min(start + min(self._pace.size, largest), stop)
+            end = min(start + min(self._sizer.size, largest), stop)
             part = events.between(start, end)
             yield Section(part, self._clock.beat(int(times[end]) if end < len(times) else FOREVER))
             start = end
 
     def _run(self, sections: Iterable[Section], threads: int) -> None:
         if threads > 1:
-            Parallel(self._graph, self._strategies, self._pace, iter(sections)).run(threads)
+            ParallelScheduler(self._graph, self._strategies, self._sizer, iter(sections)).run(
+                threads
+            )
             self._sequential.refresh()
             self._ran.update(range(len(self._graph.operators)))
             self._collect_pool()
@@ -301,7 +302,7 @@ class Engine:
         if graph.failures is not known_failures:
             failures = {rule: e for rule, e in graph.failures.items() if rule not in known_failures}
             graph.free(graph.stopped)
-        reports = (each for number in ran if isinstance(each := graph.operators[number], Report))
+        reports = (each for number in ran if isinstance(each := graph.operators[number], MatchSink))
         found = [part for report in reports for part in report.collect()]
         kept = [part for part in found if part.rule.name not in graph.failures]
         return Output(self.plan, kept, late, failures, graph.end_call(ran))

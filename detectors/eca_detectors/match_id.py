@@ -16,8 +16,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from eca_detectors.native.jit import inlined, kernel
-from eca_detectors.native.memory import WORD_BYTES, copy_bytes, shift_right, wrapping_add
+from eca_detectors.native.intrinsics import copy_bytes, shift_right, wrapping_add
+from eca_detectors.native.jit import WORD_BYTES, inlined, kernel
 from eca_detectors.values.pool import text_buffers
 from eca_detectors.values.rows import Words, read_only
 
@@ -46,8 +46,8 @@ _ROUNDS, _BLOCK_WORDS = 12, 16
 _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 
-class Entries(NamedTuple):
-    """The matches' bindings: for each match some entries, each a name and its events' seqs."""
+class BindingLists(NamedTuple):
+    """The matches' bindings as nested lists: for each match its names, for each name its seqs."""
 
     offsets: Words
     names: Words  # indexes into the sorted names
@@ -63,7 +63,7 @@ def match_id(rule: str, time: int, key: str, bindings: Mapping[str, Sequence[int
 
 
 def match_ids(
-    rule: str, times: Words, keys: pa.Array, names: Sequence[str], entries: Entries
+    rule: str, times: Words, keys: pa.Array, names: Sequence[str], entries: BindingLists
 ) -> pa.Array:
     """`match_id` for a column of matches."""
     texts = [_text(text) for text in (*names, rule)]
@@ -99,7 +99,7 @@ def _hash_matches(
     times: Words,
     key_offsets: Words,
     key_bytes: int,
-    entries: Entries,
+    entries: BindingLists,
     message: Words,
     digests: Words,
 ) -> None:
@@ -129,7 +129,7 @@ def _append(message: Words, size: int, words: Words, first: int, last: int) -> i
 
 @inlined
 def _blake2b(message: Words, size: int, state: Words) -> None:
-    """`message` has room to be padded to whole blocks."""
+    """Hashes `size` words into `state`. `message` must have room to be padded to whole blocks."""
     for word in range(_BLOCK_WORDS):
         message[size + word] = 0
     for word in range(8):

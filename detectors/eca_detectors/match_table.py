@@ -1,11 +1,11 @@
-"""Matches as Arrow rows: `rule`, `id`, `time`, `key`, `bindings` and `values`."""
+"""Converts matches to an Arrow table of `rule`, `id`, `time`, `key`, `bindings` and `values`."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eca_detectors.found import Found
-from eca_detectors.match_id import Entries, match_ids
+from eca_detectors.match_batch import MatchBatch
+from eca_detectors.match_id import BindingLists, match_ids
 from eca_detectors.plan import Kind, Plan
 from eca_detectors.records import tick_seq
 from eca_detectors.units import MAX_TIME, MIN_TIME
@@ -24,7 +24,7 @@ _TYPES = {
 
 
 def arrow_schema(plan: Plan) -> pa.Schema:
-    """`values` has a field for each name that a rule selects: text, if rules differ on its kind."""
+    """The table's schema. A selected name is a field of `values`: text, if rules differ in kind."""
     types: dict[str, pa.DataType] = {}
     for rule in plan.rules:
         for name, expression in rule.values:
@@ -43,9 +43,9 @@ def arrow_schema(plan: Plan) -> pa.Schema:
     )
 
 
-def to_table(found: Found, schema: pa.Schema) -> pa.Table:
-    names = sorted(found.bindings)
-    entries, keys = _entries(found, names), key_text(found.keys, found.key_kinds)
+def to_table(batch: MatchBatch, schema: pa.Schema) -> pa.Table:
+    names = sorted(batch.bindings)
+    entries, keys = _entries(batch, names), key_text(batch.keys, batch.key_kinds)
     bindings = pa.MapArray.from_arrays(
         pa.array(entries.offsets, pa.int32()),
         pa.array(names, pa.string()).take(entries.names),
@@ -54,28 +54,28 @@ def to_table(found: Found, schema: pa.Schema) -> pa.Table:
         ),
     )
     columns = [
-        pa.repeat(pa.scalar(found.rule.name, pa.string()), len(found)),
-        match_ids(found.rule.name, found.times, keys, names, entries),
-        pa.array(np.ascontiguousarray(found.times), TIMESTAMP),
-        _key_lists(keys, found.key_kinds),
+        pa.repeat(pa.scalar(batch.rule.name, pa.string()), len(batch)),
+        match_ids(batch.rule.name, batch.times, keys, names, entries),
+        pa.array(np.ascontiguousarray(batch.times), TIMESTAMP),
+        _key_lists(keys, batch.key_kinds),
         bindings,
-        _values(found, schema.field("values").type),
+        _values(batch, schema.field("values").type),
     ]
     return pa.Table.from_arrays(columns, schema=schema)
 
 
-def _entries(found: Found, names: list[str]) -> Entries:
-    flat = [found.bindings[name].flat() for name in names]
+def _entries(batch: MatchBatch, names: list[str]) -> BindingLists:
+    flat = [batch.bindings[name].flat() for name in names]
     counts = np.column_stack([count for count, _ in flat])
     starts = (np.cumsum(counts) - counts.ravel()).reshape(counts.shape)
     seqs = np.empty(counts.sum(), np.int64)
     for index, (count, own) in enumerate(flat):
         shifts = np.repeat(starts[:, index] - (np.cumsum(count) - count), count)
         seqs[shifts + np.arange(len(own))] = np.where(
-            own == tick_seq(np.repeat(found.times, count)), 0, own
+            own == tick_seq(np.repeat(batch.times, count)), 0, own
         )
     is_bound = counts > 0
-    return Entries(
+    return BindingLists(
         np.append(0, np.cumsum(is_bound.sum(axis=1))),
         np.nonzero(is_bound)[1].copy(),
         np.append(starts[is_bound], len(seqs)),
@@ -94,17 +94,17 @@ def _key_lists(keys: pa.Array, kinds: tuple[Kind, ...]) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, by_match)
 
 
-def _values(found: Found, type_: pa.DataType) -> pa.Array:
+def _values(batch: MatchBatch, type_: pa.DataType) -> pa.Array:
     if not pa.types.is_struct(type_):
-        return pa.nulls(len(found), type_)
-    kinds = {name: expression.kind for name, expression in found.rule.values}
+        return pa.nulls(len(batch), type_)
+    kinds = {name: expression.kind for name, expression in batch.rule.values}
     columns = []
     for field in type_:
         if field.name not in kinds:
-            columns.append(pa.nulls(len(found), field.type))
+            columns.append(pa.nulls(len(batch), field.type))
         else:
             convert = _as_text if field.type == pa.string() else _typed
-            columns.append(convert(found.values[field.name], kinds[field.name]))
+            columns.append(convert(batch.values[field.name], kinds[field.name]))
     return pa.StructArray.from_arrays(columns, fields=list(type_))
 
 

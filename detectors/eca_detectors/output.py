@@ -1,4 +1,4 @@
-"""What one call of the engine gives. It stays columnar until records are asked for."""
+"""The result of one call of the engine: matches, late events, failures and events set aside."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from eca_detectors.errors import LimitError
-from eca_detectors.found import Binding, Found
+from eca_detectors.match_batch import BindingColumn, MatchBatch
 from eca_detectors.match_id import match_id
 from eca_detectors.match_table import arrow_schema, to_table
 from eca_detectors.plan import Plan
@@ -26,10 +26,12 @@ _NO_ROWS = np.zeros(0, np.int64)
 
 
 class Output:
+    """Matches stay columnar until `records` is called."""
+
     def __init__(
         self,
         plan: Plan,
-        found: Sequence[Found] = (),
+        batch: Sequence[MatchBatch] = (),
         late: Words | None = None,
         failures: Mapping[str, LimitError] | None = None,
         set_aside: Iterable[SetAside] = (),
@@ -38,12 +40,12 @@ class Output:
         self.plan, self.failures = plan, dict(failures or {})
         self.set_aside = list(set_aside)
         self.late = _NO_ROWS if late is None else late
-        self._parts = list(found)
-        self._count = sum(map(len, found))
+        self._parts = list(batch)
+        self._count = sum(map(len, batch))
 
     @classmethod
     def concat(cls, outputs: Sequence[Output]) -> Output:
-        """Of at least one output, all of one plan."""
+        """Joins one or more outputs of the same plan."""
         return cls(
             outputs[0].plan,
             [part for output in outputs for part in output._parts],
@@ -66,7 +68,7 @@ class Output:
 
     def by_rule(self) -> dict[str, Output]:
         """The matches of each rule that has any."""
-        return {found.rule.name: Output(self.plan, [found]) for found in self._by_rule}
+        return {batch.rule.name: Output(self.plan, [batch]) for batch in self._by_rule}
 
     def seqs(self) -> Words:
         """The seqs of all bound events, sorted, each once."""
@@ -78,46 +80,47 @@ class Output:
         schema = arrow_schema(self.plan)
         if not self._count:
             return schema.empty_table()
-        table = pa.concat_tables([to_table(found, schema) for found in self._by_rule])
+        table = pa.concat_tables([to_table(batch, schema) for batch in self._by_rule])
         return table if np.all(np.diff(self._order) > 0) else table.take(self._order)
 
     def records(self, start: int = 0, stop: int | None = None) -> list[MatchRecord]:
+        """The matches from `start` to `stop`, in the order of `to_arrow`."""
         if not self._count:
             return []
         wanted = self._order[start:stop]
         records: dict[int, MatchRecord] = {}
         first = 0
-        for found in self._by_rule:
-            own = np.sort(wanted[(wanted >= first) & (wanted < first + len(found))])
-            for run in np.split(own, np.flatnonzero(np.diff(own) > 1) + 1) if len(own) else []:
-                part = found.sliced(run[0] - first, run[-1] - first + 1)
-                records.update(zip(run.tolist(), _records(part), strict=True))
-            first += len(found)
+        for batch in self._by_rule:
+            own = np.sort(wanted[(wanted >= first) & (wanted < first + len(batch))])
+            for span in np.split(own, np.flatnonzero(np.diff(own) > 1) + 1) if len(own) else []:
+                part = batch.slice(span[0] - first, span[-1] - first + 1)
+                records.update(zip(span.tolist(), _records(part), strict=True))
+            first += len(batch)
         return [records[index] for index in wanted.tolist()]
 
     @cached_property
-    def _by_rule(self) -> list[Found]:
-        parts: dict[str, list[Found]] = {}
+    def _by_rule(self) -> list[MatchBatch]:
+        parts: dict[str, list[MatchBatch]] = {}
         for part in self._parts:
             parts.setdefault(part.rule.name, []).append(part)
         names = [rule.name for rule in self.plan.rules] if len(parts) > 1 else parts
-        self._parts = [Found.together(parts[name]) for name in names if name in parts]
+        self._parts = [MatchBatch.concat(parts[name]) for name in names if name in parts]
         return self._parts
 
     @cached_property
     def _order(self) -> Words:
-        """By position; then by rule, and in the order in which the rule gave them."""
-        times = np.concatenate([found.times for found in self._by_rule])
-        return np.lexsort((np.concatenate([found.seqs for found in self._by_rule]), times))
+        """The order of matches: by position, then by rule, then as the rule gave them."""
+        times = np.concatenate([batch.times for batch in self._by_rule])
+        return np.lexsort((np.concatenate([batch.seqs for batch in self._by_rule]), times))
 
 
-def _records(found: Found) -> Iterator[MatchRecord]:
-    rule, kinds, names = found.rule, found.key_kinds, tuple(found.rule.root.names())
-    keys = key_text(found.keys, kinds)
+def _records(batch: MatchBatch) -> Iterator[MatchRecord]:
+    rule, kinds, names = batch.rule, batch.key_kinds, tuple(batch.rule.root.names())
+    keys = key_text(batch.keys, kinds)
     parts = [part.to_pylist() for part in key_parts(keys, kinds)]
-    bound = {name: list(_bound(found.bindings[name])) for name in names}
-    values = {name: (value.kind, found.values[name].to_pylist()) for name, value in rule.values}
-    columns = zip(found.times.tolist(), found.seqs.tolist(), keys.to_pylist(), strict=True)
+    bound = {name: list(_bound(batch.bindings[name])) for name in names}
+    values = {name: (value.kind, batch.values[name].to_pylist()) for name, value in rule.values}
+    columns = zip(batch.times.tolist(), batch.seqs.tolist(), keys.to_pylist(), strict=True)
     for at, (time, seq, key) in enumerate(columns):
         bindings = {name: seqs for name in names if (seqs := bound[name][at]) is not None}
         hashed = {name: _hashed_seqs(seqs, time) for name, seqs in bindings.items()}
@@ -141,7 +144,7 @@ def _hashed_seqs(bound: int | tuple[int, ...], time: int) -> list[int]:
     return [0 if seq == tick_seq(time) else seq for seq in seqs]
 
 
-def _bound(binding: Binding) -> Iterable[int | tuple[int, ...] | None]:
+def _bound(binding: BindingColumn) -> Iterable[int | tuple[int, ...] | None]:
     seqs = binding.seqs.tolist()
     if binding.offsets is None:
         return (None if seq == NULL else seq for seq in seqs)

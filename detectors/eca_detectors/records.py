@@ -1,4 +1,4 @@
-"""One match as plain data, which knows its events only by their seqs."""
+"""One match as plain data, with its events as seqs, and the JSON format in which it is stored."""
 
 import json
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ Times = TypeVar("Times", int, NDArray[np.int64])
 
 
 def tick_seq(time: Times) -> Times:
-    """A tick has no arrival number. Its seq is negative, and tells it from other ticks."""
+    """The seq of a tick of `Every`. A tick is no event, so it is negative, and encodes the time."""
     return time - _TICK_OFFSET
 
 
@@ -32,6 +32,8 @@ def tick_time(seq: int) -> int:
 
 @dataclass(frozen=True, slots=True)
 class MatchRecord:
+    """The names of these fields are the keys of the stored JSON."""
+
     rule: str
     id: str
     time: int
@@ -73,7 +75,7 @@ class MatchRecord:
 
 
 def key_cell(kind: Kind, text: str) -> Cell:
-    """A part of a key, from its canonical text."""
+    """Parses one part of a key from its canonical text."""
     if kind in (Kind.INT, Kind.TIME, Kind.DATE, Kind.DURATION):
         return int(text)
     if kind is Kind.BOOL:

@@ -1,4 +1,4 @@
-"""A rule's state apart from any engine, so that it can be stored, or moved to another engine."""
+"""A rule's state outside any engine, so that it can be stored or moved to another engine."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from eca_detectors.plan import RulePlan
 from eca_detectors.plan.format import canonical_hash
 from eca_detectors.plan.nodes import Having
 from eca_detectors.state.entries import to_entries, to_rows
-from eca_detectors.values.rows import in_order, joined
+from eca_detectors.values.rows import concat_rows, sort_rows
 
 Stores = Mapping[str, pa.Array]
 """One operator's state: the entries of each store that has any."""
@@ -28,7 +28,7 @@ class RuleState:
 
 
 def capture(graph: Graph, clock: Clock, rules: Iterable[str]) -> dict[str, RuleState]:
-    """Of rules that have not stopped. It shares no memory with the graph."""
+    """Copies the state of rules, none of which may have stopped."""
     captured: dict[tuple[int, ...], Stores] = {}
     states, clock = {}, replace(clock)
     for rule in rules:
@@ -42,8 +42,9 @@ def capture(graph: Graph, clock: Clock, rules: Iterable[str]) -> dict[str, RuleS
 
 
 def load(graph: Graph, states: Mapping[str, RuleState], *, fill: bool) -> None:
-    """Fills a new graph. With `fill`, fields that the state lacks are null: an operator carries
-    those that any rule in its graph reads, also rules that do not share it.
+    """Loads states into a new graph. With `fill`, fields that a state lacks are null.
+
+    An operator carries the fields that any rule of its graph reads, so another graph may have more.
     """
     loaded = set()
     for rule, state in states.items():
@@ -57,7 +58,7 @@ def load(graph: Graph, states: Mapping[str, RuleState], *, fill: bool) -> None:
                 for name, store in operator.stores.items():
                     if name in given:
                         rows = to_rows(given[name], store.layout, graph.pool, fill=fill)
-                        operator.restore(name, in_order(rows))
+                        operator.restore(name, sort_rows(rows))
             except KeyError:
                 raise _other_rules(rule) from None
             graph.due[number] = operator.due
@@ -65,14 +66,14 @@ def load(graph: Graph, states: Mapping[str, RuleState], *, fill: bool) -> None:
 
 
 def latest(clocks: Sequence[Clock]) -> Clock:
-    """One clock for states of one slack, none of which has anything due up to the latest."""
+    """Merges the clocks of states that have one slack and nothing due up to the latest clock."""
     newest = max(clocks, key=lambda clock: (clock.now, clock.last_seq))
     first = min(clock.first for clock in clocks)
     return replace(newest, first=first, heartbeat=max(clock.heartbeat for clock in clocks))
 
 
 class StateIds:
-    """Numbers the distinct states of each operator. Rules can share it where theirs is the same."""
+    """Gives equal states of an operator equal ids. Rules can share an operator if theirs agree."""
 
     def __init__(self, states: Mapping[str, RuleState]) -> None:
         self._states = states
@@ -86,7 +87,7 @@ class StateIds:
         return self._id(hashed, self._states[rule].operators[hashed])
 
     def has_duplicates(self) -> bool:
-        """Whether operators that are apart have come to hold the same."""
+        """Whether separate copies of an operator have come to hold equal states."""
         ids = [
             self._id(hashed, stores)
             for state in self._states.values()
@@ -127,7 +128,7 @@ def hash_of(label: OperatorLabel) -> str:
 
 
 def _stateful(graph: Graph, rule: str) -> dict[str, tuple[int, ...]]:
-    """The rule's operators that have state. Those of one hash have shares of its keys."""
+    """The numbers of a rule's stateful operators, by hash. Copies for key shares have one hash."""
     copies: dict[str, tuple[int, ...]] = {}
     for number in sorted(graph.of_rule[rule]):
         if graph.operators[number].stores:
@@ -141,7 +142,9 @@ def _stores(graph: Graph, copies: Sequence[int]) -> Stores:
     for name, store in graph.operators[copies[0]].stores.items():
         held = [each.rows() for n in copies if len(each := graph.operators[n].stores[name])]
         if any(map(len, held)):
-            stores[name] = to_entries(joined(held, store.layout.width), store.layout, graph.pool)
+            stores[name] = to_entries(
+                concat_rows(held, store.layout.width), store.layout, graph.pool
+            )
     return stores
 
 
@@ -154,7 +157,7 @@ def _are_equal(one: Stores, other: Stores) -> bool:
 
 
 def _by_position(entries: pa.Array) -> pa.Array:
-    """A store lists its keys in an order that depends on how it has grown."""
+    """Sorts entries, since a store lists its keys in an order that depends on how it has grown."""
     return entries.take(np.lexsort([entries.field(name).to_numpy() for name in ("seq", "time")]))
 
 

@@ -1,4 +1,4 @@
-"""The events between two heartbeats, routed by type once for all rules."""
+"""A section: the events between two heartbeats, grouped by type once for all rules."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,19 +8,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eca_detectors.event_columns import FEW_EVENTS, EventColumns
+from eca_detectors.values.counting_sort import rows_by_code
 from eca_detectors.values.rows import Words
-from eca_detectors.values.sorting import rows_by_code
 
 
 class Router:
-    """Gives each event type that a rule names a code. All others have the code after those."""
+    """Groups events by type. Each type that a rule names has a code; all others share the next."""
 
     def __init__(self, types: list[str]) -> None:
         self.codes = {type_: code for code, type_ in enumerate(types)}
         self._types = pa.array(types, pa.large_string())
 
     def rows_by_type(self, events: EventColumns) -> dict[int, Words]:
-        """The rows of each named type that occurs."""
+        """The row numbers of each named type that occurs, by its code."""
         unnamed = len(self.codes)
         if len(events) <= FEW_EVENTS:
             lists: dict[int, list[int]] = {}

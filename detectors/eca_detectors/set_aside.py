@@ -1,4 +1,4 @@
-"""Events that a rule has passed over, and the warning that reports them."""
+"""Events that a rule set aside because an expression overflowed, and the warning about them."""
 
 import warnings
 from collections.abc import Iterable
@@ -12,11 +12,11 @@ _SEQS_SHOWN = 5
 
 
 class SetAside(NamedTuple):
-    """An event that a rule passed over, because an expression could not be computed.
+    """An event that a rule skipped, because an expression could not be computed.
 
-    It comes in the call that met the expression, which for a rule that waits is a later one than
-    that which pushed the event. One call lists an event once for a rule; a later call may again.
-    A tick of `Every` is no event, and has a negative seq.
+    It is reported by the call that evaluated the expression, which may be later than the call that
+    pushed the event. A call lists an event once for a rule; a later call may list it again. A tick
+    of `Every` has a negative seq.
     """
 
     rule: str
@@ -25,7 +25,7 @@ class SetAside(NamedTuple):
 
 
 def warn_of(events: Iterable[SetAside], stacklevel: int = 1, *, is_partial: bool = False) -> None:
-    """One warning for them all, if there are any."""
+    """Issues one `OverflowWarning` for all the events, if there are any."""
     ordered = sorted(set(events))
     if not ordered:
         return

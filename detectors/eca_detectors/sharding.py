@@ -1,4 +1,4 @@
-"""Splits keyed rules over engines that share nothing, the same way in every process."""
+"""Assigns keys to shards, engines that share nothing, in the same way in every process."""
 
 from collections.abc import Sequence
 
@@ -9,13 +9,12 @@ from eca_detectors.event_columns import EventColumns
 from eca_detectors.plan import Kind, Plan
 from eca_detectors.section import Router
 from eca_detectors.values.columns import contiguous
-from eca_detectors.values.interning import HASH
 from eca_detectors.values.keys import is_pooled, key_words
-from eca_detectors.values.pool import Pool
+from eca_detectors.values.pool import HASH, Pool
 from eca_detectors.values.rows import Words, distinct
 
 _FACTOR = np.uint64(0xD1342543DE82EF95)
-"""Not that of `memory.spread`, or a shard's keys would crowd into one part of a directory."""
+"""It differs from that of `hash_slot`, or a shard's keys would crowd into part of a directory."""
 
 
 Shard = tuple[int, int]

@@ -1,8 +1,8 @@
-"""Rules' state as bytes, in a format that does not depend on how kernels lay it out.
+"""The snapshot format: rules' state as bytes, independent of how kernels lay it out.
 
 It is a zip archive. `manifest.json` has the version, the clock, the stopped rules and the canonical
 hash of every operator that has state. `HASH/STORE.arrow` is an Arrow IPC stream of one store's
-entries (see `state/entries.py`), if it has any.
+entries (see `state/entries.py`), if it has any. tests/engine/test_snapshot_names.py pins the names.
 """
 
 import dataclasses
@@ -30,7 +30,7 @@ _DAMAGE = (
 
 
 def write(states: Iterable[RuleState], clock: Clock, stopped: Mapping[str, LimitError]) -> bytes:
-    """The states must agree on the operators that they have in common."""
+    """Writes one snapshot. The states must agree on the operators that they share."""
     operators: dict[str, Stores] = {}
     if not all(_add(operators, state) for state in states):
         raise SnapshotError("rules that differ in the state of an operator need a snapshot each")
@@ -50,8 +50,9 @@ def write(states: Iterable[RuleState], clock: Clock, stopped: Mapping[str, Limit
 
 
 def write_all(states: Mapping[str, RuleState]) -> list[tuple[list[str], bytes]]:
-    """Snapshots of one engine, with the rules in each. There are several if rules that began at
-    different times hold different states for one subexpression.
+    """Writes one engine's states as snapshots, and returns the rules in each with its bytes.
+
+    There are several if rules that began at different times differ in a subexpression's state.
     """
     bins: list[tuple[list[str], dict[str, Stores]]] = []
     for rule, state in states.items():
@@ -66,7 +67,7 @@ def write_all(states: Mapping[str, RuleState]) -> list[tuple[list[str], bytes]]:
 
 
 def read(data: bytes) -> tuple[RuleState, dict[str, LimitError]]:
-    """The state, which serves any of the snapshot's rules, and the rules that had stopped."""
+    """Returns the state, which serves any rule in the snapshot, and the rules that had stopped."""
     with damage_reported():
         archive = zipfile.ZipFile(io.BytesIO(data))
         manifest = json.loads(archive.read(_MANIFEST))
@@ -83,7 +84,7 @@ def read(data: bytes) -> tuple[RuleState, dict[str, LimitError]]:
 
 @contextmanager
 def damage_reported() -> Iterator[None]:
-    """Whatever is wrong with a snapshot's bytes becomes a SnapshotError."""
+    """Turns any error that damaged bytes can cause into a SnapshotError."""
     try:
         yield
     except _DAMAGE as error:
@@ -91,7 +92,7 @@ def damage_reported() -> Iterator[None]:
 
 
 class _Operators(Mapping[str, Stores]):
-    """Unpacks only the operators that are asked for: one rule may be restored of hundreds."""
+    """A snapshot's operators, unpacked on demand, since one rule of hundreds may be restored."""
 
     def __init__(self, archive: zipfile.ZipFile, hashes: Iterable[str]) -> None:
         self._archive = archive
@@ -122,7 +123,7 @@ class _Operators(Mapping[str, Stores]):
 
 
 def _add(operators: dict[str, Stores], state: RuleState) -> bool:
-    """Adds a rule's operators, unless there is another state for one of them already."""
+    """Adds a rule's operators. Returns False, adding none, if one is there with another state."""
     if any(operators.get(hashed, own) is not own for hashed, own in state.operators.items()):
         return False
     operators.update(state.operators)

@@ -14,7 +14,7 @@ from eca_detectors.errors import EcaError, EventError
 from eca_detectors.event_table import CELL_TYPES
 from eca_detectors.plan import Accept, EventSchema, Kind, Leaf, Plan, RulePlan
 from eca_detectors.records import Cell, MatchRecord
-from eca_detectors.values.keys import detached, key_text, key_words
+from eca_detectors.values.keys import key_text, key_words, keys_to_arrow
 from eca_detectors.values.pool import Pool
 from eca_reading import (
     ConversionError,
@@ -131,4 +131,4 @@ def _as_text(value: object) -> str:
 
 def _texts(columns: Sequence[pa.Array], kinds: Sequence[Kind]) -> pa.Array:
     pool = Pool()
-    return key_text(detached(key_words(columns, kinds, pool), kinds, pool), kinds)
+    return key_text(keys_to_arrow(key_words(columns, kinds, pool), kinds, pool), kinds)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import eca
 from eca_detectors import engine
-from eca_detectors.state import runs
+from eca_detectors.state import buckets
 from tests.conformance.comparison import assert_same, identity
 from tests.conformance.generators import EAGER, OPERATORS, scenario, scenarios
 from tests.conformance.random_events import CHANGES, random_events
@@ -67,10 +67,11 @@ def test_batches_disorder_and_snapshots(for_all, top):
 
 @pytest.fixture
 def as_if_large(monkeypatch):
-    """Every batch is packed into fresh runs, and the first has the keys split."""
+    """Every batch is bulk-loaded into fresh buckets, and the first has the keys split."""
     monkeypatch.setattr(engine, "_BULK", 1)
-    for name, value in {"_FEWEST_PACKED": 1, "_MOST_REPACKED": 1000, "_LONG_RUN": 1000}.items():
-        monkeypatch.setattr(runs, name, value)
+    settings = {"_MIN_BULK_ROWS": 1, "_MAX_RELOAD_RATIO": 1000, "_LONG_BUCKET": 1000}
+    for name, value in settings.items():
+        monkeypatch.setattr(buckets, name, value)
 
 
 @pytest.mark.usefixtures("as_if_large")

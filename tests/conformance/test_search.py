@@ -10,7 +10,7 @@ import pytest
 import eca
 from eca import Each, First, Last, Not, Seq
 from eca_detectors.operators import probe
-from eca_detectors.operators.search import dead_ends, search
+from eca_detectors.operators.search import dead_ends, driver
 from tests.conformance.generators import EAGER, Scenario, scenario
 from tests.conformance.random_events import TYPES, random_events
 from tests.conformance.running import check_detect, check_detector, minimized
@@ -27,7 +27,7 @@ def force_search(monkeypatch):
 
     monkeypatch.setattr(probe.Probe, "_in_bulk", abandon)
     monkeypatch.setattr(dead_ends.new_table, "__defaults__", (4,))
-    monkeypatch.setattr(search, "_LOG_ROOM", 1)
+    monkeypatch.setattr(driver, "_LOG_ROOM", 1)
 
 
 def long_sequence(rng):

@@ -27,7 +27,7 @@ from eca_detectors.engine import Engine, Limits
 from eca_detectors.explain import describe
 from eca_detectors.graph.graph import Graph
 from eca_detectors.operators.probe import Probe
-from eca_detectors.strategies.pace import Pace
+from eca_detectors.strategies.section_size import SectionSizer
 from tests.engine.support import A, B, C, D, Driver, random_events
 
 PATTERNS = {
@@ -104,7 +104,7 @@ def test_keys_are_split_as_far_up_as_they_cannot_tie(pattern, copies):
 
 def test_ups_probes_one_operator_from_two_threads_at_once(monkeypatch):
     both_inside, met = threading.Barrier(2, timeout=60), []
-    results = Probe.gathered
+    results = Probe.collect_results
 
     def meet_once(self, pieces):
         if len(met) < 2:
@@ -112,13 +112,13 @@ def test_ups_probes_one_operator_from_two_threads_at_once(monkeypatch):
             both_inside.wait()
         return results(self, pieces)
 
-    monkeypatch.setattr(Probe, "gathered", meet_once)
+    monkeypatch.setattr(Probe, "collect_results", meet_once)
     detect(Before(A, B, within=5), random_events(5000, 1), strategy="ups", threads=2)
     assert len(set(met)) == 2
 
 
 def test_an_error_on_a_thread_reaches_the_caller(monkeypatch):
-    monkeypatch.setattr(Probe, "gathered", lambda *_: 1 / 0)
+    monkeypatch.setattr(Probe, "collect_results", lambda *_: 1 / 0)
     before = threading.active_count()
     with pytest.raises(ZeroDivisionError):
         detect(Before(A, B, within=5), random_events(5000, 1), strategy="ups", threads=4)
@@ -149,33 +149,33 @@ def test_rules_share_equal_parts():
 
 
 def test_heartbeats_come_less_often_when_steps_are_light_and_more_often_when_heavy():
-    pace = Pace()
-    first = pace.size
-    pace.observe(first, seconds=1e-5, steps=3, rows=first)
-    assert pace.size > first
+    sizer = SectionSizer()
+    first = sizer.size
+    sizer.observe(first, seconds=1e-5, steps=3, rows=first)
+    assert sizer.size > first
     for heavy in {"seconds": 1.0, "rows": 10}, {"seconds": 1e-5, "rows": 10**7}:
-        before = pace.size
-        pace.observe(before, steps=3, **heavy)
-        assert pace.size < before
+        before = sizer.size
+        sizer.observe(before, steps=3, **heavy)
+        assert sizer.size < before
 
 
 def test_a_push_no_larger_than_a_section_is_still_spread_unless_it_is_small():
-    pace = Pace()
-    pace.size = 400_000
-    threads, largest = pace.spread(400_000, threads=2)
+    sizer = SectionSizer()
+    sizer.size = 400_000
+    threads, largest = sizer.spread(400_000, threads=2)
     assert threads == 2
     assert largest < 200_000
-    assert pace.spread(50_000, threads=2) == (1, 50_000)
-    pace.observe(largest, seconds=1.0, steps=3, rows=10)
-    assert pace.size < largest
+    assert sizer.spread(50_000, threads=2) == (1, 50_000)
+    sizer.observe(largest, seconds=1.0, steps=3, rows=10)
+    assert sizer.size < largest
 
 
 def test_light_pushes_stop_being_spread_though_spreading_cuts_their_sections_short():
-    pace = Pace()
-    threads, largest = pace.spread(2000, threads=2)
+    sizer = SectionSizer()
+    threads, largest = sizer.spread(2000, threads=2)
     assert threads == 2
-    pace.observe(largest, seconds=1e-4, steps=3, rows=largest)
-    assert pace.spread(2000, threads=2) == (1, 2000)
+    sizer.observe(largest, seconds=1e-4, steps=3, rows=largest)
+    assert sizer.spread(2000, threads=2) == (1, 2000)
 
 
 @pytest.mark.parametrize("options", [{"strategy": "fast"}, {"threads": 0}, {"threads": 1.5}])

@@ -5,7 +5,7 @@ import pytest
 
 from eca_detectors.gpu import offload, probe, segments
 from eca_detectors.gpu.device import open_device
-from eca_detectors.strategies.pace import Pace
+from eca_detectors.strategies.section_size import SectionSizer
 from tests.gpu.shim import Gpu
 
 
@@ -23,7 +23,7 @@ def gpu(monkeypatch):
         pytest.skip("the kernels are built with g++")
     monkeypatch.setitem(sys.modules, "cupy", shim := Gpu())
     monkeypatch.setattr(offload, "may_have_gpu", lambda: True)
-    monkeypatch.setattr(Pace, "observe", lambda *_: None)
+    monkeypatch.setattr(SectionSizer, "observe", lambda *_: None)
     return shim
 
 
@@ -33,5 +33,5 @@ def sizes(request, monkeypatch):
     if request.param == "cut small":
         monkeypatch.setattr(probe, "_LEAST_SLICE", 1)
         monkeypatch.setattr(probe, "_FULL_THREADS", 24)
-        monkeypatch.setattr(probe, "_LARGEST_PIECE", 5)
+        monkeypatch.setattr(probe, "_MAX_CHUNK_ROWS", 5)
         monkeypatch.setattr(segments, "_LEAST_TO_SWEEP", 1)

@@ -10,13 +10,13 @@ from eca_detectors.gpu.device import DeviceError, open_device
 from eca_detectors.gpu.probe import DeviceStep
 from eca_detectors.gpu.programs import is_supported
 from eca_detectors.operators.base import Operator, Stream
-from eca_detectors.operators.filters import Compute
-from eca_detectors.operators.step import Step, StepPlan
+from eca_detectors.operators.stateless import Compute
+from eca_detectors.operators.step import ProbeStep, StepPlan
 from eca_detectors.plan import INFINITE_TIME, Call, Constant, Input, Kind, Op, Read
 from eca_detectors.program import instructions
 from eca_detectors.program.program import Program
-from eca_detectors.state.runs import Retention
-from eca_detectors.values.layout import Field, Layout, words_of
+from eca_detectors.state.buckets import Retention
+from eca_detectors.values.layout import FieldSlot, Layout, words_of
 from eca_detectors.values.pool import Pool
 from eca_detectors.values.rows import KEY, NULL, SEQ
 
@@ -107,11 +107,11 @@ class Bench:
         self.layout = Layout.of_event("a", tuple(read.input for read in self.reads), (INT,))
         result, pool = Read("a", Input("result", expression.kind)), Pool()
         operands = Stream(Operator([], self.layout), self.layout)
-        self.on_cpu = Compute(operands, {Field("a", result.input): expression}, pool)
+        self.on_cpu = Compute(operands, {FieldSlot("a", result.input): expression}, pool)
         same = Call(Op.NOT, BOOL, (Call(Op.DISTINCT, BOOL, (expression, result)),))
         plan = StepPlan(Stream(self.on_cpu, self.on_cpu.layout), Retention(), terms=(same,))
         arrival = Layout.of_event("b", (), (INT,))
-        self.step = Step(plan, arrival, Layout.of_event("b", (), (INT,)), pool)
+        self.step = ProbeStep(plan, arrival, Layout.of_event("b", (), (INT,)), pool)
         self.step.criteria = self.step.criteria._replace(result_start=-1)
 
     def random_row(self, rng, key):

@@ -6,10 +6,10 @@ import pytest
 
 from eca import CHRONICLE, Before
 from eca_detectors.gpu import offload, placement
-from eca_detectors.gpu.placement import ByCost, Stopwatch
+from eca_detectors.gpu.placement import CostPlacement, Stopwatch
 from eca_detectors.gpu.probe import DeviceProbe
 from eca_detectors.operators.probe import Probe
-from eca_detectors.strategies.pace import Pace
+from eca_detectors.strategies.section_size import SectionSizer
 from tests.engine.support import A, B, Driver, random_events
 from tests.gpu.test_state import batches, on_cpu, table
 
@@ -18,7 +18,7 @@ RULE = Before(A, B, within=40).where(A["x"] < B["x"])
 
 def simulate(cost, sections, rows=1000, *, is_device_open=True):
     """Where each section ran, if `cost(number, on_device)` is how long it takes."""
-    policy, seconds, places = ByCost(is_device_open=is_device_open), 0.0, []
+    policy, seconds, places = CostPlacement(is_device_open=is_device_open), 0.0, []
     for number in range(sections):
         places.append(policy.wants_device(rows, seconds))
         seconds += cost(number, places[-1])
@@ -76,12 +76,12 @@ def test_threads_that_work_at_once_count_once(monkeypatch):
 
 
 def test_the_fixed_cost_of_a_step_on_the_device_does_not_shrink_sections():
-    pace = Pace()
-    pace.on_device.add("a probe")
+    sizer = SectionSizer()
+    sizer.on_device.add("a probe")
     for _ in range(20):
-        pace.observe(pace.size, 0.008 + pace.size * 1e-7, steps=4, rows=pace.size)
+        sizer.observe(sizer.size, 0.008 + sizer.size * 1e-7, steps=4, rows=sizer.size)
 
-    assert pace.size > 50_000
+    assert sizer.size > 50_000
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def costs(monkeypatch):
     for kind in costs:
         charge(kind, kind.process)
     monkeypatch.setattr(placement, "perf_counter", lambda: now[0])
-    monkeypatch.setattr(ByCost, "moved", lambda *_: None)
+    monkeypatch.setattr(CostPlacement, "moved", lambda *_: None)
     return costs
 
 

@@ -14,12 +14,12 @@ from eca.compiler import compile_plan
 from eca_detectors.engine import Engine, Limits
 from eca_detectors.explain import describe
 from eca_detectors.gpu.device import DeviceError, open_device
-from eca_detectors.gpu.segments import Segments
+from eca_detectors.gpu.segments import SegmentStore
 from eca_detectors.output import Output
 from eca_detectors.plan import Kind, Pick
-from eca_detectors.state.runs import Retention, Runs
-from eca_detectors.values.layout import Computed, Layout
-from eca_detectors.values.rows import in_order
+from eca_detectors.state.buckets import BucketStore, Retention
+from eca_detectors.values.layout import ComputedSlot, Layout
+from eca_detectors.values.rows import sort_rows
 from tests.engine.dead_ends import DEAD_ENDS, blocks
 from tests.engine.support import A, B, C, Driver, random_events
 
@@ -55,18 +55,18 @@ def test_long_histories_give_the_cpus_matches_in_its_order(gpu, caplog, rule, st
 
 @pytest.mark.parametrize("keep", [None, Pick.FIRST, Pick.LAST])
 def test_segments_hold_what_runs_do(gpu, keep):
-    rng, layout = np.random.default_rng(1), Layout([Computed("x", Kind.TIME)], (Kind.INT,))
+    rng, layout = np.random.default_rng(1), Layout([ComputedSlot("x", Kind.TIME)], (Kind.INT,))
     options = layout, Retention(40, keep), np.array([3])
-    runs, segments = Runs(*options), Segments(open_device(), *options)
+    buckets, segments = BucketStore(*options), SegmentStore(open_device(), *options)
     for now in range(0, 600, 5):
         rows = rng.integers(0, (15, 2, 4, 3), (rng.integers(0, 30), 4)) + np.array([now, 0, 0, 0])
-        for store in runs, segments:
-            store.add(in_order(rows))
+        for store in buckets, segments:
+            store.add(sort_rows(rows))
             store.expire(now)
         if rng.random() < 0.1:
             segments.sweep()
-            assert len(segments) == len(runs.rows())
-        assert sorted(segments.rows().tolist()) == sorted(runs.rows().tolist())
+            assert len(segments) == len(buckets.rows())
+        assert sorted(segments.rows().tolist()) == sorted(buckets.rows().tolist())
 
 
 @pytest.mark.parametrize("slack", [0, 20])
@@ -166,7 +166,7 @@ def test_threads_carry_sections_while_nodes_move(gpu, monkeypatch):
     events, rng = random_events(20_000, 50), random.Random(1)
     expected = on_cpu(RULE, [events])
     monkeypatch.setattr(
-        "eca_detectors.gpu.placement.Always.wants_device", lambda *_: rng.random() < 0.5
+        "eca_detectors.gpu.placement.AlwaysOnDevice.wants_device", lambda *_: rng.random() < 0.5
     )
 
     assert Driver(RULE, strategy="gpu", threads=4).push(events).to_arrow() == expected
@@ -197,8 +197,8 @@ def test_limits_hold_on_the_device(gpu, limits, message):
 
 @pytest.mark.parametrize("case", ["no first", "first too late", "blocked", "term to the fourth"])
 def test_dead_ends_are_left_to_the_cpu(gpu, caplog, monkeypatch, case):
-    monkeypatch.setattr("eca_detectors.gpu.budget._PARTIALS_PER_ARRIVAL", 16)
-    monkeypatch.setattr("eca_detectors.gpu.budget._PARTIALS", 1000)
+    monkeypatch.setattr("eca_detectors.gpu.probe._PARTIALS_PER_ARRIVAL", 16)
+    monkeypatch.setattr("eca_detectors.gpu.probe._PARTIALS", 1000)
     pattern, types, most_work = DEAD_ENDS[case]
     driver = Driver(pattern, strategy="gpu", limits=Limits(push_work=most_work))
     output = driver.push(blocks(types, 200))

@@ -10,8 +10,8 @@ import pytest
 
 import eca
 from eca import Events, EventType, Not, Repeat, Scan
-from eca_detectors.operators.scan.speculation.governor import Governor
-from eca_detectors.operators.scan.speculation.markov import Markov
+from eca_detectors.operators.scan.speculation.markov import MarkovModel
+from eca_detectors.operators.scan.speculation.speculator import SpeculationTuner
 from tests.conformance.comparison import assert_same
 from tests.scan.engines import scanner_of
 from tests.scan.long_scans import long_scenario
@@ -48,7 +48,7 @@ def test_wrong_guesses_and_rollbacks_leave_no_trace(threads, scale):
     rng, totals = random.Random(threads), Counter()
     for _ in range(20 * scale):
         case = long_scenario(rng, consuming=True)
-        model = Markov(rng.choice([None, None, 0.0, 1.0]))
+        model = MarkovModel(rng.choice([None, None, 0.0, 1.0]))
         matches, counts = speculated(case.pattern, case.events, threads, model)
         assert_same(matches, case.expected)
         totals.update(counts._asdict())
@@ -62,7 +62,7 @@ def test_a_version_that_a_consumed_event_broke_off_is_rolled_back():
         FIRST, Not(STOPPER), Repeat(SECOND, 3), within=Events(40), every=Events(3), consume=True
     ).where(STOPPER["x"] == FIRST["x"], SECOND["x"] < 2, FIRST["x"] < 6)
     events = quotes(3000, 10)
-    matches, counts = speculated(pattern, events, 8, Markov(1.0))
+    matches, counts = speculated(pattern, events, 8, MarkovModel(1.0))
     assert ids(matches) == ids(eca.detect(pattern, events, strategy="sequential"))
     assert counts.rollbacks > 0
 
@@ -75,15 +75,15 @@ def test_the_model_learns_which_way_to_guess(window, wrong_way):
         _, counts = speculated(echo(window), events, 4, model)
         return counts.useful_pieces / counts.pieces
 
-    learnt = useful_share(Markov())
-    assert learnt > useful_share(Markov(0.5)) > useful_share(Markov(wrong_way))
+    learnt = useful_share(MarkovModel())
+    assert learnt > useful_share(MarkovModel(0.5)) > useful_share(MarkovModel(wrong_way))
 
 
 def test_windows_that_mostly_match_are_speculated_on_before_they_close():
     pattern, events = echo(5000), quotes(4000, 100)
     detector = eca.Detector(pattern, strategy="speculative", threads=4)
     speculator = scanner_of(detector).speculator
-    speculator.model = Markov(1.0)
+    speculator.model = MarkovModel(1.0)
     matches = [
         match for at in range(0, 4000, 500) for match in detector.push(events[at : at + 500])
     ]
@@ -104,30 +104,28 @@ def test_auto_can_change_its_way_in_the_middle_of_a_window():
     detector, matches = eca.Detector(pattern, threads=2), []
     scanner = scanner_of(detector)
     for at in range(0, 6000, 500):
-        scanner._governor.speculates = at % 1000 == 0
+        scanner._tuner.speculates = at % 1000 == 0
         matches += detector.push(events[at : at + 500])
     matches += detector.close()
     assert 0 < scanner.speculator.counts.completed < len(matches)
     assert ids(matches) == ids(eca.detect(pattern, events, strategy="sequential"))
 
 
-def governed(seconds_by_way, calls=2000, runs=10):
-    """The share of calls in which a governor speculates, if they take these seconds."""
-    governor, speculated_calls = Governor(), 0
+def tuned(seconds_by_way, calls=2000, runs=10):
+    """The share of calls in which a tuner speculates, if they take these seconds."""
+    tuner, speculated_calls = SpeculationTuner(), 0
     for _ in range(calls):
-        speculated_calls += governor.speculates
-        governor.observe(
-            1000, runs * (not governor.speculates), seconds_by_way[governor.speculates]
-        )
+        speculated_calls += tuner.speculates
+        tuner.observe(1000, runs * (not tuner.speculates), seconds_by_way[tuner.speculates])
     return speculated_calls / calls
 
 
 def test_auto_speculates_only_where_that_is_faster():
-    assert governed({False: 0.004, True: 0.0025}) > 0.95
-    assert 0 < governed({False: 0.004, True: 0.006}) < 0.03
-    assert 0 < governed({False: 0.004, True: 0.0039}) < 0.03
+    assert tuned({False: 0.004, True: 0.0025}) > 0.95
+    assert 0 < tuned({False: 0.004, True: 0.006}) < 0.03
+    assert 0 < tuned({False: 0.004, True: 0.0039}) < 0.03
 
 
 def test_auto_does_not_even_try_on_short_work():
-    assert governed({False: 0.0001, True: 0.00001}) == 0
-    assert governed({False: 0.004, True: 0.001}, runs=10_000) == 0
+    assert tuned({False: 0.0001, True: 0.00001}) == 0
+    assert tuned({False: 0.004, True: 0.001}, runs=10_000) == 0

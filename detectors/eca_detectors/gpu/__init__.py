@@ -1,1 +1,1 @@
-"""Column-based delayed processing on CUDA. Only `device.open_device` imports CuPy."""
+"""The GPU back end, described in docs/gpu.md. Only `device.open_device` imports CuPy."""

@@ -1,4 +1,4 @@
-"""The GPU: arrays of words, and kernels. All that eca asks of CuPy is in this file."""
+"""The adapter to CuPy: arrays of words on the GPU, and kernel launches."""
 
 import functools
 import importlib
@@ -57,7 +57,7 @@ class Device:
         return array
 
     def overwrite(self, array: Array, words: Words) -> None:
-        """Takes no memory on the device. Nor does `download`."""
+        """Copies words into an array. Like `download`, it allocates nothing on the device."""
         with self._current():
             array.set(np.ascontiguousarray(words, np.int64))
 
@@ -74,7 +74,7 @@ class Device:
         return int(array.data.ptr)
 
     def launch(self, kernel: str, threads: int, *arguments: Array | int) -> None:
-        """A kernel's first parameter is the number of threads. The rest are words and arrays."""
+        """Launches a kernel, whose first parameter is the number of threads."""
         values = [
             np.int64(each) if isinstance(each, int) else each for each in (threads, *arguments)
         ]
@@ -83,7 +83,7 @@ class Device:
             self._kernel(kernel)((blocks,), (_BLOCK_THREADS,), tuple(values))
 
     def release_memory(self) -> None:
-        """Gives back to the driver what CuPy keeps for later use."""
+        """Returns CuPy's cached memory to the driver."""
         with self._current():
             self._cupy.get_default_memory_pool().free_all_blocks()
 
@@ -99,14 +99,14 @@ class Device:
 
 @functools.cache
 def may_have_gpu() -> bool:
-    """A first look, which loads nothing."""
+    """Whether a driver and CuPy seem to be installed. It loads neither."""
     has_driver = any(Path(file).exists() for file in _DRIVER_FILES)
     return has_driver and importlib.util.find_spec("cupy") is not None
 
 
 @functools.cache
 def open_device() -> Device:
-    """Takes seconds the first time: it imports CuPy, and builds the kernels unless it has them."""
+    """Imports CuPy and builds the kernels unless they are cached, which takes seconds once."""
     try:
         cupy = importlib.import_module("cupy")
     except ImportError as error:

@@ -1,16 +1,16 @@
-"""Decides, section by section, whether an operator should be on the device.
+"""Policies that decide, section by section, whether an operator runs on the GPU.
 
-What a node costs depends on its events, so it is measured: the time during which any thread works
-for it, which allows for as many cores as it really gets. A node that stays heavy is tried on the
-device, and is left there for as long as a row costs clearly less. Each time that it comes back it
-waits twice as long for the next try, so tries take a shrinking share of the time.
+An operator's cost depends on its events, so it is measured, as the time during which any thread
+works for it. That allows for the cores that it really gets. One that stays heavy is tried on the
+device, and is left there while a row costs clearly less. Each time that it comes back it waits
+twice as long for the next try, so tries take a shrinking share of the time.
 """
 
 import threading
 from time import perf_counter
 from typing import NamedTuple
 
-_SPELL_SECTIONS, _SPELL_SECONDS = 16, 0.02
+_SAMPLE_SECTIONS, _SAMPLE_SECONDS = 16, 0.02
 
 # Below either of these, copying rows and launching kernels would cost more than the work.
 _HEAVY_ROW_SECONDS, _HEAVY_SECTION_SECONDS = 0.2e-6, 100e-6
@@ -23,8 +23,8 @@ _LEAST_GAIN = 1.25
 _RETRY_SECTIONS = 32
 
 
-class Spell(NamedTuple):
-    """Enough sections to judge by."""
+class Sample(NamedTuple):
+    """The measurement of enough sections to judge by."""
 
     seconds: float
     sections: int
@@ -43,7 +43,7 @@ class Spell(NamedTuple):
 
 
 class Stopwatch:
-    """Runs while any thread is inside its `with`."""
+    """Measures the time during which any thread is inside its `with`."""
 
     def __init__(self) -> None:
         self.seconds = self._since = 0.0
@@ -64,8 +64,8 @@ class Stopwatch:
             self._since, self._inside = now, self._inside + change
 
 
-class Always:
-    """For `strategy="gpu"`: on the device, but for a while after it has failed."""
+class AlwaysOnDevice:
+    """The policy of `strategy="gpu"`: on the device, except for a while after a failure."""
 
     def __init__(self) -> None:
         self._wait, self._next_wait = 0, _RETRY_SECTIONS
@@ -81,9 +81,12 @@ class Always:
         self._wait, self._next_wait = self._next_wait, 2 * self._next_wait
 
 
-class ByCost:
-    """For `strategy="auto"`. It goes by two spells in a row, since one alone may be slow for
-    another reason: a kernel was compiled, the machine was busy, or sections were still small."""
+class CostPlacement:
+    """The policy of `strategy="auto"`: on the device while that is measured to be faster.
+
+    It judges by two samples in a row, since one may be slow for another reason: a kernel was
+    compiled, the machine was busy, or sections were still small.
+    """
 
     def __init__(self, *, is_device_open: bool) -> None:
         self._patience = _PATIENCE_SECONDS if is_device_open else _OPENING_SECONDS
@@ -91,26 +94,26 @@ class ByCost:
         self._cpu_row_seconds = 0.0
         self._on_device = False
         self._stayed = 0.0  # on the device; or on the CPU, while heavy
-        self._previous: Spell | None = None
-        self._started: float | None = None  # the time at which this spell began
+        self._previous: Sample | None = None
+        self._started: float | None = None  # the time at which this sample began
         self._sections = self._rows = 0
 
     def wants_device(self, rows: int, seconds: float) -> bool:
-        """Before a section of `rows`. `seconds` is the operator's time so far."""
+        """Decides for a section of `rows`. `seconds` is the operator's total time so far."""
         if self._started is None:
             self._started = seconds
-        if self._sections >= _SPELL_SECTIONS and seconds - self._started >= _SPELL_SECONDS:
-            spell = Spell(seconds - self._started, self._sections, self._rows)
-            previous, self._previous = self._previous, spell
+        if self._sections >= _SAMPLE_SECTIONS and seconds - self._started >= _SAMPLE_SECONDS:
+            sample = Sample(seconds - self._started, self._sections, self._rows)
+            previous, self._previous = self._previous, sample
             self._started, self._sections, self._rows = seconds, 0, 0
             if previous is not None:
-                (self._judge_device if self._on_device else self._judge_cpu)(previous, spell)
+                (self._judge_device if self._on_device else self._judge_cpu)(previous, sample)
         self._sections += 1
         self._rows += rows
         return self._on_device
 
     def moved(self, seconds: float) -> None:
-        """Is told how long the state took to move."""
+        """Records how long the state took to move."""
         self._patience = max(self._patience, _MOVES_REPAID * seconds)
         self._lease = max(self._lease, _MOVES_REPAID * seconds)
 
@@ -123,20 +126,20 @@ class ByCost:
         self._previous = self._started = None
         self._sections = self._rows = 0
 
-    def _judge_cpu(self, *spells: Spell) -> None:
-        is_heavy = all(spell.is_heavy for spell in spells)
-        self._stayed = self._stayed + min(spell.seconds for spell in spells) if is_heavy else 0.0
+    def _judge_cpu(self, *samples: Sample) -> None:
+        is_heavy = all(sample.is_heavy for sample in samples)
+        self._stayed = self._stayed + min(sample.seconds for sample in samples) if is_heavy else 0.0
         if self._stayed >= self._patience:
-            self._cpu_row_seconds = min(spell.row_seconds for spell in spells)
+            self._cpu_row_seconds = min(sample.row_seconds for sample in samples)
             self._begin(on_device=True)
 
-    def _judge_device(self, *spells: Spell) -> None:
-        self._stayed += spells[-1].seconds
-        if _LEAST_GAIN * min(spell.row_seconds for spell in spells) > self._cpu_row_seconds:
+    def _judge_device(self, *samples: Sample) -> None:
+        self._stayed += samples[-1].seconds
+        if _LEAST_GAIN * min(sample.row_seconds for sample in samples) > self._cpu_row_seconds:
             self.failed()
         elif self._stayed >= self._lease:
             self._patience, self._lease = _PATIENCE_SECONDS, 2 * self._lease
             self._begin(on_device=False)
 
 
-Placement = Always | ByCost
+Placement = AlwaysOnDevice | CostPlacement

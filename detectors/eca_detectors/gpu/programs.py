@@ -33,8 +33,8 @@ def _instructions(image: Words) -> Words:
     return image[op.CODE : image[op.CODE_END]].reshape(-1, op.INSTRUCTION_WORDS)
 
 
-class Alarm:
-    """A flag that a kernel raises when it gives up on a number, and leaves it to the CPU."""
+class OverflowFlag:
+    """A flag that a kernel sets when a number may overflow, which only the CPU may decide."""
 
     def __init__(self, device: Device) -> None:
         self._device = device

@@ -1,7 +1,7 @@
-"""The kernels' text, and the constants and structures that they share with Python.
+"""Assembles the CUDA source, with the constants and structures that it shares with Python.
 
-Those are declared from their Python definitions, so that the two sides cannot drift apart. The
-text is the same for all rules.
+Those are generated from their Python definitions, so that the two sides cannot drift apart. The
+source is the same for all rules.
 """
 
 from importlib.resources import files
@@ -13,7 +13,7 @@ from eca_detectors import opcodes
 from eca_detectors.native.wide import DECIMAL_ONE
 from eca_detectors.operators import candidates
 from eca_detectors.operators.folds import Fold
-from eca_detectors.operators.step import Role
+from eca_detectors.operators.step import StepRole
 from eca_detectors.operators.window import FEW_ROWS, VALUE
 from eca_detectors.plan import INFINITE_TIME, Kind
 from eca_detectors.program import instructions
@@ -37,7 +37,7 @@ WINDOW_START, WINDOW_BLOCK, WINDOW_WORDS = range(rows.HEADER_WORDS, rows.HEADER_
 _KERNEL_FILES = ("values", "wide", "interpreter", "segments", "probe", "window")
 
 
-class Segment(NamedTuple):
+class SegmentView(NamedTuple):
     rows: int  # an address
     size: int  # in rows
     oldest: int  # no row's time lies outside these two
@@ -45,10 +45,10 @@ class Segment(NamedTuple):
     tiles: int  # an address, or 0
 
 
-class Columns(NamedTuple):
+class StoreView(NamedTuple):
     width: int
     indexed: Words
-    segments: Words  # each a Segment, oldest first
+    segments: Words  # each a SegmentView, oldest first
 
 
 def cuda_source() -> str:
@@ -56,12 +56,12 @@ def cuda_source() -> str:
         f"[[maybe_unused]] constexpr word {name} = (word){value % 2**64:#x}ULL;"
         for name, value in _constants().items()
     ]
-    structures = map(_declaration, (candidates.Criteria, Fold, Segment, Columns))
+    structures = map(_declaration, (candidates.Criteria, Fold, SegmentView, StoreView))
     return "\n".join([_text("words"), *constants, *structures, *map(_text, _KERNEL_FILES)])
 
 
 def packed(structure: tuple[Any, ...]) -> Words:
-    """A named tuple as the words of its C structure, followed by those of its arrays."""
+    """Packs a named tuple as the words of its C structure, followed by those of its arrays."""
     arrays = [value.ravel() for value in structure if isinstance(value, np.ndarray)]
     fields: list[int] = []
     end = len(structure) + len(arrays)
@@ -93,7 +93,7 @@ def _constants() -> dict[str, int]:
     }
     constants["NULL_WORD"] = constants.pop("NULL")  # which C++ has a meaning for
     return constants | {
-        **{role.name: role.value for role in Role},
+        **{role.name: role.value for role in StepRole},
         "BINDING_WORDS": candidates.NO_BINDINGS.shape[1],
         "DECIMAL_ONE_HIGH": DECIMAL_ONE >> 64,
         "DECIMAL_ONE_LOW": DECIMAL_ONE % 2**64,

@@ -7,27 +7,28 @@ from eca_detectors.gpu.window import DeviceWindow
 from eca_detectors.opcodes import COMPARE_TEXTS
 from eca_detectors.operators.base import Operator
 from eca_detectors.operators.probe import Probe
-from eca_detectors.operators.step import Step
+from eca_detectors.operators.step import ProbeStep
 from eca_detectors.operators.window import WindowAggregate
 
-Twin = DeviceProbe | DeviceWindow
-"""Does an operator's work on the device, with `stores` in place of those of the same names."""
+DeviceOperator = DeviceProbe | DeviceWindow
+"""Does an operator's work on the device. Its `stores` replace the operator's of the same names."""
 
 
-def has_twin(operator: Operator) -> bool:
+def can_offload(operator: Operator) -> bool:
+    """Whether an operator has a form for the device. Others, even subclasses, stay on the CPU."""
     if type(operator) is Probe:
         return all(map(_is_supported, operator.steps))
     return type(operator) is WindowAggregate and operator.fold.opcode != COMPARE_TEXTS
 
 
-def twin_of(operator: Operator, device: Device) -> Twin:
+def device_operator(operator: Operator, device: Device) -> DeviceOperator:
     if isinstance(operator, Probe):
         return DeviceProbe(device, operator)
     assert isinstance(operator, WindowAggregate)
     return DeviceWindow(device, operator)
 
 
-def _is_supported(step: Step) -> bool:
+def _is_supported(step: ProbeStep) -> bool:
     tables = step.criteria.bindings, step.criteria.candidate_bindings
     searches_tuples = any(member_words for table in tables for _, member_words in table)
     return not searches_tuples and programs.is_supported(step.program)

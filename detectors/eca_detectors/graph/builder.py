@@ -12,20 +12,19 @@ from eca_detectors.graph.reuse import ALL_KEYS, KeyPartitions, StateId, StateVar
 from eca_detectors.graph.scans import build_scan
 from eca_detectors.graph.sequences import build_sequence
 from eca_detectors.operators.base import Resources, Stream
+from eca_detectors.operators.buffers import ReorderBuffer
 from eca_detectors.operators.distinct import Distinct
-from eca_detectors.operators.filters import Compute, Filter
-from eca_detectors.operators.gate import Gate
-from eca_detectors.operators.gather import Gather
-from eca_detectors.operators.merge import Merge
-from eca_detectors.operators.report import Report
-from eca_detectors.operators.source import Source
+from eca_detectors.operators.sink import MatchSink
+from eca_detectors.operators.source import EventSource
+from eca_detectors.operators.stateless import Compute, Filter, Merge
 from eca_detectors.operators.ticks import TickSource
+from eca_detectors.operators.tuples import TupleBuilder
 from eca_detectors.plan import SELF, Accept, Expression, Leaf, Node, Plan, RulePlan, nodes
 from eca_detectors.plan.nodes import Ticks
 from eca_detectors.program.reads import is_held, slot_of
 from eca_detectors.section import Router
 from eca_detectors.sharding import Shard
-from eca_detectors.values.layout import Computed, Field, Layout, Slot
+from eca_detectors.values.layout import ComputedSlot, FieldSlot, Layout, Slot
 
 
 class GraphBuilder:
@@ -54,13 +53,13 @@ class GraphBuilder:
             owner: stream for (owner, share), stream in self._built.items() if share == ALL_KEYS
         }
 
-    def _report(self, rule: RulePlan) -> Report:
+    def _report(self, rule: RulePlan) -> MatchSink:
         owner = GraphNode(rule.output, self._slack > 0 and rule.is_monotone)
         if self._variants:
             self._variants.rule = rule.name
         selected = self._once("select", owner, lambda: self._select(owner, rule))
         values = {name: _value_slot(at, value) for at, (name, value) in enumerate(rule.values)}
-        report = Report(rule, selected, values, self.ctx.resources)
+        report = MatchSink(rule, selected, values, self.ctx.resources)
         self.ctx.add(owner, ("select", "report", rule.name), report)
         return report
 
@@ -80,7 +79,9 @@ class GraphBuilder:
         stream = self._once("node", owner, lambda: self._new(owner))
         if not isinstance(node, Leaf | Ticks):
             return stream
-        features = tuple(slot.feature for slot in stream.layout.slots if isinstance(slot, Field))
+        features = tuple(
+            slot.feature for slot in stream.layout.slots if isinstance(slot, FieldSlot)
+        )
         return Stream(
             stream.operator, Layout.of_event(node.name, features, stream.layout.key_kinds)
         )
@@ -121,7 +122,7 @@ class GraphBuilder:
     def _leaf(self, owner: GraphNode, leaf: Leaf) -> Stream:
         ctx = self.ctx
         if self._slack and not owner.unordered:
-            return ctx.add(owner, "reorder", Gate(self._build(leaf, True)))
+            return ctx.add(owner, "reorder", ReorderBuffer(self._build(leaf, True)))
         layout = Layout.of_event(SELF, ctx.required.features(leaf, SELF), leaf.key_kinds)
         streams = []
         for number, accept in enumerate(leaf.accepts):
@@ -137,7 +138,7 @@ class GraphBuilder:
         key = source_key(leaf, accept)
         if key not in self._sources:
             layout = Layout.of_event(SELF, self.ctx.required.source_features(key), leaf.key_kinds)
-            source = Source(
+            source = EventSource(
                 self.router.codes[accept.type],
                 self._declared[accept.type],
                 leaf.key,
@@ -162,7 +163,9 @@ class GraphBuilder:
             gathered = [group for group in groups if own.get(group.name, group) != group]
             alike.append(
                 ctx.add(
-                    owner, number, Gather(operand, layout, gathered, ctx.resources, cumulate=False)
+                    owner,
+                    number,
+                    TupleBuilder(operand, layout, gathered, ctx.resources, cumulate=False),
                 )
             )
         stream = ctx.add(owner, "merge", Merge(ctx.aligned(owner, "merge", alike)))
@@ -173,4 +176,4 @@ class GraphBuilder:
 
 def _value_slot(number: int, value: Expression) -> Slot:
     """What rows hold already is reported from where it lies."""
-    return slot_of(value) if is_held(value) else Computed(str(number), value.kind)
+    return slot_of(value) if is_held(value) else ComputedSlot(str(number), value.kind)

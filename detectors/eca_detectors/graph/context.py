@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from eca_detectors.graph.required_fields import RequiredFields
 from eca_detectors.operators.base import Operator, Resources, Stream
-from eca_detectors.operators.filters import Narrow, Within
-from eca_detectors.operators.gate import Gate
+from eca_detectors.operators.buffers import ReorderBuffer
+from eca_detectors.operators.stateless import DurationFilter, Project
 from eca_detectors.plan import EVENT_TIME, Node
-from eca_detectors.values.layout import START, Bound, Field, Group, Layout, Slot
+from eca_detectors.values.layout import START, FieldSlot, Layout, SeqSlot, Slot, TupleSlot
 
 
 class GraphNode(NamedTuple):
@@ -49,7 +49,7 @@ class BuildContext:
         if not holders or len(streams) == 1:
             return list(streams)
         return [
-            self.add(owner, (role, "gate", number), Gate(stream, holders))
+            self.add(owner, (role, "gate", number), ReorderBuffer(stream, holders))
             for number, stream in enumerate(streams)
         ]
 
@@ -58,51 +58,51 @@ class BuildContext:
         stream = self.build(node, owner.unordered)
         if within is None or node.properties.span <= within:
             return stream
-        return self.add(owner, (role, "within"), Within(stream, within))
+        return self.add(owner, (role, "within"), DurationFilter(stream, within))
 
     def narrowed(
-        self, owner: GraphNode, role: object, stream: Stream, wanted: set[Field]
+        self, owner: GraphNode, role: object, stream: Stream, wanted: set[FieldSlot]
     ) -> Stream:
         """The stream with only the wanted fields. With many keys, a row's size costs time."""
         layout = stream.layout
-        slots = [slot for slot in layout.slots if not isinstance(slot, Field) or slot in wanted]
+        slots = [slot for slot in layout.slots if not isinstance(slot, FieldSlot) or slot in wanted]
         if len(slots) == len(layout.slots):
             return stream
-        narrow = Narrow(stream, Layout(slots, layout.key_kinds, layout.aliases))
+        narrow = Project(stream, Layout(slots, layout.key_kinds, layout.aliases))
         return self.add(owner, (role, "narrow"), narrow)
 
-    def group(self, node: Node, name: str) -> Group:
+    def group(self, node: Node, name: str) -> TupleSlot:
         """The slot of a tuple that the node itself forms."""
         features = self.required.features(node, name)
-        return Group(name, tuple(feature for feature in features if feature != EVENT_TIME))
+        return TupleSlot(name, tuple(feature for feature in features if feature != EVENT_TIME))
 
     def layout(
-        self, node: Node, operands: Sequence[Layout], groups: Iterable[Group] = ()
+        self, node: Node, operands: Sequence[Layout], groups: Iterable[TupleSlot] = ()
     ) -> Layout:
         """The layout of a composite's results. It passes on its operands' tuples as they are."""
         inherited = (slot for layout in operands for slot in layout.bindings.values())
-        tuples = {slot.name: slot for slot in (*inherited, *groups) if isinstance(slot, Group)}
+        tuples = {slot.name: slot for slot in (*inherited, *groups) if isinstance(slot, TupleSlot)}
         slots: list[Slot] = [START]
         for name in node.names():
             if name in tuples:
                 slots.append(tuples[name])
             else:
                 slots += [
-                    Bound(name),
-                    *(Field(name, f) for f in self.required.features(node, name)),
+                    SeqSlot(name),
+                    *(FieldSlot(name, f) for f in self.required.features(node, name)),
                 ]
         return Layout(slots, operands[0].key_kinds)
 
 
 def partial_layout(
-    layouts: Sequence[Layout], wanted: set[Field], marks: Iterable[Slot] = ()
+    layouts: Sequence[Layout], wanted: set[FieldSlot], marks: Iterable[Slot] = ()
 ) -> Layout:
     """The layout of a partial result: all names of the layouts, and the wanted fields."""
     slots = [
         slot
         for layout in layouts
         for slot in layout.offsets
-        if isinstance(slot, Bound | Group) or slot in wanted
+        if isinstance(slot, SeqSlot | TupleSlot) or slot in wanted
     ]
     return Layout([START, *marks, *slots], layouts[0].key_kinds)
 

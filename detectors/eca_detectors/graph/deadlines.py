@@ -5,14 +5,20 @@ from functools import cached_property
 
 from eca_detectors.clock import Clock
 from eca_detectors.graph.graph import Graph
-from eca_detectors.operators.gate import Gate
+from eca_detectors.operators.buffers import ReorderBuffer
 from eca_detectors.operators.last import LastInPeriod
 from eca_detectors.operators.scan.operator import Scanner
 from eca_detectors.operators.ticks import TickSource
-from eca_detectors.operators.timer import Timer
+from eca_detectors.operators.timer import TimerOperator
 from eca_detectors.units import FOREVER
 
-_TIMED = (Gate, LastInPeriod, Scanner, TickSource, Timer)  # The others are due only to free state.
+_TIMED = (
+    ReorderBuffer,
+    LastInPeriod,
+    Scanner,
+    TickSource,
+    TimerOperator,
+)  # The others are due only to free state.
 
 
 class Deadlines:

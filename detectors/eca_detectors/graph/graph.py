@@ -8,7 +8,14 @@ from eca_detectors.graph.builder import GraphBuilder
 from eca_detectors.graph.context import OperatorLabel
 from eca_detectors.graph.reuse import StateId
 from eca_detectors.limits import Limits
-from eca_detectors.operators.base import Deferred, Heartbeat, Operator, Origin, Resources, all_holds
+from eca_detectors.operators.base import (
+    Deferred,
+    Heartbeat,
+    Operator,
+    Resources,
+    SourceOperator,
+    all_holds,
+)
 from eca_detectors.plan import Plan
 from eca_detectors.section import Section
 from eca_detectors.set_aside import SetAside
@@ -42,7 +49,7 @@ class Graph:
         for number, operator in enumerate(self.operators):
             for each in dict.fromkeys(self.inputs[number]):
                 self.consumers[each].append(number)
-            if isinstance(operator, Origin) and operator.type_code is not None:
+            if isinstance(operator, SourceOperator) and operator.type_code is not None:
                 self.sources.setdefault(operator.type_code, []).append(number)
         self.of_rule = {
             report.rule.name: _reachable([numbers[report]], self.inputs) for report in self.reports
@@ -71,7 +78,7 @@ class Graph:
             section.interval.heartbeat, all_holds(holds) if operator.may_hold else None
         )
         try:
-            if isinstance(operator, Origin):
+            if isinstance(operator, SourceOperator):
                 result = operator.read(section)
             else:
                 result = operator.process(rows, heartbeat)

@@ -3,17 +3,17 @@
 from eca_detectors.graph.context import BuildContext, GraphNode, partial_layout
 from eca_detectors.operators import candidates
 from eca_detectors.operators.base import Stream
-from eca_detectors.operators.consume import ARRIVAL, Consume
-from eca_detectors.operators.consumed import Consumed
-from eca_detectors.operators.gather import Gather
-from eca_detectors.operators.merge import Merge
+from eca_detectors.operators.consumed_events import ConsumedEvents
+from eca_detectors.operators.consuming_join import ARRIVAL, ConsumingJoin
 from eca_detectors.operators.probe import Probe
-from eca_detectors.operators.step import Step, StepPlan
+from eca_detectors.operators.stateless import Merge
+from eca_detectors.operators.step import ProbeStep, StepPlan
+from eca_detectors.operators.tuples import TupleBuilder
 from eca_detectors.plan import EVENT_TIME, Context, Node, Pick
 from eca_detectors.plan.nodes import Join, are_exclusive
-from eca_detectors.state.runs import Retention
+from eca_detectors.state.buckets import Retention
 from eca_detectors.units import FOREVER, or_forever
-from eca_detectors.values.layout import POSITION, Field, Layout
+from eca_detectors.values.layout import POSITION, FieldSlot, Layout
 
 
 def build_join(ctx: BuildContext, owner: GraphNode, join: Join) -> Stream:
@@ -45,19 +45,21 @@ def _cumulative(
 ) -> Stream:
     """Pairs as CONTINUOUS does, and then makes one result of each arrival's pairs."""
     names = (join.left if join.ordered else join).names()
-    wanted = ctx.required.fields(join) | {Field(name, EVENT_TIME) for name in names}
+    wanted = ctx.required.fields(join) | {FieldSlot(name, EVENT_TIME) for name in names}
     pair_layout = partial_layout([left.layout, right.layout], wanted, [ARRIVAL])
     pairs = ctx.add(owner, "consume", _consuming(ctx, join, pair_layout, left, right))
     groups = [ctx.group(join, name) for name in names]
     layout = ctx.layout(join, [pair_layout], groups)
-    return ctx.add(owner, "gather", Gather(pairs, layout, groups, ctx.resources, cumulate=True))
+    return ctx.add(
+        owner, "gather", TupleBuilder(pairs, layout, groups, ctx.resources, cumulate=True)
+    )
 
 
 def _consuming(
     ctx: BuildContext, join: Join, layout: Layout, left: Stream, right: Stream
-) -> Consume:
+) -> ConsumingJoin:
     edge = candidates.BEFORE_TIME if join.ordered else candidates.UP_TO_TIME
-    consumed = Consumed(
+    consumed = ConsumedEvents(
         layout.key_kinds,
         ctx.resources.pool,
         is_kept=_spends_events(join),
@@ -66,7 +68,7 @@ def _consuming(
     )
     finds_left = _step(ctx, join, right, left, edge, layout)
     finds_right = _step(ctx, join, left, right, edge, layout)
-    return Consume(finds_left, finds_right, consumed, ctx.resources, ordered=join.ordered)
+    return ConsumingJoin(finds_left, finds_right, consumed, ctx.resources, ordered=join.ordered)
 
 
 def _retention(join: Join) -> Retention:
@@ -95,7 +97,7 @@ def _spends_events(join: Join) -> bool:
 
 def _step(
     ctx: BuildContext, join: Join, arrivals: Stream, waiting: Stream, edge: int, layout: Layout
-) -> Step:
+) -> ProbeStep:
     plan = StepPlan(
         waiting,
         _retention(join),
@@ -106,6 +108,6 @@ def _step(
         gap=or_forever(join.gap),
         within=or_forever(join.within),
         may_share_events=join.may_share_events,
-        may_be_spent=_spends_events(join),
+        may_be_consumed=_spends_events(join),
     )
-    return Step(plan, arrivals.layout, layout, ctx.resources.pool)
+    return ProbeStep(plan, arrivals.layout, layout, ctx.resources.pool)

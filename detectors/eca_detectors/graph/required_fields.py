@@ -19,7 +19,7 @@ from eca_detectors.plan import (
 )
 from eca_detectors.plan.nodes import Scan, Ticks
 from eca_detectors.program.reads import PREVIOUS, aggregates_read, slots_read
-from eca_detectors.values.layout import Feature, Field
+from eca_detectors.values.layout import Feature, FieldSlot
 
 SourceKey = tuple[str, tuple[Input, ...], tuple[Kind, ...]]
 """A type, and how it is keyed."""
@@ -36,17 +36,17 @@ def source_key(leaf: Leaf, accept: Accept) -> SourceKey:
     return accept.type, leaf.key, leaf.key_kinds
 
 
-def fields_read(expressions: Iterable[Expression]) -> Iterator[Field]:
+def fields_read(expressions: Iterable[Expression]) -> Iterator[FieldSlot]:
     """The fields of bound events that expressions read, for aggregates too."""
     for slot in slots_read(expressions):
-        if isinstance(slot, Field):
+        if isinstance(slot, FieldSlot):
             yield slot
             continue
         match slot.label:
             case Aggregate(over=str(name), input=Input() as input_):
-                yield Field(name, input_)
+                yield FieldSlot(name, input_)
             case Aggregate(over=Window(upto=str(upto))):
-                yield Field(upto, EVENT_TIME)
+                yield FieldSlot(upto, EVENT_TIME)
 
 
 def in_stable_order(features: Iterable[Feature]) -> tuple[Feature, ...]:
@@ -56,12 +56,12 @@ def in_stable_order(features: Iterable[Feature]) -> tuple[Feature, ...]:
 
 class RequiredFields:
     def __init__(self, rules: Iterable[RulePlan]) -> None:
-        self._of_node: dict[Node, set[Field]] = {}
+        self._of_node: dict[Node, set[FieldSlot]] = {}
         self._of_source: defaultdict[SourceKey, set[Feature]] = defaultdict(set)
         for rule in rules:
             self._add(rule.output, set())
 
-    def fields(self, node: Node) -> set[Field]:
+    def fields(self, node: Node) -> set[FieldSlot]:
         return self._of_node[unnamed(node)]
 
     def features(self, node: Node, name: str) -> tuple[Feature, ...]:
@@ -70,11 +70,11 @@ class RequiredFields:
     def source_features(self, key: SourceKey) -> tuple[Feature, ...]:
         return in_stable_order(self._of_source[key])
 
-    def _add(self, node: Node, wanted: set[Field]) -> None:
+    def _add(self, node: Node, wanted: set[FieldSlot]) -> None:
         names = node.names()
         fields = {field for field in wanted if field.name in names}
         if isinstance(node, Leaf | Ticks):
-            fields = {Field(SELF, field.feature) for field in fields}
+            fields = {FieldSlot(SELF, field.feature) for field in fields}
         known = self._of_node.get(node := unnamed(node))
         if known is not None and fields <= known:
             return
@@ -86,7 +86,7 @@ class RequiredFields:
             return
         below = fields | set(fields_read(node.expressions()))
         # A tuple is sorted by the times of its events.
-        below |= {Field(name, EVENT_TIME) for name, several in names.items() if several}
+        below |= {FieldSlot(name, EVENT_TIME) for name, several in names.items() if several}
         if isinstance(node, Scan):
             self._add_stream(node, below)
             return
@@ -95,14 +95,14 @@ class RequiredFields:
         # A window reads its leaf's events itself, also where the pattern binds that name.
         for each in aggregates_read(node.expressions()):
             if isinstance(each.over, Window) and each.input is not None:
-                self._add(each.over.leaf, {Field(each.over.leaf.name, each.input)})
+                self._add(each.over.leaf, {FieldSlot(each.over.leaf.name, each.input)})
 
-    def _add_stream(self, scan: Scan, wanted: set[Field]) -> None:
+    def _add_stream(self, scan: Scan, wanted: set[FieldSlot]) -> None:
         bound = scan.names()
-        by_type: defaultdict[str, set[Field]] = defaultdict(set)
+        by_type: defaultdict[str, set[FieldSlot]] = defaultdict(set)
         for leaf in (*scan.children(), *scan.watched()):
             names = (leaf.name, PREVIOUS) if leaf.name in bound else (leaf.name,)
-            own = [Field(SELF, field.feature) for field in wanted if field.name in names]
+            own = [FieldSlot(SELF, field.feature) for field in wanted if field.name in names]
             for accept in leaf.accepts:
                 by_type[accept.type].update(own, fields_read(accept.where))
         for type_, leaf in scan.stream_leaves().items():

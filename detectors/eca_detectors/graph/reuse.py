@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable, Iterator
 
 from eca_detectors.graph.context import BuildContext, GraphNode, OperatorLabel
 from eca_detectors.operators.base import Operator, Stream
-from eca_detectors.operators.merge import Merge
-from eca_detectors.operators.share import Deal, KeyShare
+from eca_detectors.operators.share import KeyShare, SortByShare
+from eca_detectors.operators.stateless import Merge
 from eca_detectors.plan import Leaf, Node
 
 ALL_KEYS, _DEALT = -1, -2
@@ -52,7 +52,9 @@ class KeyPartitions:
         if is_split or current == ALL_KEYS:
             return make()
         if (owner, _DEALT) not in built:
-            built[owner, _DEALT] = ctx.add(owner, "deal", Deal(of_share(ALL_KEYS), self._count))
+            built[owner, _DEALT] = ctx.add(
+                owner, "deal", SortByShare(of_share(ALL_KEYS), self._count)
+            )
         return ctx.add(owner, "share", KeyShare(built[owner, _DEALT], current, self._count))
 
 

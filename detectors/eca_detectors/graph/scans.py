@@ -4,15 +4,15 @@ from eca_detectors.graph.context import BuildContext, GraphNode
 from eca_detectors.graph.required_fields import in_stable_order
 from eca_detectors.operators.base import Stream
 from eca_detectors.operators.distinct import Distinct
-from eca_detectors.operators.merge import Merge
-from eca_detectors.operators.scan.index import mark_words
-from eca_detectors.operators.scan.marking import Marking
+from eca_detectors.operators.scan.classifier import LeafClassifier
+from eca_detectors.operators.scan.index import flag_words
 from eca_detectors.operators.scan.operator import Scanner
-from eca_detectors.operators.scan.pattern import planes_of
+from eca_detectors.operators.scan.pattern import bitmap_numbers
+from eca_detectors.operators.stateless import Merge
 from eca_detectors.plan import SELF, Kind
 from eca_detectors.plan.nodes import Scan
 from eca_detectors.program.reads import slots_read
-from eca_detectors.values.layout import Computed, Field, Layout
+from eca_detectors.values.layout import ComputedSlot, FieldSlot, Layout
 
 
 def build_scan(ctx: BuildContext, owner: GraphNode, scan: Scan) -> Stream:
@@ -27,10 +27,10 @@ def build_scan(ctx: BuildContext, owner: GraphNode, scan: Scan) -> Stream:
 
 
 def _stream(ctx: BuildContext, owner: GraphNode, scan: Scan) -> Stream:
-    planes, leaves = planes_of(scan), scan.stream_leaves()
+    planes, leaves = bitmap_numbers(scan), scan.stream_leaves()
     fields = (*ctx.required.fields(scan), *slots_read(scan.where))
-    features = in_stable_order(slot.feature for slot in fields if isinstance(slot, Field))
-    marks = [Computed(f"marks {n}", Kind.DURATION) for n in range(mark_words(len(planes) + 1))]
+    features = in_stable_order(slot.feature for slot in fields if isinstance(slot, FieldSlot))
+    marks = [ComputedSlot(f"marks {n}", Kind.DURATION) for n in range(flag_words(len(planes) + 1))]
     key_kinds = next(iter(leaves.values())).key_kinds
     layout = Layout.of_event(SELF, features, key_kinds).extended(*marks)
     marked = []
@@ -41,6 +41,8 @@ def _stream(ctx: BuildContext, owner: GraphNode, scan: Scan) -> Stream:
             for accept in accepts
             if accept.type == type_
         }
-        marking = Marking(ctx.build(leaf, False), tests, layout, len(marks), ctx.resources.pool)
+        marking = LeafClassifier(
+            ctx.build(leaf, False), tests, layout, len(marks), ctx.resources.pool
+        )
         marked.append(ctx.add(owner, ("marking", type_), marking))
     return ctx.add(owner, "merge", Merge(marked)) if len(marked) > 1 else marked[0]

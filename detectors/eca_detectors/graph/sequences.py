@@ -12,17 +12,17 @@ from eca_detectors.graph.joins import newest_suffices
 from eca_detectors.graph.required_fields import fields_read
 from eca_detectors.operators import candidates
 from eca_detectors.operators.base import Stream
-from eca_detectors.operators.filters import Filter
-from eca_detectors.operators.gate import FORMED, Postpone
+from eca_detectors.operators.buffers import FORMED, DeadlineBuffer
 from eca_detectors.operators.probe import Probe
-from eca_detectors.operators.step import Role, Step, StepPlan
+from eca_detectors.operators.stateless import Filter
+from eca_detectors.operators.step import ProbeStep, StepPlan, StepRole
 from eca_detectors.plan import Pick, nodes
 from eca_detectors.plan.nodes import Absence, Lag, Sequence
-from eca_detectors.state.runs import Retention
+from eca_detectors.state.buckets import Retention
 from eca_detectors.units import FOREVER, or_forever
-from eca_detectors.values.layout import POSITION, START, Field, Layout, Mark
+from eca_detectors.values.layout import POSITION, START, FieldSlot, Layout, PositionSlot
 
-_BARRIER = Mark("barrier")
+_BARRIER = PositionSlot("barrier")
 
 
 def build_sequence(ctx: BuildContext, owner: GraphNode, sequence: Sequence) -> Stream:
@@ -44,12 +44,14 @@ def build_sequence(ctx: BuildContext, owner: GraphNode, sequence: Sequence) -> S
         (START, or_forever(sequence.within)) if absence.within is None else (FORMED, absence.within)
         for absence in absences
     ]
-    postponed = Postpone(stream, deadlines, partial_layout([stream.layout], at_deadline, [FORMED]))
+    postponed = DeadlineBuffer(
+        stream, deadlines, partial_layout([stream.layout], at_deadline, [FORMED])
+    )
     plans = [
         StepPlan(
             ctx.build(absence.leaf, owner.unordered),
             Retention(sequence.trailing_wait),
-            Role.FORBID,
+            StepRole.FORBID,
             Pick.LAST,
             absence.where,
             upper=mark,
@@ -68,7 +70,7 @@ def _probe(
     role: str,
     arrivals: Stream,
     plans: list[StepPlan],
-    wanted: set[Field],
+    wanted: set[FieldSlot],
 ) -> Stream:
     """Each step's results carry what later steps read, and the last one's what is `wanted`."""
     if not plans:
@@ -79,11 +81,15 @@ def _probe(
         later = plans[number + 1 :]
         fields = wanted | set(fields_read(term for each in later for term in each.terms))
         operand = ctx.narrowed(owner, role, given, fields | set(fields_read(step_plan.terms)))
-        set_so_far = {*layout.slots, *step_plan.marks_of_arrival, *step_plan.marks_of_candidate}
+        set_so_far = {*layout.slots, *step_plan.arrival_positions, *step_plan.candidate_positions}
         marks = [m for each in later for m in (each.upper, each.lower) if m and m in set_so_far]
-        bound: list[Layout] = [layout, operand.layout] if step_plan.role is Role.BIND else [layout]
+        bound: list[Layout] = (
+            [layout, operand.layout] if step_plan.role is StepRole.BIND else [layout]
+        )
         result = partial_layout(bound, fields, marks)
-        steps.append(Step(replace(step_plan, operand=operand), layout, result, ctx.resources.pool))
+        steps.append(
+            ProbeStep(replace(step_plan, operand=operand), layout, result, ctx.resources.pool)
+        )
         layout = result
     return ctx.add(owner, role, Probe(arrivals, steps, ctx.resources, unordered=owner.unordered))
 
@@ -120,12 +126,14 @@ class _StepPlanner:
         early = next((each for each in absences if self._is_testable(each[0])), None)
         if early is not None and step.pick is not Pick.FIRST:
             absences = [each for each in absences if each is not early]
-            barrier = replace(early[1], role=Role.NOTE, marks_of_candidate={_BARRIER: POSITION})
+            barrier = replace(
+                early[1], role=StepRole.NOTE, candidate_positions={_BARRIER: POSITION}
+            )
             self.plans.append(barrier)
             binding = replace(binding, lower=_BARRIER)
-        left, right = Mark(f"step {at}"), Mark(f"after step {at}")
+        left, right = PositionSlot(f"step {at}"), PositionSlot(f"after step {at}")
         self.plans.append(
-            replace(binding, marks_of_arrival={right: START}, marks_of_candidate={left: POSITION})
+            replace(binding, arrival_positions={right: START}, candidate_positions={left: POSITION})
         )
         self._untested += [(a, replace(p, lower=left, upper=right)) for a, p in absences]
 
@@ -147,7 +155,7 @@ class _StepPlanner:
         return StepPlan(
             self._ctx.build(node, self._owner.unordered),
             _retention(step, pick, self._lags[at], self._sequence.within),
-            Role.BIND if binds else Role.FORBID,
+            StepRole.BIND if binds else StepRole.FORBID,
             pick,
             step.where,
             gap=or_forever(gap),

@@ -8,11 +8,11 @@ from eca_detectors import plan
 from eca_detectors.graph.context import BuildContext, GraphNode
 from eca_detectors.operators.base import Operator, Stream
 from eca_detectors.operators.distinct_window import DistinctWindowAggregate
-from eca_detectors.operators.filters import Compute, Filter
 from eca_detectors.operators.last import LastInPeriod
+from eca_detectors.operators.stateless import Compute, Filter
 from eca_detectors.operators.throttle import Throttle
-from eca_detectors.operators.timer import WHEN, Timer
-from eca_detectors.operators.tuple_aggregate import TupleAggregate
+from eca_detectors.operators.timer import WHEN, TimerOperator
+from eca_detectors.operators.tuples import TupleAggregate
 from eca_detectors.operators.window import WindowAggregate
 from eca_detectors.plan import Expression, Function, Leaf, Pick, Window, nodes
 from eca_detectors.plan.nodes import Choose, Having, Once
@@ -81,7 +81,7 @@ def build_timer(ctx: BuildContext, owner: GraphNode, timer: nodes.Timer) -> Stre
     timed, unless = _with_reset(ctx, owner, timed, timer.unless)
     layout = ctx.layout(timer, [operand.layout])
     remembers = not timer.fixed_delay
-    return ctx.add(owner, "timer", Timer(timed, unless, layout, remembers=remembers))
+    return ctx.add(owner, "timer", TimerOperator(timed, unless, layout, remembers=remembers))
 
 
 def _with_reset(

@@ -1,1 +1,1 @@
-"""What kernels are built from: the compiler settings, raw memory and wide integers."""
+"""What kernels are built from: the adapter to Numba, machine operations and wide arithmetic."""

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
 
-from eca_detectors.native.memory import WORD_BYTES, pointer, primitive
+from eca_detectors.native.intrinsics import pointer
+from eca_detectors.native.jit import WORD_BYTES, primitive
 from eca_detectors.plan import DECIMAL_DIGITS
 
 INT_BITS = 128
@@ -25,7 +25,7 @@ def _load(builder: Any, address: Any, bits: int, widened: int) -> Any:
 def _store(builder: Any, address: Any, value: Any, bits: int) -> Any:
     narrow = builder.trunc(value, ir.IntType(bits))
     builder.store(narrow, pointer(builder, address, narrow.type), align=WORD_BYTES)
-    # The lowest values are given up, since a top word of all but the sign bit clear means null.
+    # The range is a little narrow, since a value whose top word is NULL counts as null.
     largest = 2 ** (bits - 1) - 2 ** (bits - 64)
     return builder.or_(
         builder.icmp_signed(">", value, value.type(largest)),
@@ -47,7 +47,7 @@ def _operation(
         return _store(builder, result, value, result_bits)
 
     emit.__name__ = name
-    return primitive(types.boolean, types.int64, types.int64, types.int64)(emit)
+    return primitive(bool, int, int, int)(emit)
 
 
 def _magnitude(builder: Any, value: Any) -> Any:
@@ -55,7 +55,7 @@ def _magnitude(builder: Any, value: Any) -> Any:
 
 
 def _quotient(builder: Any, dividend: Any, divisor: Any) -> Any:
-    """Rounded to the nearest, and a half away from zero."""
+    """Divides, rounding to the nearest integer, and a half away from zero."""
     size = _magnitude(builder, divisor)
     raised = builder.add(_magnitude(builder, dividend), builder.lshr(size, size.type(1)))
     quotient = builder.udiv(raised, size)
@@ -86,19 +86,19 @@ multiply_decimal_by_int = _operation(
 )
 
 
-@primitive(types.float64, types.int64)
+@primitive(float, int)
 def int_to_float(builder: Any, address: Any) -> Any:
     # For 128 bits LLVM would call a C library that the process may not have; for more, it does not.
     value = _load(builder, address, INT_BITS, 192)
     return _scaled_float(builder, builder.shl(value, value.type(32)), 32)
 
 
-@primitive(types.boolean, types.int64, types.float64)
+@primitive(bool, int, float)
 def whole_float_to_int(builder: Any, result: Any, number: Any) -> Any:
     return _store(builder, result, builder.fptosi(number, ir.IntType(192)), INT_BITS)
 
 
-@primitive(types.float64, types.int64)
+@primitive(float, int)
 def decimal_to_float(builder: Any, address: Any) -> Any:
     # Dividing two floats would round twice, and Decimal("0.1") would differ from 0.1.
     value, spare_bits = _load(builder, address, DECIMAL_BITS, 512), 240

@@ -1,1 +1,1 @@
-"""The operators, one to a file. They know nothing of threads."""
+"""The operators of the graph. They know nothing of threads or strategies."""

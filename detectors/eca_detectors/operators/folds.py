@@ -1,15 +1,15 @@
-"""Sums, minima and maxima of values in memory. A null stands for the fold of nothing.
+"""Sums, minima and maxima of values in memory. The fold of no values is null.
 
 A sum of decimals keeps a *carry* beside its total, so that no partial sum overflows. Whether the
-whole does then depends on its values alone, and not on the order in which they were added.
+whole sum overflows then depends only on its values, and not on the order of adding them.
 """
 
 import math
 from typing import NamedTuple
 
 from eca_detectors import opcodes
-from eca_detectors.native.jit import inlined
-from eca_detectors.native.memory import WORD_BYTES, as_float, load, store, wrapping_add
+from eca_detectors.native.intrinsics import as_float, load, store, wrapping_add
+from eca_detectors.native.jit import WORD_BYTES, inlined
 from eca_detectors.plan import Aggregate, Function, Kind
 from eca_detectors.program import instructions as op
 from eca_detectors.program.assembler import ADDITIONS, SUBTRACTIONS
@@ -23,8 +23,8 @@ from eca_detectors.program.scalars import (
     is_null,
     word_at,
 )
-from eca_detectors.values.interning import PoolView
 from eca_detectors.values.layout import POOLED_KINDS, words_of
+from eca_detectors.values.pool import PoolView
 from eca_detectors.values.rows import NULL
 
 _TOP = words_of(Kind.DECIMAL) - 1
@@ -33,7 +33,7 @@ _CARRY_BITS = 61  # of a decimal's top word, which for one of 38 digits has no m
 
 class Fold(NamedTuple):
     opcode: int  # an addition, or a comparison
-    inverse: int  # of an addition; of a comparison, the outcome at which a value replaces the best
+    inverse: int  # the subtraction; or for a comparison, the outcome at which a new value wins
     size: int  # of a value in words; 0 for a count, which folds nothing
     depends_on_order: int = 0  # 1 for a sum that rounds or saturates
 
@@ -46,17 +46,17 @@ def fold_of(aggregate: Aggregate) -> Fold:
         inverse = SUBTRACTIONS.get(kind, opcodes.SUBTRACT_WORDS)
         opcode = ADDITIONS.get(kind, opcodes.ADD_WORDS)
         return Fold(opcode, inverse, size, int(opcode in (opcodes.ADD_FLOATS, opcodes.ADD_WORDS)))
-    better = op.BELOW if aggregate.function is Function.MIN else op.ABOVE
+    replaces = op.BELOW if aggregate.function is Function.MIN else op.ABOVE
     if kind in POOLED_KINDS:
-        return Fold(opcodes.COMPARE_TEXTS, better, size)
+        return Fold(opcodes.COMPARE_TEXTS, replaces, size)
     return Fold(
-        opcodes.COMPARE_FLOATS if kind is Kind.FLOAT else opcodes.COMPARE_WORDS, better, size
+        opcodes.COMPARE_FLOATS if kind is Kind.FLOAT else opcodes.COMPARE_WORDS, replaces, size
     )
 
 
 @inlined
 def fold_in(fold: Fold, total: int, value: int, pool: PoolView) -> int:
-    """Returns what to add to the carry."""
+    """Folds the value at one address into the total at another. Returns the carry to add."""
     if is_null(total, fold.size):
         copy_value(total, value, fold.size)
     elif fold.opcode in SUMS:
@@ -69,7 +69,7 @@ def fold_in(fold: Fold, total: int, value: int, pool: PoolView) -> int:
 
 @inlined
 def take_carry(fold: Fold, total: int) -> int:
-    """After an addition or a subtraction, makes a total small enough for the next."""
+    """Takes the high bits off a total, so that the next addition fits, and returns them."""
     if fold.opcode != opcodes.ADD_DECIMALS:
         return 0  # Ints have 64 bits to spare.
     top = word_at(total, _TOP)
@@ -80,7 +80,7 @@ def take_carry(fold: Fold, total: int) -> int:
 
 @inlined
 def put_carry_back(total: int, carry: int) -> bool:
-    """Makes a total the whole sum. Returns whether that overflows."""
+    """Adds the carry back into a total. Returns whether that overflows."""
     if not carry:
         return False
     top = word_at(total, _TOP)

@@ -1,6 +1,6 @@
 """`Last` per period or history. Its state is each key's latest occurrence in its open period.
 
-That occurrence keeps its own position, so until its period ends the key is held back there.
+That occurrence keeps its own position, so its key is held back there until the period ends.
 """
 
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ import numpy as np
 from eca_detectors.native.jit import kernel
 from eca_detectors.operators.base import Heartbeat, Operator, Stream
 from eca_detectors.plan import Period
-from eca_detectors.state.directory import FULL, RunsView, locate, push
-from eca_detectors.state.runs import Retention, Runs
+from eca_detectors.state.buckets import BucketStore, Retention
+from eca_detectors.state.directory import FULL, BucketView, locate, push
 from eca_detectors.units import FOREVER
 from eca_detectors.values.periods import period_bounds
 from eca_detectors.values.rows import (
@@ -22,9 +22,9 @@ from eca_detectors.values.rows import (
     TIME,
     Rows,
     Words,
-    blank,
     copy_row,
-    in_order,
+    empty_rows,
+    sort_rows,
 )
 
 
@@ -33,7 +33,7 @@ class LastInPeriod(Operator):
     state_note = "one entry a key"
 
     def __init__(self, operand: Stream, period: Period | None) -> None:
-        self._latest = Runs(operand.layout, Retention())
+        self._latest = BucketStore(operand.layout, Retention())
         super().__init__([operand], operand.layout, latest=self._latest)
         self._period = period
         self._first_end = FOREVER
@@ -49,7 +49,7 @@ class LastInPeriod(Operator):
             given.append(self._replace(rows))
         if heartbeat.time >= self._first_end:
             given.append(self._close_periods(heartbeat))
-        return in_order(np.concatenate(given))
+        return sort_rows(np.concatenate(given))
 
     def own_holds(self) -> Rows:
         return self._latest.rows()[:, :HEADER_WORDS]
@@ -58,10 +58,10 @@ class LastInPeriod(Operator):
         self._keep(rows)
 
     def _replace(self, rows: Rows) -> Rows:
-        """Returns the occurrences that one of a later period has replaced."""
+        """Stores each key's latest row. Returns those that a row of a later period replaced."""
         starts, ends = self._bounds(rows)
         self._first_end = min(self._first_end, int(ends[0]))
-        out = blank(*rows.shape)
+        out = empty_rows(*rows.shape)
         done, count = _replace(self._latest.view, rows, starts, 0, out, 0)
         while done < len(rows):
             self._latest.make_room(len(rows) - done)
@@ -88,7 +88,7 @@ class LastInPeriod(Operator):
 
 @kernel
 def _replace(
-    latest: RunsView, rows: Rows, starts: Words, start: int, out: Rows, count: int
+    latest: BucketView, rows: Rows, starts: Words, start: int, out: Rows, count: int
 ) -> tuple[int, int]:
     for at in range(start, len(rows)):
         _, begin, end = locate(latest, rows[at, KEY])

@@ -1,21 +1,21 @@
-"""Splits a stream by key, so that copies of the operators behind it can run side by side."""
+"""Splits a stream into shares of its keys, so that copies of the next operators run in parallel."""
 
 import numpy as np
 from numpy.typing import NDArray
 
+from eca_detectors.native.intrinsics import shift_right, wrapping_multiply
 from eca_detectors.native.jit import inlined, kernel
-from eca_detectors.native.memory import shift_right, wrapping_multiply
 from eca_detectors.operators.base import Stream
-from eca_detectors.operators.filters import Stateless
-from eca_detectors.values.rows import KEY, Rows, Words, blank, copy_row
-from eca_detectors.values.sorting import rows_of_each
+from eca_detectors.operators.stateless import Stateless
+from eca_detectors.values.counting_sort import rows_of_each
+from eca_detectors.values.rows import KEY, Rows, Words, copy_row, empty_rows
 
 _FACTOR = 0x2545F4914F6CDD1D
-"""Not that of a directory or of a shard, or a share's keys would crowd together there."""
+"""It differs from those of directories and shards, or a share's keys would cluster there."""
 
 
-class Deal(Stateless):
-    """Gives one share's rows after another's, each in order. Only `KeyShare` can read that."""
+class SortByShare(Stateless):
+    """Sorts rows by share, stably. They are then out of position order, and only for `KeyShare`."""
 
     def __init__(self, operand: Stream, shares: int) -> None:
         super().__init__([operand], operand.layout)
@@ -23,15 +23,17 @@ class Deal(Stateless):
 
     def apply(self, *inputs: Rows) -> Rows:
         (rows,) = inputs
-        shares, out = np.empty(len(rows), np.int32), blank(*rows.shape)
+        shares, out = np.empty(len(rows), np.int32), empty_rows(*rows.shape)
         _shares_of(rows, self._shares, shares)
         _take(rows, rows_of_each(shares, np.arange(self._shares))[0], out)
         return out
 
 
 class KeyShare(Stateless):
-    def __init__(self, dealt: Stream, share: int, shares: int) -> None:
-        super().__init__([dealt], dealt.layout)
+    """Selects one share's rows from the output of `SortByShare`."""
+
+    def __init__(self, by_share: Stream, share: int, shares: int) -> None:
+        super().__init__([by_share], by_share.layout)
         self._share, self._shares = share, shares
 
     def apply(self, *inputs: Rows) -> Rows:
@@ -51,17 +53,17 @@ def _shares_of(rows: Rows, count: int, shares: NDArray[np.int32]) -> None:
 
 
 @kernel
-def _take(rows: Rows, picks: Words, out: Rows) -> None:
+def _take(rows: Rows, selected: Words, out: Rows) -> None:
     for at in range(len(out)):
-        copy_row(out, at, rows, picks[at])
+        copy_row(out, at, rows, selected[at])
 
 
 @kernel
-def _first_of(dealt: Rows, share: int, shares: int) -> int:
-    low, high = 0, len(dealt)
+def _first_of(by_share: Rows, share: int, shares: int) -> int:
+    low, high = 0, len(by_share)
     while low < high:
         middle = (low + high) >> 1
-        if _share_of(dealt[middle, KEY], shares) < share:
+        if _share_of(by_share[middle, KEY], shares) < share:
             low = middle + 1
         else:
             high = middle

@@ -1,4 +1,7 @@
-"""The events of one type that have a key, as rows of the features that rules read. No state."""
+"""The source of one event type: turns its events into rows of the features that rules read.
+
+Events whose key has a null are dropped. It has no state.
+"""
 
 from collections.abc import Sequence
 
@@ -9,20 +12,20 @@ import pyarrow.compute as pc
 from eca_detectors.event_columns import EventColumns
 from eca_detectors.functions import FUNCTIONS
 from eca_detectors.native.jit import kernel
-from eca_detectors.operators.base import Deferred, Origin
+from eca_detectors.operators.base import Deferred, SourceOperator
 from eca_detectors.plan import Call, Constant, Input, Kind, Read, reads
 from eca_detectors.section import Section
 from eca_detectors.sharding import Shard, shard_of
 from eca_detectors.values.columns import column_type, to_words
 from eca_detectors.values.keys import is_pooled, key_words
-from eca_detectors.values.layout import Field, Layout
+from eca_detectors.values.layout import FieldSlot, Layout
 from eca_detectors.values.pool import Pool, is_plain_text
-from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, Words, blank
+from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, Words, empty_rows
 
 _INTEGERS = (Kind.INT, Kind.TIME, Kind.DATE, Kind.DURATION)
 
 
-class Source(Origin):
+class EventSource(SourceOperator):
     defers = True
 
     def __init__(
@@ -37,7 +40,7 @@ class Source(Origin):
         super().__init__((), layout)
         self.type_code: int = type_code
         self._key, self._pool, self._shard = key, pool, shard
-        self._fields = [slot for slot in layout.slots if isinstance(slot, Field)]
+        self._fields = [slot for slot in layout.slots if isinstance(slot, FieldSlot)]
         # Types may share a column, so one that lacks the field must not read it.
         self._columns = {
             input_: input_.column if input_.field in declared else ""
@@ -45,24 +48,24 @@ class Source(Origin):
         }
 
     def read(self, section: Section) -> Rows | Deferred:
-        picks = section.rows_by_type.get(self.type_code)
-        if picks is None or (events := section.events) is None:
+        selected = section.rows_by_type.get(self.type_code)
+        if selected is None or (events := section.events) is None:
             return self.nothing
-        return lambda: self._rows(events, picks)
+        return lambda: self._rows(events, selected)
 
-    def _rows(self, events: EventColumns, picks: Words) -> Rows:
+    def _rows(self, events: EventColumns, selected: Words) -> Rows:
         times, seqs = events.positions()
         plain_keys = self._plain_keys(events)
         if plain_keys is not None:
-            rows = blank(len(picks), self.layout.width)
-            _gather_header(times, seqs, plain_keys, picks, rows)
+            rows = empty_rows(len(selected), self.layout.width)
+            _gather_header(times, seqs, plain_keys, selected, rows)
         else:
-            picks, keys = self._keyed(events, picks)
-            rows = blank(len(picks), self.layout.width)
-            _gather_header(times, seqs, seqs, picks, rows)
+            selected, keys = self._keyed(events, selected)
+            rows = empty_rows(len(selected), self.layout.width)
+            _gather_header(times, seqs, seqs, selected, rows)
             rows[:, KEY] = keys
         for field in self._fields:
-            self._fill(events, picks, field, rows)
+            self._fill(events, selected, field, rows)
         if self._shard is None:
             return rows
         number, count = self._shard
@@ -70,55 +73,57 @@ class Source(Origin):
         return rows.compress(shards == number, axis=0)
 
     def _plain_keys(self, events: EventColumns) -> Words | None:
-        """The key column, if its values are the keys' words as they stand."""
+        """The key column, if its values serve as the keys' words without conversion."""
         if not self._key or is_pooled(self.layout.key_kinds):
             return None
         return events.words(self._columns[self._key[0]])
 
-    def _keyed(self, events: EventColumns, picks: Words) -> tuple[Words, Words | int]:
-        """The rows whose key has no null, and their keys."""
+    def _keyed(self, events: EventColumns, selected: Words) -> tuple[Words, Words | int]:
+        """Returns the rows whose key has no null, and their keys."""
         if not self._key:
-            return picks, 0
+            return selected, 0
         text = events.column(self._columns[self._key[0]]) if len(self._key) == 1 else None
         if text is not None and _is_text_without_nulls(text):
-            return picks, self._pool.intern_text(text, picks)
-        columns = [self._take(events, picks, input_) for input_ in self._key]
+            return selected, self._pool.intern_text(text, selected)
+        columns = [self._take(events, selected, input_) for input_ in self._key]
         if any(column.null_count for column in columns):
             valid = np.all([c.is_valid().to_numpy(zero_copy_only=False) for c in columns], axis=0)
-            picks, columns = picks[valid], [column.filter(valid) for column in columns]
-        return picks, key_words(columns, self.layout.key_kinds, self._pool)
+            selected, columns = selected[valid], [column.filter(valid) for column in columns]
+        return selected, key_words(columns, self.layout.key_kinds, self._pool)
 
-    def _fill(self, events: EventColumns, picks: Words, field: Field, rows: Rows) -> None:
+    def _fill(self, events: EventColumns, selected: Words, field: FieldSlot, rows: Rows) -> None:
         if isinstance(feature := field.feature, Call):
-            column = self._call(events, picks, feature)
+            column = self._call(events, selected, feature)
         elif (
             field.kind in _INTEGERS and (words := events.words(self._columns[feature])) is not None
         ):
-            _gather(words, picks, rows, self.layout[field], field.kind is Kind.INT)
+            _gather(words, selected, rows, self.layout[field], field.kind is Kind.INT)
             return
         else:
-            column = self._take(events, picks, feature)
+            column = self._take(events, selected, feature)
         rows[:, self.layout.span(field)] = to_words(column, field.kind, self._pool)
 
-    def _call(self, events: EventColumns, picks: Words, call: Call) -> pa.Array:
+    def _call(self, events: EventColumns, selected: Words, call: Call) -> pa.Array:
         function, arguments = FUNCTIONS[call.op], []
         for operand, kind in zip(call.operands, function.parameters, strict=True):
             if isinstance(operand, Constant):
                 arguments.append(pa.scalar(operand.value).cast(column_type(kind)).as_py())
             elif isinstance(operand, Read):
-                arguments.append(self._take(events, picks, operand.input).cast(column_type(kind)))
+                arguments.append(
+                    self._take(events, selected, operand.input).cast(column_type(kind))
+                )
             else:
                 assert isinstance(operand, Call)
-                arguments.append(self._call(events, picks, operand).cast(column_type(kind)))
+                arguments.append(self._call(events, selected, operand).cast(column_type(kind)))
         assert function.arrow is not None
         return function.arrow(pc, *arguments)
 
-    def _take(self, events: EventColumns, picks: Words, input_: Input) -> pa.Array:
+    def _take(self, events: EventColumns, selected: Words, input_: Input) -> pa.Array:
         column = events.column(self._columns[input_])
         if column is None or pa.types.is_null(column.type):
-            return pa.nulls(len(picks), column_type(input_.kind))
-        if len(picks) < len(column):
-            column = pc.take(column, pa.array(picks), boundscheck=False)
+            return pa.nulls(len(selected), column_type(input_.kind))
+        if len(selected) < len(column):
+            column = pc.take(column, pa.array(selected), boundscheck=False)
         if pa.types.is_dictionary(column.type) and column.dictionary.null_count:
             return column.dictionary_decode()
         return column
@@ -129,21 +134,21 @@ def _is_text_without_nulls(column: pa.Array) -> bool:
     return is_plain_text(values) and not (column.null_count or values.null_count)
 
 
-def _inputs(field: Field) -> list[Input]:
+def _inputs(field: FieldSlot) -> list[Input]:
     feature = field.feature
     return [read.input for read in reads([feature])] if isinstance(feature, Call) else [feature]
 
 
 @kernel
-def _gather_header(times: Words, seqs: Words, keys: Words, picks: Words, rows: Rows) -> None:
-    for at in range(len(picks)):
-        pick = picks[at]
-        rows[at, TIME], rows[at, SEQ], rows[at, KEY] = times[pick], seqs[pick], keys[pick]
+def _gather_header(times: Words, seqs: Words, keys: Words, selected: Words, rows: Rows) -> None:
+    for at in range(len(selected)):
+        row = selected[at]
+        rows[at, TIME], rows[at, SEQ], rows[at, KEY] = times[row], seqs[row], keys[row]
 
 
 @kernel
-def _gather(values: Words, picks: Words, rows: Rows, offset: int, is_wide: bool) -> None:
-    for at in range(len(picks)):
-        rows[at, offset] = value = values[picks[at]]
+def _gather(values: Words, selected: Words, rows: Rows, offset: int, is_wide: bool) -> None:
+    for at in range(len(selected)):
+        rows[at, offset] = value = values[selected[at]]
         if is_wide:
             rows[at, offset + 1] = value >> 63

@@ -1,4 +1,4 @@
-"""One step of a probe: extends partial results by what waits in one operand's runs."""
+"""One step of a probe: extends partial results with the candidates in one operand's store."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -6,68 +6,71 @@ from enum import IntEnum
 
 import numpy as np
 
+from eca_detectors.native.intrinsics import choose
 from eca_detectors.native.jit import inlined, kernel
-from eca_detectors.native.memory import choose
 from eca_detectors.operators import candidates
 from eca_detectors.operators.base import Stream
 from eca_detectors.operators.candidates import (
+    ARRIVED,
     EACH,
+    FOUND,
     LAST,
+    MAX_PAIRS,
     NO_BINDINGS,
     PICKS,
     UNBOUNDED,
     Criteria,
     examined,
     lower_bound,
+    new_pairs,
     next_candidate,
     open_cursor,
     undecided_lane,
     upper_bound,
+    write_results,
 )
-from eca_detectors.operators.results import ARRIVED, FOUND, MOST_PAIRS, new_pairs, write_results
 from eca_detectors.plan import Pick, Terms
 from eca_detectors.program.program import Program
-from eca_detectors.state.directory import RunsView
+from eca_detectors.state.buckets import BucketStore, Retention
+from eca_detectors.state.directory import BucketView
 from eca_detectors.state.lookups import (
     AT,
     BLOCK,
     HIGH,
     LOW,
     PLACE,
-    SOUGHT_SEQ,
-    SOUGHT_TIME,
+    TARGET_SEQ,
+    TARGET_TIME,
+    find_buckets,
     new_block,
     search_each,
-    whole_runs,
 )
-from eca_detectors.state.runs import Retention, Runs
 from eca_detectors.units import FOREVER
-from eca_detectors.values.groups import binding_table
-from eca_detectors.values.interning import PoolView
-from eca_detectors.values.layout import START, Layout, Mark, Slot, from_second
-from eca_detectors.values.pool import Pool
-from eca_detectors.values.rows import TIME, Rows, Words, blank, trimmed
+from eca_detectors.values.layout import START, Layout, PositionSlot, Slot, from_second
+from eca_detectors.values.pool import Pool, PoolView
+from eca_detectors.values.rows import TIME, Rows, Words, empty_rows, first_rows
+from eca_detectors.values.tuples import binding_table
 
-LARGEST_PIECE = 1 << 17
+MAX_CHUNK_ROWS = 1 << 17
 
 _GAVE_UP = -1
 _LOOKUP_WORK = 2  # for finding an arrival's range, and taking one plain candidate from it
 
 
-class Abandoned(Exception):
-    """Stepping in bulk has passed its allowance or met an overflow, and `search` must take over."""
+class BulkAbandoned(Exception):
+    """Bulk probing has passed its budget or met an overflow, and `search` must take over."""
 
 
 @dataclass(slots=True)
-class Allowance:
+class BulkBudget:
     """The work that the steps of one probe may do in bulk, and have done."""
 
-    most: int
+    limit: int
     spent: int = 0
 
 
-class Role(IntEnum):
-    """The bits say whether a result is given for a candidate (1), and for finding none (2)."""
+class StepRole(IntEnum):
+    """When a step gives a result: for a candidate (BIND), for none (FORBID), or both (NOTE)."""
 
     BIND = 1
     FORBID = 2
@@ -76,41 +79,45 @@ class Role(IntEnum):
 
 @dataclass(frozen=True)
 class StepPlan:
-    """A step's part in its operator. The bounds are those of `Criteria`."""
+    """What a step does. `Criteria` explains the bounds."""
 
     operand: Stream
     retention: Retention
-    role: Role = Role.BIND
+    role: StepRole = StepRole.BIND
     pick: Pick = Pick.EACH
     terms: Terms = ()
-    upper: Mark = START
+    upper: PositionSlot = START
     delay: int = 0
     edge: int = candidates.BEFORE_POSITION
-    lower: Mark | None = None
+    lower: PositionSlot | None = None
     gap: int = FOREVER
     within: int = FOREVER
     may_share_events: bool = False
-    may_be_spent: bool = False  # whether a candidate may hold an event that has been consumed
-    # The marks that it sets in a result, and the positions that they copy
-    marks_of_arrival: Mapping[Mark, Mark] = field(default_factory=dict)
-    marks_of_candidate: Mapping[Mark, Mark] = field(default_factory=dict)
+    may_be_consumed: bool = False  # whether a candidate may hold an event that has been consumed
+    # The position slots that it sets in a result, each with the slot that it copies
+    arrival_positions: Mapping[PositionSlot, PositionSlot] = field(default_factory=dict)
+    candidate_positions: Mapping[PositionSlot, PositionSlot] = field(default_factory=dict)
 
     @property
     def tests_nothing(self) -> bool:
         """Whether only times and positions decide what is a candidate."""
-        return not (self.terms or self.may_share_events or self.may_be_spent)
+        return not (self.terms or self.may_share_events or self.may_be_consumed)
 
 
-class Step:
+class ProbeStep:
     def __init__(self, plan: StepPlan, arrival: Layout, result: Layout, pool: Pool) -> None:
-        waiting, binds = plan.operand.layout, plan.role is Role.BIND
+        waiting, binds = plan.operand.layout, plan.role is StepRole.BIND
         own_index, index = candidates.equalities(plan.terms, waiting, arrival)
-        marks: dict[Slot, int] = {new: arrival[old] for new, old in plan.marks_of_arrival.items()}
-        marks |= {new: from_second(waiting[old]) for new, old in plan.marks_of_candidate.items()}
+        positions: dict[Slot, int] = {
+            new: arrival[old] for new, old in plan.arrival_positions.items()
+        }
+        positions |= {
+            new: from_second(waiting[old]) for new, old in plan.candidate_positions.items()
+        }
         if starts_earlier := binds and _precedes_start(plan, arrival):
-            marks[START] = from_second(waiting[START])
+            positions[START] = from_second(waiting[START])
         self.plan, self.arrival, self.result = plan, arrival, result
-        self.runs = Runs(waiting if binds else waiting.unbound(), plan.retention, own_index)
+        self.store = BucketStore(waiting if binds else waiting.unbound(), plan.retention, own_index)
         self.program = Program(pool, waiting, arrival, terms=plan.terms)
         starts_matter = plan.within < FOREVER and waiting[START] != TIME
         is_plain = plan.tests_nothing and not starts_matter
@@ -130,27 +137,27 @@ class Step:
             indexed=np.array(index, np.int64),
             bindings=binding_table(arrival) if plan.may_share_events else NO_BINDINGS,
             candidate_bindings=binding_table(waiting) if plan.may_share_events else NO_BINDINGS,
-            sources=result.sources(arrival, waiting if binds else None, marks),
+            sources=result.sources(arrival, waiting if binds else None, positions),
             result_start=result[START] if binds and not starts_earlier else UNBOUNDED,
         )
 
-    def extend(self, rows: Rows, runs: RunsView, allowance: Allowance) -> Iterator[Rows]:
-        """The results, in pieces, so that a step with many cannot fill the memory."""
+    def extend(self, rows: Rows, store: BucketView, budget: BulkBudget) -> Iterator[Rows]:
+        """Yields the results in chunks, so that a step with very many cannot fill the memory."""
         at, resume, room = 0, 0, len(rows)
-        allowance.spent += _LOOKUP_WORK * len(rows)
+        budget.spent += _LOOKUP_WORK * len(rows)
         while at < len(rows):
-            out = blank(room, self.result.width)
+            out = empty_rows(room, self.result.width)
             with self.program.loaded() as program:
                 at, resume, count, work = _extend(
-                    self.criteria, program, self.program.pool.view, runs, self.plan.role.value,
-                    rows, at, resume, allowance.most - allowance.spent, out,
+                    self.criteria, program, self.program.pool.view, store, self.plan.role.value,
+                    rows, at, resume, budget.limit - budget.spent, out,
                 )  # fmt: skip
-            allowance.spent += work
-            if at == _GAVE_UP or allowance.spent > allowance.most:
-                raise Abandoned
+            budget.spent += work
+            if at == _GAVE_UP or budget.spent > budget.limit:
+                raise BulkAbandoned
             if count:
-                yield trimmed(out, count)
-            room = max(room, min(8 * room, LARGEST_PIECE))
+                yield first_rows(out, count)
+            room = max(room, min(8 * room, MAX_CHUNK_ROWS))
 
 
 def _precedes_start(plan: StepPlan, arrival: Layout) -> bool:
@@ -164,23 +171,23 @@ def _extend(
     criteria: Criteria,
     program: Words,
     pool: PoolView,
-    runs: RunsView,
+    store: BucketView,
     role: int,
     rows: Rows,
     start: int,
     resume: int,
-    most_work: int,
+    max_work: int,
     out: Rows,
 ) -> tuple[int, int, int, int]:
-    """Returns the arrival where it stopped, the place in its range, the results and the work."""
+    """Returns the arrival to resume at, the offset in its range, the result count and the work."""
     block, pairs, hints, work = new_block(), new_pairs(), (0, 0), 0
-    gives_none, written, paired = role & Role.FORBID.value != 0, 0, 0
+    gives_none, written, paired = role & StepRole.FORBID.value != 0, 0, 0
     for first in range(start, len(rows), BLOCK):
-        count = whole_runs(runs, rows, first, criteria.indexed, gives_none, block)
-        count, hints = _within_bounds(criteria, rows, runs.rows, gives_none, block, count, hints)
+        count = find_buckets(store, rows, first, criteria.indexed, gives_none, block)
+        count, hints = _within_bounds(criteria, rows, store.rows, gives_none, block, count, hints)
         if criteria.is_plain and criteria.pick != EACH and written + count <= len(out):
             count = _pair_single(role, block, count, pairs)
-            write_results(criteria, rows, runs.rows, pairs, count, out, written)
+            write_results(criteria, rows, store.rows, pairs, count, out, written)
             written += count
             continue
         for entry in range(count):
@@ -189,13 +196,15 @@ def _extend(
             work += high - low if criteria.pick == EACH and not resume else 0
             resume = 0
             while True:
-                found, cursor = next_candidate(criteria, program, pool, rows, at, runs.rows, cursor)
+                found, cursor = next_candidate(
+                    criteria, program, pool, rows, at, store.rows, cursor
+                )
                 work += examined(criteria, low, high, found) if criteria.pick != EACH else 0
-                if work > most_work or undecided_lane(program, cursor, found):
+                if work > max_work or undecided_lane(program, cursor, found):
                     return _GAVE_UP, 0, 0, work
-                if role & (Role.BIND.value if found else Role.FORBID.value):
-                    if paired == MOST_PAIRS or written + paired == len(out):
-                        write_results(criteria, rows, runs.rows, pairs, paired, out, written)
+                if role & (StepRole.BIND.value if found else StepRole.FORBID.value):
+                    if paired == MAX_PAIRS or written + paired == len(out):
+                        write_results(criteria, rows, store.rows, pairs, paired, out, written)
                         written, paired = written + paired, 0
                     if written == len(out):
                         return at, found - low if criteria.pick == EACH else 0, written, work
@@ -203,7 +212,7 @@ def _extend(
                     paired += 1
                 if criteria.pick != EACH or not found:
                     break
-        write_results(criteria, rows, runs.rows, pairs, paired, out, written)
+        write_results(criteria, rows, store.rows, pairs, paired, out, written)
         written, paired = written + paired, 0
     return len(rows), 0, written, work
 
@@ -212,28 +221,28 @@ def _extend(
 def _within_bounds(
     criteria: Criteria,
     rows: Rows,
-    run: Rows,
+    stored: Rows,
     keeps_empty: bool,
     block: Words,
     count: int,
     hints: tuple[int, int],
 ) -> tuple[int, tuple[int, int]]:
-    """Narrows whole runs to the rows between their arrivals' bounds."""
+    """Narrows each entry's bucket to the rows between its arrival's bounds."""
     low_hint, high_hint = hints
     for entry in range(count):
-        block[entry, SOUGHT_TIME], block[entry, SOUGHT_SEQ] = upper_bound(
+        block[entry, TARGET_TIME], block[entry, TARGET_SEQ] = upper_bound(
             criteria, rows, block[entry, AT]
         )
-    high_hint = search_each(run, block, count, high_hint)
+    high_hint = search_each(stored, block, count, high_hint)
     # Of plain candidates, only the newest can be the last.
-    most = 1 if criteria.is_plain and criteria.pick == LAST else len(run)
+    most = 1 if criteria.is_plain and criteria.pick == LAST else len(stored)
     for entry in range(count):
         block[entry, HIGH] = block[entry, PLACE]
         block[entry, LOW] = max(block[entry, LOW], block[entry, PLACE] - most)
-        block[entry, SOUGHT_TIME], block[entry, SOUGHT_SEQ] = lower_bound(
+        block[entry, TARGET_TIME], block[entry, TARGET_SEQ] = lower_bound(
             criteria, rows, block[entry, AT]
         )
-    low_hint = search_each(run, block, count, low_hint)
+    low_hint = search_each(stored, block, count, low_hint)
     kept = 0
     for entry in range(count):
         at, low, high = block[entry, AT], block[entry, PLACE], block[entry, HIGH]
@@ -244,11 +253,11 @@ def _within_bounds(
 
 @inlined
 def _pair_single(role: int, block: Words, count: int, pairs: Words) -> int:
-    """For a pick of one plain candidate, which is the first of its range."""
+    """The fast path for `First` and `Last` without terms: each range begins with its candidate."""
     paired = 0
     for entry in range(count):
         is_found = block[entry, LOW] < block[entry, HIGH]
         pairs[paired, ARRIVED] = block[entry, AT]
         pairs[paired, FOUND] = choose(is_found, block[entry, LOW], 0)
-        paired += role & choose(is_found, Role.BIND.value, Role.FORBID.value) != 0
+        paired += role & choose(is_found, StepRole.BIND.value, StepRole.FORBID.value) != 0
     return paired

@@ -1,6 +1,6 @@
-"""`Once`, and `First` per period or history: give an occurrence, then keep its key quiet.
+"""`Once`, and `First` per period or history: passes an occurrence, then silences its key.
 
-Its state is one row for each quiet key, whose time is the last of the quiet.
+Its state is one row for each silenced key, whose time is the last instant of the silence.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,8 +9,8 @@ import numpy as np
 
 from eca_detectors.native.jit import kernel
 from eca_detectors.operators.base import Heartbeat, Operator, Stream
-from eca_detectors.state.directory import FULL, RunsView, drop_front, locate, push
-from eca_detectors.state.runs import Retention, Runs
+from eca_detectors.state.buckets import BucketStore, Retention
+from eca_detectors.state.directory import FULL, BucketView, drop_front, locate, push
 from eca_detectors.values.layout import Layout
 from eca_detectors.values.rows import (
     HEADER_WORDS,
@@ -18,10 +18,10 @@ from eca_detectors.values.rows import (
     TIME,
     Rows,
     Words,
-    blank,
     copy_row,
+    empty_rows,
+    first_rows,
     left_is_next,
-    trimmed,
 )
 
 
@@ -31,8 +31,8 @@ class Throttle(Operator):
     def __init__(
         self, operand: Stream, until: Stream | None, quiet_until: Callable[[Words], Words]
     ) -> None:
-        """`until` ends the quiet early. `quiet_until` maps an occurrence's time to its end."""
-        self._quiet = Runs(Layout((), operand.layout.key_kinds), Retention(0))
+        """`quiet_until` maps an occurrence's time to the silence's end. `until` ends it early."""
+        self._quiet = BucketStore(Layout((), operand.layout.key_kinds), Retention(0))
         super().__init__([operand, *filter(None, [until])], operand.layout, quiet=self._quiet)
         self._quiet_until = quiet_until
 
@@ -40,19 +40,19 @@ class Throttle(Operator):
         rows, resets = inputs[0], inputs[1] if len(inputs) > 1 else self.nothing
         quiets = rows[:, :HEADER_WORDS].copy()
         quiets[:, TIME] = self._quiet_until(rows[:, TIME])
-        out, done = blank(*rows.shape), np.zeros(3, np.int64)
+        out, done = empty_rows(*rows.shape), np.zeros(3, np.int64)
         while not _throttle(self._quiet.view, resets, rows, quiets, out, done):
             self._quiet.make_room(len(rows) - done[1])
         if len(rows):
-            self._quiet.note(int(quiets[-1, TIME]), len(rows))
-        return trimmed(out, done[2])
+            self._quiet.record_added(int(quiets[-1, TIME]), len(rows))
+        return first_rows(out, done[2])
 
 
 @kernel
 def _throttle(
-    quiet: RunsView, resets: Rows, rows: Rows, quiets: Rows, out: Rows, done: Words
+    quiet: BucketView, resets: Rows, rows: Rows, quiets: Rows, out: Rows, done: Words
 ) -> bool:
-    """`done` counts resets, rows and results. Returns False if `quiet` has no room."""
+    """`done` counts resets, rows and results. Returns False if the store has no room."""
     while done[0] + done[1] < len(resets) + len(rows):
         if left_is_next(resets, done[0], rows, done[1]):
             slot, begin, end = locate(quiet, resets[done[0], KEY])

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from eca_detectors.limits import Limits
-from eca_detectors.operators.base import Origin
+from eca_detectors.operators.base import SourceOperator
 from eca_detectors.plan import SELF
 from eca_detectors.plan.nodes import Ticks
 from eca_detectors.records import tick_seq
@@ -16,7 +16,7 @@ from eca_detectors.values.layout import Layout
 from eca_detectors.values.rows import Rows, Words
 
 
-class TickSource(Origin):
+class TickSource(SourceOperator):
     def __init__(self, schedule: Ticks, limits: Limits) -> None:
         super().__init__((), Layout.of_event(SELF, (), ()))
         self._schedule, self._limits = schedule, limits
@@ -40,10 +40,7 @@ class TickSource(Origin):
 
     def _times(self, since: int, until: int) -> Words:
         if interval := self._schedule.interval:
-            first, self._next = (
-                (since // interval + 1) * interval,
-                (until // interval + 1) * interval,
-            )
+            first, self._next = self.first_after(since), self.first_after(until)
             self._limits.check_matches((self._next - first) // interval)
             return np.arange(first, self._next, interval)
         times: list[int] = []

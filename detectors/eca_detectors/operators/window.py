@@ -1,11 +1,11 @@
-"""Adds an aggregate over a window of a leaf's events, at a cost that does not grow with it.
+"""An aggregate over a time window of a leaf's events, at a cost independent of its length.
 
-Its state is the leaf's values that are not null, in a run per key. A count is the distance between
-two rows, and a window of a few rows is folded as it stands. For longer ones, running totals would
-do for exact sums, but not for minima, nor for floats, where one huge value or NaN would spoil all
-that follow. So time is cut into blocks as long as the window, and each row gets room for the fold
-of its block up to it (prefix) and from it on (suffix), which are computed once, when first needed.
-Any window is then one suffix and one prefix. A calendar period is a block, and needs no suffix.
+Its state is the leaf's non-null values, in a bucket per key. A count is the distance between two
+rows, and a window of a few rows is folded directly. For longer ones, running totals would do for
+exact sums, but not for minima, nor for floats, where one huge value or NaN would spoil all that
+follow. So time is cut into blocks as long as the window. Each row gets room for the fold of its
+block up to it (prefix) and from it on (suffix), computed once, when first needed. Any window is
+then one suffix and one prefix. A calendar period is a block, and needs no suffix.
 """
 
 from collections.abc import Sequence
@@ -21,21 +21,21 @@ from eca_detectors.plan import EVENT_TIME, Aggregate, Window
 from eca_detectors.program.overflow import blamed
 from eca_detectors.program.reads import counted, slot_of
 from eca_detectors.program.scalars import copy_value, is_null
-from eca_detectors.state.directory import RunsView
+from eca_detectors.state.buckets import BucketStore, Retention
+from eca_detectors.state.directory import BucketView
 from eca_detectors.state.lookups import (
     BLOCK,
     HIGH,
     PLACE,
-    SOUGHT_SEQ,
-    SOUGHT_TIME,
+    TARGET_SEQ,
+    TARGET_TIME,
+    find_buckets,
     new_block,
     search_each,
-    whole_runs,
 )
-from eca_detectors.state.runs import Retention, Runs
-from eca_detectors.values.interning import PoolView
-from eca_detectors.values.layout import Bound, Computed, Field, Layout
+from eca_detectors.values.layout import ComputedSlot, FieldSlot, Layout, SeqSlot
 from eca_detectors.values.periods import period_bounds
+from eca_detectors.values.pool import PoolView
 from eca_detectors.values.rows import (
     HEADER_WORDS,
     NULL,
@@ -44,22 +44,22 @@ from eca_detectors.values.rows import (
     Rows,
     Words,
     address,
-    projected,
+    project_rows,
     search,
-    widened,
+    widen_rows,
 )
 
 VALUE = HEADER_WORDS
 
 FEW_ROWS = 16
-"""While windows average no more, rows stay narrow: with many keys, their size costs time."""
+"""Windows that average no more are folded directly, and rows stay narrow, which is faster."""
 
 _OVERFLOWED = -1  # in place of a count
 _OF_PREFIX, _OF_SUFFIX = range(2)
 
 
-class Query(NamedTuple):
-    """The windows of a section's occurrences."""
+class WindowBatch(NamedTuple):
+    """The window of each of a section's occurrences, and the rows that get the results."""
 
     out: Rows
     times: Words  # where each window ends; NULL for one that is empty
@@ -71,7 +71,7 @@ class Query(NamedTuple):
 
 
 class WindowAggregate(Operator):
-    """Adds the aggregate's slot, and that of its count."""
+    """Adds to each row the aggregate of its window, and the count of the values."""
 
     def __init__(
         self,
@@ -87,17 +87,17 @@ class WindowAggregate(Operator):
         count, total = slot_of(counted(aggregate)), slot_of(aggregate)
         values = {}
         if aggregate.input is not None:
-            source = leaf.layout[Field(self._window.leaf.name, aggregate.input)]
-            values[Computed("value", aggregate.input.kind)] = source
+            source = leaf.layout[FieldSlot(self._window.leaf.name, aggregate.input)]
+            values[ComputedSlot("value", aggregate.input.kind)] = source
         stored = Layout(values, leaf.layout.key_kinds)
         self._value_sources = stored.sources(leaf.layout, renamed=dict(values.items()))
         self._is_stored_whole = self._value_sources.tolist() == list(range(leaf.layout.width))
-        self._values = Runs(stored, Retention(retention))
+        self._values = BucketStore(stored, Retention(retention))
         layout = operand.layout.extended(count, total)
         super().__init__([operand, leaf], layout, values=self._values)
         self._offsets, self._end = (layout[count], layout[total]), (TIME, SEQ)
         if (upto := self._window.upto) is not None:
-            self._end = layout[Field(upto, EVENT_TIME)], layout[Bound(upto)]
+            self._end = layout[FieldSlot(upto, EVENT_TIME)], layout[SeqSlot(upto)]
         self.retentions = [self._values.retention]
 
     def process(self, inputs: Sequence[Rows], heartbeat: Heartbeat) -> Rows:
@@ -106,15 +106,15 @@ class WindowAggregate(Operator):
             self._add(self.values_of(events))
         if not len(occurrences):
             return self.nothing
-        query = self.query(occurrences)
-        if not self._measure(query):
-            return query.out
-        has_overflowed = query.out[:, query.count_offset] == _OVERFLOWED
-        self.set_aside(blamed(self._aggregate, self.layout, query.out[has_overflowed]))
-        return query.out.compress(~has_overflowed, axis=0)
+        windows = self.windows(occurrences)
+        if not self._measure(windows):
+            return windows.out
+        has_overflowed = windows.out[:, windows.count_offset] == _OVERFLOWED
+        self.set_aside(blamed(self._aggregate, self.layout, windows.out[has_overflowed]))
+        return windows.out.compress(~has_overflowed, axis=0)
 
     def values_of(self, events: Rows) -> Rows:
-        values = events if self._is_stored_whole else projected(events, self._value_sources)
+        values = events if self._is_stored_whole else project_rows(events, self._value_sources)
         has_nulls = values.shape[1] > HEADER_WORDS and _has_nulls(values)
         return values[values[:, -1] != NULL] if has_nulls else values
 
@@ -122,21 +122,21 @@ class WindowAggregate(Operator):
         self._values.allow_reuse(True)
         self._values.add(values)
 
-    def _measure(self, query: Query) -> bool:
+    def _measure(self, windows: WindowBatch) -> bool:
         """Returns whether any sum has overflowed."""
-        done, overflowed = _measure(self.fold, self._values.view, query, 0, self._pool.view)
-        if done < len(query.out):
+        done, overflowed = _measure(self.fold, self._values.view, windows, 0, self._pool.view)
+        if done < len(windows.out):
             self._values.widen(2 * self.fold.size + 2 * (self.fold.opcode == ADD_DECIMALS))
-            overflowed |= _measure(self.fold, self._values.view, query, done, self._pool.view)[1]
+            overflowed |= _measure(self.fold, self._values.view, windows, done, self._pool.view)[1]
         return overflowed
 
-    def query(self, occurrences: Rows) -> Query:
-        out = widened(occurrences, self.layout.width)
+    def windows(self, occurrences: Rows) -> WindowBatch:
+        out = widen_rows(occurrences, self.layout.width)
         times, seqs = (out[:, word].copy() for word in self._end)
         ends = times if self._window.upto is None else np.where(times == NULL, 0, times)
         blocks = self._blocks(ends)
         starts = blocks if self._window.within is None else ends - self._window.within
-        return Query(out, times, seqs, starts, blocks, *self._offsets)
+        return WindowBatch(out, times, seqs, starts, blocks, *self._offsets)
 
     def _blocks(self, times: Words) -> Words:
         if self._window.period is not None:
@@ -155,68 +155,68 @@ def _has_nulls(values: Rows) -> bool:
 
 @inlined
 def window_rows(
-    values: RunsView, query: Query, first: int, block: Words, hints: tuple[int, int]
+    values: BucketView, windows: WindowBatch, first: int, block: Words, hints: tuple[int, int]
 ) -> tuple[int, tuple[int, int]]:
-    """Lists the windows from `first`: each is PLACE to HIGH, in the run that begins at LOW."""
+    """Finds the windows from `first`: each is PLACE to HIGH, in the bucket that begins at LOW."""
     low_hint, high_hint = hints
-    count = whole_runs(values, query.out, first, values.indexed, True, block)
+    count = find_buckets(values, windows.out, first, values.indexed, True, block)
     for entry in range(count):
         # No row lies before the time NULL, so such a window comes out empty.
-        block[entry, SOUGHT_TIME] = query.times[first + entry]
-        block[entry, SOUGHT_SEQ] = query.seqs[first + entry] + 1
+        block[entry, TARGET_TIME] = windows.times[first + entry]
+        block[entry, TARGET_SEQ] = windows.seqs[first + entry] + 1
     high_hint = search_each(values.rows, block, count, high_hint)
     for entry in range(count):
         block[entry, HIGH] = block[entry, PLACE]
-        block[entry, SOUGHT_TIME], block[entry, SOUGHT_SEQ] = query.starts[first + entry], NULL
+        block[entry, TARGET_TIME], block[entry, TARGET_SEQ] = windows.starts[first + entry], NULL
     return count, (search_each(values.rows, block, count, low_hint), high_hint)
 
 
 @inlined
-def write_count(query: Query, at: int, count: int) -> None:
-    query.out[at, query.count_offset], query.out[at, query.count_offset + 1] = count, 0
+def write_count(windows: WindowBatch, at: int, count: int) -> None:
+    windows.out[at, windows.count_offset], windows.out[at, windows.count_offset + 1] = count, 0
 
 
 @inlined
-def finish_sum(query: Query, at: int, carry: int) -> bool:
-    """Returns whether it has overflowed, and then marks its row."""
-    overflowed = put_carry_back(address(query.out, at, query.total_offset), carry)
+def finish_sum(windows: WindowBatch, at: int, carry: int) -> bool:
+    """Adds the carry to a sum. If that overflows, marks the row and returns True."""
+    overflowed = put_carry_back(address(windows.out, at, windows.total_offset), carry)
     if overflowed:
-        write_count(query, at, _OVERFLOWED)
+        write_count(windows, at, _OVERFLOWED)
     return overflowed
 
 
 @kernel
 def _measure(
-    fold: Fold, values: RunsView, query: Query, start: int, pool: PoolView
+    fold: Fold, values: BucketView, windows: WindowBatch, start: int, pool: PoolView
 ) -> tuple[int, bool]:
-    """Returns how far it came before rows needed room for folds, and whether any overflowed."""
+    """Returns the first window that needs wider rows, or their count; and if a sum overflowed."""
     rows, overflowed, block, hints = values.rows, False, new_block(), (0, 0)
     is_wide, credit = rows.shape[1] > VALUE + fold.size, FEW_ROWS * FEW_ROWS
-    for first in range(start, len(query.out), BLOCK):
-        count, hints = window_rows(values, query, first, block, hints)
+    for first in range(start, len(windows.out), BLOCK):
+        count, hints = window_rows(values, windows, first, block, hints)
         for entry in range(count):
             at, low, high = first + entry, block[entry, PLACE], block[entry, HIGH]
-            write_count(query, at, high - low)
+            write_count(windows, at, high - low)
             if not fold.size:
                 continue
-            total, carry = address(query.out, at, query.total_offset), 0
+            total, carry = address(windows.out, at, windows.total_offset), 0
             credit += FEW_ROWS - (high - low)
             if high - low <= FEW_ROWS or not (is_wide or credit < 0 or fold.depends_on_order):
                 for row in range(low, high):
                     carry += fold_in(fold, total, address(rows, row, VALUE), pool)
             elif is_wide:
-                carry = _fold_blocks(fold, total, rows, low, high, query.blocks[at], pool)
+                carry = _fold_blocks(fold, total, rows, low, high, windows.blocks[at], pool)
             else:
                 return at, overflowed
-            overflowed |= finish_sum(query, at, carry)
-    return len(query.out), overflowed
+            overflowed |= finish_sum(windows, at, carry)
+    return len(windows.out), overflowed
 
 
 @inlined
 def _fold_blocks(
     fold: Fold, total: int, rows: Rows, low: int, high: int, block: int, pool: PoolView
 ) -> int:
-    """Returns the carry."""
+    """Folds a window as one suffix and one prefix. Returns the carry."""
     prefix, suffix, carry = VALUE + fold.size, VALUE + 2 * fold.size, 0
     if rows[low, TIME] < block:
         if is_null(address(rows, low, suffix), fold.size):
@@ -232,13 +232,13 @@ def _fold_blocks(
 
 @inlined
 def _carry(fold: Fold, rows: Rows, row: int, which: int) -> int:
-    """Only rows of decimal sums have these words, after their folds."""
+    """The carry of a row's prefix or suffix. Only decimal sums have one, after their folds."""
     return int(rows[row, VALUE + 3 * fold.size + which]) if fold.opcode == ADD_DECIMALS else 0
 
 
 @inlined
 def _fill(fold: Fold, rows: Rows, row: int, neighbour: int, which: int, pool: PoolView) -> None:
-    """A row's prefix or suffix, from that of its neighbour in the block, unless that is 0."""
+    """Computes a row's prefix or suffix from its neighbour's. That is 0 at a block's edge."""
     offset, carry = VALUE + (1 + which) * fold.size, 0
     total = address(rows, row, offset)
     copy_value(total, address(rows, row, VALUE), fold.size)
@@ -251,7 +251,7 @@ def _fill(fold: Fold, rows: Rows, row: int, neighbour: int, which: int, pool: Po
 
 @inlined
 def _fill_prefixes(fold: Fold, rows: Rows, low: int, high: int, block: int, pool: PoolView) -> None:
-    """A window holds its last block from the start, so none of that lies before `low`."""
+    """Fills missing prefixes. A window has its last block from the start, so `low` bounds it."""
     unknown = high
     while (
         unknown > low
@@ -266,7 +266,7 @@ def _fill_prefixes(fold: Fold, rows: Rows, low: int, high: int, block: int, pool
 
 @inlined
 def _fill_suffixes(fold: Fold, rows: Rows, low: int, block_end: int, pool: PoolView) -> None:
-    """A window that needs one ends in the next block, so this block is complete."""
+    """Fills missing suffixes. The window ends in the next block, so this block is complete."""
     suffix, known = VALUE + 2 * fold.size, low
     while known < block_end and is_null(address(rows, known, suffix), fold.size):
         known += 1

@@ -4,8 +4,8 @@ A program runs over up to LANES candidate rows at once, an instruction at a time
 row. That one form serves a leaf's tests, the terms of a join and the values of `select`.
 """
 
-from eca_detectors.native.jit import inlined
-from eca_detectors.native.memory import WORD_BYTES, call, shift_right
+from eca_detectors.native.intrinsics import call, shift_right
+from eca_detectors.native.jit import WORD_BYTES, inlined
 from eca_detectors.values.rows import Rows, Words
 
 LANES = 64

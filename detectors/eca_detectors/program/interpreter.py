@@ -8,16 +8,8 @@ import functools
 from typing import Any
 
 from eca_detectors import opcodes
-from eca_detectors.native.jit import entry_point, inlined
-from eca_detectors.native.memory import (
-    WORD_BYTES,
-    as_float,
-    as_word,
-    load,
-    lowest_bit,
-    shift_right,
-    store,
-)
+from eca_detectors.native.intrinsics import as_float, as_word, load, lowest_bit, shift_right, store
+from eca_detectors.native.jit import WORD_BYTES, entry_point, inlined
 from eca_detectors.program import instructions as op
 from eca_detectors.program import scalars
 from eca_detectors.program.overflow import culprit

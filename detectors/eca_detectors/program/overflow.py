@@ -7,8 +7,8 @@ number. So one bad value is reported once, however many events it is compared wi
 
 import numpy as np
 
-from eca_detectors.native.jit import inlined, kernel
-from eca_detectors.native.memory import WORD_BYTES, lowest_bit
+from eca_detectors.native.intrinsics import lowest_bit
+from eca_detectors.native.jit import WORD_BYTES, inlined, kernel
 from eca_detectors.plan import (
     DECIMAL_DIGITS,
     Expression,
@@ -17,7 +17,7 @@ from eca_detectors.plan import (
 from eca_detectors.program.instructions import BLAMED
 from eca_detectors.program.reads import slots_read
 from eca_detectors.program.scalars import is_null, word_at
-from eca_detectors.values.layout import START, Bound, Field, Layout, words_of
+from eca_detectors.values.layout import START, FieldSlot, Layout, SeqSlot, words_of
 from eca_detectors.values.rows import DEADLINE, SEQ, TIME, Rows, Words, address, distinct
 
 TOO_MANY_DIGITS = "a sum or product has more than 38 digits; scale it down, or use floats"
@@ -38,8 +38,8 @@ def suspects(expression: Expression, candidate: Layout, bound: Layout | None = N
     entries: list[int] = []
     for slot in dict.fromkeys(slots_read([expression])):
         layout = candidate if slot in candidate or bound is None else bound
-        if isinstance(slot, Field) and slot.kind in _EXACT and Bound(slot.name) in layout:
-            seq = layout[Bound(slot.name)]
+        if isinstance(slot, FieldSlot) and slot.kind in _EXACT and SeqSlot(slot.name) in layout:
+            seq = layout[SeqSlot(slot.name)]
             entries += [int(layout is not candidate), layout[slot], words_of(slot.kind), seq]
     return [len(entries) // _ENTRY_WORDS, candidate.offsets.get(START, TIME), *entries]
 

@@ -16,7 +16,7 @@ from eca_detectors.plan import (
     map_reads,
     reads,
 )
-from eca_detectors.values.layout import Computed, Field
+from eca_detectors.values.layout import ComputedSlot, FieldSlot
 
 PREVIOUS = "\0previous"
 """The name under which a Scan's run holds the event that it took last."""
@@ -31,23 +31,23 @@ def is_held(expression: Expression) -> TypeGuard[Read | Aggregate | Call]:
     )
 
 
-def slot_of(expression: Read | Aggregate | Call) -> Field | Computed:
+def slot_of(expression: Read | Aggregate | Call) -> FieldSlot | ComputedSlot:
     """The slot of a value for which `is_held` is true."""
     match expression:
         case Aggregate(function, input=input_):
             repeats_matter = input_ is not None and function not in (Function.MIN, Function.MAX)
             if expression.distinct and not repeats_matter:
                 expression = replace(expression, distinct=False)
-            return Computed(expression, expression.kind)
+            return ComputedSlot(expression, expression.kind)
         case Read():
-            return Field(_name(expression), expression.input)
+            return FieldSlot(_name(expression), expression.input)
         case Call():
             [name] = set(map(_name, reads([expression])))
             unnamed = (map_reads(operand, _unnamed) for operand in expression.operands)
-            return Field(name, replace(expression, operands=tuple(unnamed)))
+            return FieldSlot(name, replace(expression, operands=tuple(unnamed)))
 
 
-def slots_read(expressions: Iterable[Expression]) -> Iterator[Field | Computed]:
+def slots_read(expressions: Iterable[Expression]) -> Iterator[FieldSlot | ComputedSlot]:
     for expression in expressions:
         if is_held(expression):
             yield slot_of(expression)
@@ -58,7 +58,7 @@ def slots_read(expressions: Iterable[Expression]) -> Iterator[Field | Computed]:
 
 
 def aggregates_read(expressions: Iterable[Expression]) -> list[Aggregate]:
-    labels = (slot.label for slot in slots_read(expressions) if isinstance(slot, Computed))
+    labels = (slot.label for slot in slots_read(expressions) if isinstance(slot, ComputedSlot))
     return list(dict.fromkeys(label for label in labels if isinstance(label, Aggregate)))
 
 

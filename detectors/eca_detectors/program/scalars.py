@@ -6,18 +6,11 @@ import numpy as np
 
 from eca_detectors import opcodes
 from eca_detectors.native import wide
-from eca_detectors.native.jit import inlined
-from eca_detectors.native.memory import (
-    WORD_BYTES,
-    as_float,
-    as_word,
-    load,
-    load_byte,
-    store,
-)
+from eca_detectors.native.intrinsics import as_float, as_word, load, load_byte, store
+from eca_detectors.native.jit import WORD_BYTES, inlined
 from eca_detectors.plan import INFINITE_TIME
 from eca_detectors.program.instructions import ABOVE, BELOW, SAME, UNORDERED
-from eca_detectors.values.interning import BYTES, FIRST_WORD, SPAN_WORDS
+from eca_detectors.values.pool import BYTES, FIRST_WORD, SPAN_WORDS
 from eca_detectors.values.rows import NULL
 
 # The opcodes that `occurs`, `add`, `multiply` and `convert` implement.

@@ -1,1 +1,1 @@
-"""The shapes in which operators keep their state."""
+"""The data structures in which operators keep their state."""

@@ -1,28 +1,20 @@
-"""The kernels' view of `Runs`: a hash directory of keys, each with one contiguous run of rows.
+"""The kernels' side of a `BucketStore`: a hash directory of buckets, each a contiguous row range.
 
-A run is sorted by position, and may be followed by spare rows, whose time is VACANT. When it has
-none, it reuses the room of rows that are no longer needed, or grows in place if it lies last, or
-else moves to the top with as much room again.
+A bucket is sorted by position, and may be followed by spare rows, whose time is VACANT. A full
+bucket overwrites its expired rows, or grows in place if it lies last, or else moves to the top of
+the array with as much room again.
 
-Other threads may probe while one appends in order and reuses nothing. They are safe because
-nothing that they can see changes: a row is written before the one word that says where its run
-begins and how long it is, and a run that moves leaves its old rows as they were.
+Other threads may read while one appends in order and overwrites nothing. No lock is needed: a row
+is written before its bucket's *extent* (start and length, in one word) is published, and a bucket
+that moves leaves its old rows as they were.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from eca_detectors.native.jit import inlined
-from eca_detectors.native.memory import (
-    WORD_BYTES,
-    acquire,
-    choose,
-    prefetch,
-    release,
-    scramble,
-    spread,
-)
+from eca_detectors.native.intrinsics import acquire, choose, hash_slot, prefetch, release, scramble
+from eca_detectors.native.jit import WORD_BYTES, inlined
 from eca_detectors.values.rows import (
     KEY,
     NULL,
@@ -31,8 +23,8 @@ from eca_detectors.values.rows import (
     Rows,
     Words,
     address,
-    blank,
     copy_row,
+    empty_rows,
     precedes,
     search,
     search_front,
@@ -42,74 +34,75 @@ TOP, KEYS, SIZE, EXPIRED_BEFORE, SUPERSEDED_BEFORE = range(5)
 ENTRY_KEY, ENTRY_EXTENT = range(2)
 
 VACANT = NULL
-GONE = NULL
+DELETED = NULL
 """The seq of a row that is about to be removed."""
 
 FULL = -1
-LOOKAHEAD = 12
+PREFETCH_DISTANCE = 12
 
 _COUNT_BITS = 31
 _COUNT_MASK = (1 << _COUNT_BITS) - 1
 
 
 Cutoffs = tuple[int, int]
-"""No row before the first time is needed, and of those before the second, only a run's newest."""
+"""Two times. Rows before the first have expired; before the second, all but the newest have."""
 
 
-class RunsView(NamedTuple):
+class BucketView(NamedTuple):
     directory: Words  # open addressing; an unused entry has the extent 0
     rows: Rows  # row 0 is all NULL, and stands for no row
     counters: Words  # TOP, KEYS, SIZE, and the cutoffs for overwriting rows
-    indexed: Words  # the words of a row that, with its key, decide its run
+    indexed: Words  # the offsets of the words that, with its key, choose a row's bucket
 
 
-def new_view(keys: int, rows: int, width: int, index: Words) -> RunsView:
-    """With room for at least so many keys and rows."""
+def new_view(keys: int, rows: int, width: int, index: Words) -> BucketView:
+    """An empty store with room for at least so many keys and rows."""
     slots = 1 << int(2 * keys + 7).bit_length()
     counters = np.array([1, 0, 0, NULL, NULL], np.int64)
-    directory = blank(slots, 2)
+    directory = empty_rows(slots, 2)
     directory.fill(0)
-    runs = RunsView(directory, blank(rows + 32, width), counters, index)
-    runs.rows[0] = NULL
-    return runs
+    store = BucketView(directory, empty_rows(rows + 32, width), counters, index)
+    store.rows[0] = NULL
+    return store
 
 
 @inlined
-def run_key(rows: Rows, at: int, index: Words) -> int:
+def bucket_key(rows: Rows, at: int, index: Words) -> int:
+    """The row's key, mixed with its indexed words. Different values may collide."""
     key = rows[at, KEY]
     for word in range(len(index)):
-        key = with_word(key, rows[at, index[word]])
+        key = mix_word(key, rows[at, index[word]])
     return int(key)
 
 
 @inlined
-def with_word(key: int, word: int) -> int:
+def mix_word(key: int, word: int) -> int:
     return int(scramble(key) ^ word)
 
 
 @inlined
-def _extent_address(runs: RunsView, slot: int) -> int:
-    return int(runs.directory.ctypes.data + (2 * slot + ENTRY_EXTENT) * WORD_BYTES)
+def _extent_address(store: BucketView, slot: int) -> int:
+    return int(store.directory.ctypes.data + (2 * slot + ENTRY_EXTENT) * WORD_BYTES)
 
 
 @inlined
-def home(runs: RunsView, key: int) -> int:
-    return int(spread(key, len(runs.directory)))
+def home_slot(store: BucketView, key: int) -> int:
+    return int(hash_slot(key, len(store.directory)))
 
 
 @inlined
-def locate(runs: RunsView, key: int) -> tuple[int, int, int]:
-    """The key's slot in the directory, and where its run begins and ends (0, 0 if it has none)."""
-    return locate_from(runs, key, home(runs, key))
+def locate(store: BucketView, key: int) -> tuple[int, int, int]:
+    """Returns the key's slot, and the begin and end of its bucket (0, 0 if it has none)."""
+    return locate_from(store, key, home_slot(store, key))
 
 
 @inlined
-def locate_from(runs: RunsView, key: int, slot: int) -> tuple[int, int, int]:
-    extent = acquire(_extent_address(runs, slot))
-    # One branch, for collisions alone: whether a key has a run cannot be predicted.
-    while choose(extent != 0, runs.directory[slot, ENTRY_KEY] ^ key, 0):
-        slot = (slot + 1) & (len(runs.directory) - 1)
-        extent = acquire(_extent_address(runs, slot))
+def locate_from(store: BucketView, key: int, slot: int) -> tuple[int, int, int]:
+    extent = acquire(_extent_address(store, slot))
+    # Branch only on a collision: whether a key has a bucket cannot be predicted.
+    while choose(extent != 0, store.directory[slot, ENTRY_KEY] ^ key, 0):
+        slot = (slot + 1) & (len(store.directory) - 1)
+        extent = acquire(_extent_address(store, slot))
     begin, end = bounds(extent)
     return slot, begin, end
 
@@ -125,26 +118,26 @@ def extent_of(begin: int, end: int) -> int:
 
 
 @inlined
-def publish(runs: RunsView, slot: int, begin: int, end: int) -> None:
-    release(_extent_address(runs, slot), extent_of(begin, end))
+def publish(store: BucketView, slot: int, begin: int, end: int) -> None:
+    release(_extent_address(store, slot), extent_of(begin, end))
 
 
 @inlined
-def look_ahead(runs: RunsView, rows: Rows, at: int, index: Words) -> None:
-    """Starts to fetch what rows soon after `at` will need: first their entry, then their run."""
-    if at + 2 * LOOKAHEAD < len(rows):
-        prefetch_entry(runs, home(runs, run_key(rows, at + 2 * LOOKAHEAD, index)))
-        slot = home(runs, run_key(rows, at + LOOKAHEAD, index))
-        begin, end = bounds(runs.directory[slot, ENTRY_EXTENT])
-        prefetch_row(runs.rows, begin)
-        prefetch_row(runs.rows, end - 1)
-        prefetch_row(runs.rows, end)
-        prefetch_row(runs.rows, end + 1)
+def prefetch_ahead(store: BucketView, rows: Rows, at: int, index: Words) -> None:
+    """Prefetches for the rows after `at`: first their directory entry, later their bucket."""
+    if at + 2 * PREFETCH_DISTANCE < len(rows):
+        prefetch_entry(store, home_slot(store, bucket_key(rows, at + 2 * PREFETCH_DISTANCE, index)))
+        slot = home_slot(store, bucket_key(rows, at + PREFETCH_DISTANCE, index))
+        begin, end = bounds(store.directory[slot, ENTRY_EXTENT])
+        prefetch_row(store.rows, begin)
+        prefetch_row(store.rows, end - 1)
+        prefetch_row(store.rows, end)
+        prefetch_row(store.rows, end + 1)
 
 
 @inlined
-def prefetch_entry(runs: RunsView, slot: int) -> None:
-    prefetch(_extent_address(runs, slot))
+def prefetch_entry(store: BucketView, slot: int) -> None:
+    prefetch(_extent_address(store, slot))
 
 
 @inlined
@@ -153,8 +146,8 @@ def prefetch_row(rows: Rows, at: int) -> None:
 
 
 @inlined
-def prefetch_run(rows: Rows, begin: int, end: int) -> None:
-    """All of a short run, and of a long one what a search reads first."""
+def prefetch_bucket(rows: Rows, begin: int, end: int) -> None:
+    """Prefetches all of a short bucket, and of a long one what a search reads first."""
     first, last = address(rows, begin, 0), address(rows, end, -1)
     prefetch(first)
     prefetch((first + last) >> 1)
@@ -162,27 +155,28 @@ def prefetch_run(rows: Rows, begin: int, end: int) -> None:
 
 
 @inlined
-def has_room(runs: RunsView, new_keys: int, new_rows: int) -> bool:
+def has_room(store: BucketView, new_keys: int, new_rows: int) -> bool:
     return bool(
-        runs.counters[TOP] + new_rows <= len(runs.rows)
-        and 2 * (runs.counters[KEYS] + new_keys) <= len(runs.directory)
+        store.counters[TOP] + new_rows <= len(store.rows)
+        and 2 * (store.counters[KEYS] + new_keys) <= len(store.directory)
     )
 
 
 @inlined
-def allot(runs: RunsView, source: Rows, begin: int, end: int, spare: int) -> int:
-    """Copies a run to the top, with spare rows after it, and returns where it now begins."""
-    top, count = runs.counters[TOP], end - begin
+def copy_to_top(store: BucketView, source: Rows, begin: int, end: int, spare: int) -> int:
+    """Copies a bucket to the top, with spare rows after it, and returns its new begin."""
+    top, count = store.counters[TOP], end - begin
     for row in range(count):
-        copy_row(runs.rows, top + row, source, begin + row)
+        copy_row(store.rows, top + row, source, begin + row)
     for row in range(top + count, top + count + spare):
-        runs.rows[row, TIME] = VACANT
-    runs.counters[TOP] = top + count + spare
+        store.rows[row, TIME] = VACANT
+    store.counters[TOP] = top + count + spare
     return int(top)
 
 
 @inlined
 def first_needed(rows: Rows, begin: int, end: int, cutoffs: Cutoffs) -> int:
+    """The first row of a bucket that has neither expired nor been superseded."""
     expired_before, superseded_before = cutoffs
     first = search_front(rows, begin, end, expired_before, NULL)
     if superseded_before > expired_before:
@@ -191,81 +185,81 @@ def first_needed(rows: Rows, begin: int, end: int, cutoffs: Cutoffs) -> int:
 
 
 @inlined
-def _reuse_front(runs: RunsView, begin: int, end: int) -> int:
-    """Moves a run over its rows that are not needed, if those are half of it. Returns its new end.
+def _reuse_front(store: BucketView, begin: int, end: int) -> int:
+    """Shifts a bucket over its unneeded rows, if they are half of it. Returns its new end.
 
     A busy key then stays in the same few cache lines, and leaves nothing to be swept.
     """
-    cutoffs = runs.counters[EXPIRED_BEFORE], runs.counters[SUPERSEDED_BEFORE]
+    cutoffs = store.counters[EXPIRED_BEFORE], store.counters[SUPERSEDED_BEFORE]
     middle = (begin + end - 1) >> 1
-    is_superseded = middle + 1 < end and runs.rows[middle + 1, TIME] < cutoffs[1]
-    if runs.rows[middle, TIME] >= cutoffs[0] and not is_superseded:
+    is_superseded = middle + 1 < end and store.rows[middle + 1, TIME] < cutoffs[1]
+    if store.rows[middle, TIME] >= cutoffs[0] and not is_superseded:
         return end
-    freed = first_needed(runs.rows, middle + 1, end, cutoffs) - begin
+    freed = first_needed(store.rows, middle + 1, end, cutoffs) - begin
     for row in range(begin, end - freed):
-        copy_row(runs.rows, row, runs.rows, row + freed)
+        copy_row(store.rows, row, store.rows, row + freed)
     for row in range(end - freed, end):
-        runs.rows[row, TIME] = VACANT
-    runs.counters[SIZE] -= freed
+        store.rows[row, TIME] = VACANT
+    store.counters[SIZE] -= freed
     return end - freed
 
 
 @inlined
-def push(runs: RunsView, key: int, rows: Rows, at: int) -> int:
-    """Puts a row in its place in the key's run. Returns that place, or FULL having done nothing."""
-    slot, begin, end = locate(runs, key)
-    is_last = end == runs.counters[TOP]
-    if begin < end and (is_last or runs.rows[end, TIME] != VACANT):
-        end = _reuse_front(runs, begin, end)
-    if end == runs.counters[TOP] and end < len(runs.rows):
-        runs.counters[TOP] += 1
-    elif end == 0 or end == runs.counters[TOP] or runs.rows[end, TIME] != VACANT:
+def push(store: BucketView, key: int, rows: Rows, at: int) -> int:
+    """Inserts a row into the key's bucket. Returns its place, or FULL having done nothing."""
+    slot, begin, end = locate(store, key)
+    is_last = end == store.counters[TOP]
+    if begin < end and (is_last or store.rows[end, TIME] != VACANT):
+        end = _reuse_front(store, begin, end)
+    if end == store.counters[TOP] and end < len(store.rows):
+        store.counters[TOP] += 1
+    elif end == 0 or end == store.counters[TOP] or store.rows[end, TIME] != VACANT:
         count, is_new = end - begin, int(end == 0)
-        if not has_room(runs, is_new, 2 * count + 2):
+        if not has_room(store, is_new, 2 * count + 2):
             return FULL
-        runs.directory[slot, ENTRY_KEY] = key
-        runs.counters[KEYS] += is_new
-        begin = allot(runs, runs.rows, begin, end, count + 2)
+        store.directory[slot, ENTRY_KEY] = key
+        store.counters[KEYS] += is_new
+        begin = copy_to_top(store, store.rows, begin, end, count + 2)
         end = begin + count
     place = end
     while place > begin and precedes(
-        rows[at, TIME], rows[at, SEQ], runs.rows[place - 1, TIME], runs.rows[place - 1, SEQ]
+        rows[at, TIME], rows[at, SEQ], store.rows[place - 1, TIME], store.rows[place - 1, SEQ]
     ):
-        copy_row(runs.rows, place, runs.rows, place - 1)
+        copy_row(store.rows, place, store.rows, place - 1)
         place -= 1
-    copy_row(runs.rows, place, rows, at)
-    for word in range(rows.shape[1], runs.rows.shape[1]):
-        runs.rows[place, word] = NULL
-    runs.counters[SIZE] += 1
-    publish(runs, slot, begin, end + 1)
+    copy_row(store.rows, place, rows, at)
+    for word in range(rows.shape[1], store.rows.shape[1]):
+        store.rows[place, word] = NULL
+    store.counters[SIZE] += 1
+    publish(store, slot, begin, end + 1)
     return place
 
 
 @inlined
-def drop_front(runs: RunsView, slot: int, begin: int, new_begin: int, end: int) -> None:
-    runs.counters[SIZE] -= new_begin - begin
-    publish(runs, slot, new_begin, end)
+def drop_front(store: BucketView, slot: int, begin: int, new_begin: int, end: int) -> None:
+    store.counters[SIZE] -= new_begin - begin
+    publish(store, slot, new_begin, end)
 
 
 @inlined
-def close_gaps(runs: RunsView, slot: int, begin: int, end: int, first: int, last: int) -> None:
-    """Removes the GONE rows between `first` and `last`, moving the shorter side of the run."""
-    rows = runs.rows
-    # A run's first row must never become VACANT, or the run before it would grow into it.
+def close_gaps(store: BucketView, slot: int, begin: int, end: int, first: int, last: int) -> None:
+    """Removes the DELETED rows from `first` to `last`, moving the shorter side of the bucket."""
+    rows = store.rows
+    # A bucket's first row must never become VACANT, or the bucket before would grow into it.
     if first == begin or last - begin <= end - first:
         target = last
         for row in range(last - 1, begin - 1, -1):
-            if rows[row, SEQ] != GONE:
+            if rows[row, SEQ] != DELETED:
                 copy_row(rows, target, rows, row)
                 target -= 1
-        drop_front(runs, slot, begin, target + 1, end)
+        drop_front(store, slot, begin, target + 1, end)
         return
     target = first
     for row in range(first + 1, end):
-        if rows[row, SEQ] != GONE:
+        if rows[row, SEQ] != DELETED:
             copy_row(rows, target, rows, row)
             target += 1
     for row in range(target, end):
         rows[row, TIME] = VACANT
-    runs.counters[SIZE] -= end - target
-    publish(runs, slot, begin, target)
+    store.counters[SIZE] -= end - target
+    publish(store, slot, begin, target)

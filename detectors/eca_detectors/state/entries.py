@@ -1,7 +1,8 @@
-"""A store's rows as an Arrow array of entries, which holds values instead of words and handles.
+"""Converts a store's rows to and from *entries*, the Arrow structs that a snapshot holds.
 
-An entry has `time`, `seq`, `key`, and a column for each name, field and mark. Values are as in an
-event table, a mark is a struct of `time` and `seq`, and a tuple is a list of entries.
+An entry has `time`, `seq`, `key`, and a column for each slot. It holds values as an event table
+does, not words or handles. A position is a struct of `time` and `seq`, and a tuple is a list of
+entries.
 """
 
 import json
@@ -11,26 +12,34 @@ import pyarrow as pa
 from eca_detectors.plan import Call, Constant, Input, Op, Read
 from eca_detectors.plan.format import canonical_hash
 from eca_detectors.values.columns import from_words, to_words
-from eca_detectors.values.groups import intern_groups, members_of
-from eca_detectors.values.keys import attached, detached
-from eca_detectors.values.layout import Bound, Computed, Field, Group, Layout, Mark, Slot
+from eca_detectors.values.keys import keys_from_arrow, keys_to_arrow
+from eca_detectors.values.layout import (
+    ComputedSlot,
+    FieldSlot,
+    Layout,
+    PositionSlot,
+    SeqSlot,
+    Slot,
+    TupleSlot,
+)
 from eca_detectors.values.pool import Pool
-from eca_detectors.values.rows import KEY, NULL, SEQ, TIME, Rows, Words, blank
+from eca_detectors.values.rows import KEY, NULL, SEQ, TIME, Rows, Words, empty_rows
+from eca_detectors.values.tuples import intern_tuples, members_of
 
 
 def to_entries(rows: Rows, layout: Layout, pool: Pool) -> pa.Array:
     columns = {
         **_position(rows[:, TIME : SEQ + 1]),
-        "key": detached(rows[:, KEY], layout.key_kinds, pool),
+        "key": keys_to_arrow(rows[:, KEY], layout.key_kinds, pool),
     }
     for slot in layout.slots:
         words = rows[:, layout.span(slot)]
-        if isinstance(slot, Field | Computed):
+        if isinstance(slot, FieldSlot | ComputedSlot):
             column = from_words(words, slot.kind, pool)
-        elif isinstance(slot, Group):
+        elif isinstance(slot, TupleSlot):
             offsets, members = members_of(words[:, 0], slot, pool)
             column = pa.LargeListArray.from_arrays(offsets, to_entries(members, slot.members, pool))
-        elif isinstance(slot, Mark):
+        elif isinstance(slot, PositionSlot):
             column = _struct(_position(words))
         else:
             column = pa.array(words[:, 0].copy(), mask=words[:, 0] == NULL)
@@ -39,22 +48,22 @@ def to_entries(rows: Rows, layout: Layout, pool: Pool) -> pa.Array:
 
 
 def to_rows(entries: pa.Array, layout: Layout, pool: Pool, *, fill: bool = False) -> Rows:
-    """A missing column is a KeyError, except that with `fill` a missing field is null."""
-    rows = blank(len(entries), layout.width)
+    """Reverses `to_entries`. A missing column is a KeyError, but with `fill` a field is null."""
+    rows = empty_rows(len(entries), layout.width)
     rows[:, TIME], rows[:, SEQ] = entries.field("time"), entries.field("seq")
-    rows[:, KEY] = attached(entries.field("key"), layout.key_kinds, pool)
+    rows[:, KEY] = keys_from_arrow(entries.field("key"), layout.key_kinds, pool)
     for slot in layout.slots:
         name, words = _column_name(slot), rows[:, layout.span(slot)]
-        if fill and isinstance(slot, Field) and entries.type.get_field_index(name) < 0:
+        if fill and isinstance(slot, FieldSlot) and entries.type.get_field_index(name) < 0:
             words[:] = NULL
             continue
         column = entries.field(name)
-        if isinstance(slot, Field | Computed):
+        if isinstance(slot, FieldSlot | ComputedSlot):
             words[:] = to_words(column, slot.kind, pool)
-        elif isinstance(slot, Group):
+        elif isinstance(slot, TupleSlot):
             members = to_rows(column.values, slot.members, pool, fill=fill)
-            words[:, 0] = intern_groups(column.offsets.to_numpy(), members, pool)
-        elif isinstance(slot, Mark):
+            words[:, 0] = intern_tuples(column.offsets.to_numpy(), members, pool)
+        elif isinstance(slot, PositionSlot):
             words[:, 0], words[:, 1] = column.field("time"), column.field("seq")
         else:
             words[:, 0] = column.fill_null(NULL)
@@ -63,15 +72,15 @@ def to_rows(entries: pa.Array, layout: Layout, pool: Pool, *, fill: bool = False
 
 def _column_name(slot: Slot) -> str:
     match slot:
-        case Bound(name) | Group(name):
+        case SeqSlot(name) | TupleSlot(name):
             return json.dumps(["name", name])
-        case Field(name, Input() as input_):
+        case FieldSlot(name, Input() as input_):
             return json.dumps(["field", name, input_.column])
-        case Field(name, Call(Op.MATCHES, _, (Read(input=input_), Constant(value=regex)))):
+        case FieldSlot(name, Call(Op.MATCHES, _, (Read(input=input_), Constant(value=regex)))):
             return json.dumps(["field", name, input_.column, regex])  # As format 1 names it.
-        case Field(name, call):
+        case FieldSlot(name, call):
             return json.dumps(["field", name, canonical_hash(call)])
-        case Mark(label) | Computed(str(label)):
+        case PositionSlot(label) | ComputedSlot(str(label)):
             return json.dumps(["own", label])
         case _:
             raise TypeError(f"state cannot hold {slot}")

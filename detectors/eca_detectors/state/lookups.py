@@ -1,59 +1,59 @@
-"""Looks up a block of rows in `Runs`, one stage at a time.
+"""Looks up a block of rows in a `BucketStore` together, one stage at a time.
 
-Taken singly, a lookup is a chain of loads that ends in a branch which cannot be predicted, so the
-processor overlaps nothing. A stage is a short loop without such a branch: it writes every entry,
-and counts only those that go on. While it works, what the next stage reads is fetched.
+A single lookup is a chain of loads that ends in an unpredictable branch, so the processor overlaps
+nothing. A stage is a short loop over the block without such a branch: it writes every entry, and
+counts only those that go on. Meanwhile it prefetches what the next stage reads.
 """
 
-from eca_detectors.native.jit import inlined
-from eca_detectors.native.memory import choose, highest_bit, stack_array
+from eca_detectors.native.intrinsics import choose, highest_bit
+from eca_detectors.native.jit import inlined, stack_array
 from eca_detectors.state.directory import (
-    RunsView,
-    home,
+    BucketView,
+    home_slot,
     locate_from,
+    mix_word,
+    prefetch_bucket,
     prefetch_entry,
-    prefetch_run,
-    with_word,
 )
 from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, Words, precedes, search_from
 
-BLOCK = 128  # few enough for their runs to stay in the nearest cache
+BLOCK = 128  # few enough for their buckets to stay in the nearest cache
 
-# An entry: a row of the input, its run's slot, and a range in that run. Then a position to search
-# for, and where it was found.
-AT, SLOT, LOW, HIGH, SOUGHT_TIME, SOUGHT_SEQ, PLACE, _LAST = range(8)
-RUN_KEY = PLACE
+# An entry of a block: an input row, its bucket's slot in the directory, a range in that bucket, a
+# position to search for, and the row at which it was found.
+AT, SLOT, LOW, HIGH, TARGET_TIME, TARGET_SEQ, PLACE, _LAST = range(8)
+BUCKET_KEY = PLACE
 
 new_block = stack_array(BLOCK, 8)
 
-_LONG_RUN = 63
+_LONG_BUCKET = 63
 
 
 @inlined
-def home_slots(runs: RunsView, rows: Rows, first: int, index: Words, block: Words) -> int:
-    """Lists RUN_KEY and the first SLOT to try for the rows from `first`. Returns their number."""
+def home_slots(store: BucketView, rows: Rows, first: int, index: Words, block: Words) -> int:
+    """Sets BUCKET_KEY and the first SLOT to try for the rows from `first`. Returns their number."""
     size = min(BLOCK, len(rows) - first)
     for entry in range(size):
-        block[entry, RUN_KEY] = rows[first + entry, KEY]
+        block[entry, BUCKET_KEY] = rows[first + entry, KEY]
     for word in range(len(index)):
         for entry in range(size):
             value = rows[first + entry, index[word]]
-            block[entry, RUN_KEY] = with_word(block[entry, RUN_KEY], value)
+            block[entry, BUCKET_KEY] = mix_word(block[entry, BUCKET_KEY], value)
     for entry in range(size):
-        block[entry, SLOT] = slot = home(runs, block[entry, RUN_KEY])
-        prefetch_entry(runs, slot)
+        block[entry, SLOT] = slot = home_slot(store, block[entry, BUCKET_KEY])
+        prefetch_entry(store, slot)
     return size
 
 
 @inlined
-def whole_runs(
-    runs: RunsView, rows: Rows, first: int, index: Words, keeps_empty: bool, block: Words
+def find_buckets(
+    store: BucketView, rows: Rows, first: int, index: Words, keeps_empty: bool, block: Words
 ) -> int:
-    """Lists the runs of the rows from `first`, and returns their number."""
+    """Sets LOW and HIGH to the bucket of each row from `first`. Returns the number of entries."""
     count = 0
-    for entry in range(home_slots(runs, rows, first, index, block)):
-        slot, begin, end = locate_from(runs, block[entry, RUN_KEY], block[entry, SLOT])
-        prefetch_run(runs.rows, begin, end)
+    for entry in range(home_slots(store, rows, first, index, block)):
+        slot, begin, end = locate_from(store, block[entry, BUCKET_KEY], block[entry, SLOT])
+        prefetch_bucket(store.rows, begin, end)
         block[count, AT], block[count, SLOT] = first + entry, slot
         block[count, LOW], block[count, HIGH] = begin, end
         count += (begin < end) | keeps_empty
@@ -62,12 +62,12 @@ def whole_runs(
 
 @inlined
 def search_each(rows: Rows, block: Words, count: int, hint: int) -> int:
-    """Sets each PLACE as `search` would. Takes and returns a hint, for the long ranges."""
+    """Binary-searches each entry's range, into PLACE. Long ranges use and update the hint."""
     lengths = 0
     for entry in range(count):
         low, high = block[entry, LOW], block[entry, HIGH]
-        if high - low > _LONG_RUN:
-            time, seq = block[entry, SOUGHT_TIME], block[entry, SOUGHT_SEQ]
+        if high - low > _LONG_BUCKET:
+            time, seq = block[entry, TARGET_TIME], block[entry, TARGET_SEQ]
             low = high = hint = search_from(rows, low, high, time, seq, hint)
         block[entry, PLACE], block[entry, _LAST] = low, high - 1
         lengths |= high - low
@@ -77,7 +77,7 @@ def search_each(rows: Rows, block: Words, count: int, hint: int) -> int:
             row = block[entry, PLACE] + step - 1
             is_inside = row <= block[entry, _LAST]
             row = choose(is_inside, row, 0)
-            time, seq = block[entry, SOUGHT_TIME], block[entry, SOUGHT_SEQ]
+            time, seq = block[entry, TARGET_TIME], block[entry, TARGET_SEQ]
             is_before = is_inside & precedes(rows[row, TIME], rows[row, SEQ], time, seq)
             block[entry, PLACE] += choose(is_before, step, 0)
         step >>= 1

@@ -1,1 +1,1 @@
-"""Ways to drive the operators. They know nothing of what is inside one."""
+"""The schedulers that drive operators over sections, and the choice among them."""

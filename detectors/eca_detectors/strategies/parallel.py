@@ -19,8 +19,8 @@ from dataclasses import dataclass, field
 
 from eca_detectors.graph.graph import Graph
 from eca_detectors.section import Section
-from eca_detectors.strategies.pace import Pace
 from eca_detectors.strategies.planner import Strategy
+from eca_detectors.strategies.section_size import SectionSizer
 from eca_detectors.values.rows import Rows
 
 _ROUTING = -1
@@ -28,31 +28,31 @@ _SECTIONS_PER_THREAD = 2
 
 
 @dataclass
-class _Flight:
-    """A section under way."""
+class _ActiveSection:
+    """A section that is being processed."""
 
     section: Section
     missing: list[int]  # for each operator, how many things it still waits for
     unfinished: int
-    given: dict[int, tuple[Rows, Rows | None]] = field(default_factory=dict)  # rows and holds
+    outputs: dict[int, tuple[Rows, Rows | None]] = field(default_factory=dict)  # rows and holds
     seconds: float = 0.0
     steps: int = 0
 
 
-class Parallel:
-    """One run over some sections."""
+class ParallelScheduler:
+    """Processes one batch of sections. A task is a section's index and an operator's number."""
 
     def __init__(
-        self, graph: Graph, strategies: Sequence[Strategy], pace: Pace, sections: Iterator[Section]
+        self,
+        graph: Graph,
+        strategies: Sequence[Strategy],
+        sizer: SectionSizer,
+        sections: Iterator[Section],
     ) -> None:
-        self._graph, self._strategies, self._pace, self._sections = (
-            graph,
-            strategies,
-            pace,
-            sections,
-        )
-        self._origins = [number for number, inputs in enumerate(graph.inputs) if not inputs]
-        self._flights: dict[int, _Flight] = {}
+        self._graph, self._strategies = graph, strategies
+        self._sizer, self._sections = sizer, sections
+        self._sources = [number for number, inputs in enumerate(graph.inputs) if not inputs]
+        self._active: dict[int, _ActiveSection] = {}
         self._begun = 0
         self._turns = [0] * len(graph.operators)  # the section that each operator takes next
         self._ready: list[tuple[int, int]] = []  # sections and operators
@@ -60,8 +60,8 @@ class Parallel:
         self._error: BaseException | None = None
 
     def run(self, threads: int) -> None:
-        """Threads last for one run, so nothing is left to go wrong under `fork`."""
-        self._threads, self._most_flights = threads, _SECTIONS_PER_THREAD * threads
+        """Threads last only for this call, so none is alive when the process forks."""
+        self._threads, self._max_active = threads, _SECTIONS_PER_THREAD * threads
         helpers = [threading.Thread(target=self._work, name="eca") for _ in range(threads - 1)]
         for helper in helpers:
             helper.start()
@@ -75,7 +75,7 @@ class Parallel:
         try:
             task = None
             while task := task or self._next_task():
-                task = self._do(*task)
+                task = self._run_task(*task)
         except BaseException as error:
             with self._changed:
                 self._error = self._error or error
@@ -88,15 +88,15 @@ class Parallel:
                     return heapq.heappop(self._ready)
                 if self._may_begin() and self._begin():
                     return self._begun - 1, _ROUTING
-                if not self._flights:
+                if not self._active:
                     break
                 self._changed.wait()
         return None
 
     def _may_begin(self) -> bool:
-        """The first sections are small, so more of them would only delay the pace's rise."""
-        landed = self._begun - len(self._flights)
-        return len(self._flights) < min(self._most_flights, self._threads + landed)
+        """Whether to start another section. Few start early on, so that their size can adapt."""
+        finished = self._begun - len(self._active)
+        return len(self._active) < min(self._max_active, self._threads + finished)
 
     def _begin(self) -> bool:
         section = next(self._sections, None)
@@ -105,64 +105,64 @@ class Parallel:
                 (len(set(inputs)) or 1) + (turn != self._begun)
                 for inputs, turn in zip(self._graph.inputs, self._turns, strict=True)
             ]
-            self._flights[self._begun] = _Flight(section, missing, len(missing) + 1)
+            self._active[self._begun] = _ActiveSection(section, missing, len(missing) + 1)
             self._begun += 1
         return section is not None
 
-    def _do(self, index: int, number: int) -> tuple[int, int] | None:
-        """Returns the thread's next task on the same section, if one has become ready."""
-        flight, began = self._flights[index], time.thread_time()
+    def _run_task(self, index: int, number: int) -> tuple[int, int] | None:
+        """Runs a task. Returns the next one on the same section, if one has become ready."""
+        active, began = self._active[index], time.thread_time()
         turn_passed = worked = True
         if number == _ROUTING:
-            flight.section.route(self._graph.router)
+            active.section.route(self._graph.router)
         else:
             turn_passed, worked = self._step(index, number)
         seconds = time.thread_time() - began
         with self._changed:
-            flight.seconds += seconds
-            flight.steps += worked
-            following = self._origins if number == _ROUTING else self._graph.consumers[number]
-            freed = [(index, each) for each in following if _count_down(flight, each)]
+            active.seconds += seconds
+            active.steps += worked
+            following = self._sources if number == _ROUTING else self._graph.consumers[number]
+            freed = [(index, each) for each in following if _count_down(active, each)]
             if not turn_passed:
                 self._pass_turn(index, number)
-            self._offer(freed[1:])
-            self._land(index)
+            self._enqueue(freed[1:])
+            self._finish_task(index)
         return freed[0] if freed and self._error is None else None
 
     def _step(self, index: int, number: int) -> tuple[bool, bool]:
-        """Returns whether the operator's turn has been passed on, and whether it had rows."""
-        graph, flight = self._graph, self._flights[index]
-        inputs = [flight.given[each] for each in graph.inputs[number]]
+        """Returns whether the operator may take the next section now, and whether it had rows."""
+        graph, active = self._graph, self._active[index]
+        inputs = [active.outputs[each] for each in graph.inputs[number]]
         rows = [rows for rows, _ in inputs]
-        result = graph.step(number, flight.section, rows, (holds for _, holds in inputs))
+        result = graph.step(number, active.section, rows, (holds for _, holds in inputs))
         holds = graph.holds[number]
         shares = callable(result) and self._strategies[number] in (Strategy.UPS, Strategy.GPU)
         if shares:
             with self._changed:
                 self._pass_turn(index, number)
-        flight.given[number] = graph.finish(number, result), holds
+        active.outputs[number] = graph.finish(number, result), holds
         return shares, callable(result) or any(map(len, rows))
 
     def _pass_turn(self, index: int, number: int) -> None:
         self._turns[number] = index + 1
-        if index + 1 in self._flights and _count_down(self._flights[index + 1], number):
-            self._offer([(index + 1, number)])
+        if index + 1 in self._active and _count_down(self._active[index + 1], number):
+            self._enqueue([(index + 1, number)])
 
-    def _offer(self, tasks: list[tuple[int, int]]) -> None:
+    def _enqueue(self, tasks: list[tuple[int, int]]) -> None:
         for task in tasks:
             heapq.heappush(self._ready, task)
         self._changed.notify(len(tasks))
 
-    def _land(self, index: int) -> None:
-        flight = self._flights[index]
-        flight.unfinished -= 1
-        if not flight.unfinished:
-            del self._flights[index]
-            most_rows = max((len(rows) for rows, _ in flight.given.values()), default=0)
-            self._pace.observe(flight.section.size, flight.seconds, flight.steps, most_rows)
+    def _finish_task(self, index: int) -> None:
+        active = self._active[index]
+        active.unfinished -= 1
+        if not active.unfinished:
+            del self._active[index]
+            most_rows = max((len(rows) for rows, _ in active.outputs.values()), default=0)
+            self._sizer.observe(active.section.size, active.seconds, active.steps, most_rows)
             self._changed.notify_all()
 
 
-def _count_down(flight: _Flight, number: int) -> bool:
-    flight.missing[number] -= 1
-    return not flight.missing[number]
+def _count_down(active: _ActiveSection, number: int) -> bool:
+    active.missing[number] -= 1
+    return not active.missing[number]

@@ -5,14 +5,11 @@ needs order, and PPS for the rest.
 """
 
 from enum import StrEnum
-from typing import TypeGuard
 
 from eca_detectors.errors import EcaError
-from eca_detectors.gpu.support import has_twin
+from eca_detectors.gpu.support import can_offload
 from eca_detectors.graph.graph import Graph
 from eca_detectors.graph.reuse import split_roots
-from eca_detectors.operators.base import Operator
-from eca_detectors.operators.scan.operator import Scanner
 from eca_detectors.plan import Node, Plan
 
 _MOST_SHARES = 8
@@ -35,7 +32,7 @@ def strategy_named(name: str) -> Strategy:
 
 
 def key_shares(plan: Plan, threads: int) -> int:
-    """Into how many shares to split keys, where there are too few rules to occupy the threads."""
+    """The number of shares to split keys into, if there are too few rules for the threads."""
     roots: set[Node] = set()
     for rule in plan.rules:
         roots.update(split_roots(rule.output))
@@ -48,7 +45,7 @@ def assign(graph: Graph, wanted: Strategy) -> list[Strategy]:
     if wanted in (Strategy.SEQUENTIAL, Strategy.PPS):
         return [wanted] * len(graph.operators)
     if wanted in (Strategy.SPECULATIVE, Strategy.GPU):
-        allows = has_twin if wanted is Strategy.GPU else _may_speculate
+        allows = can_offload if wanted is Strategy.GPU else lambda each: each.can_speculate
         hybrid = zip(graph.operators, assign(graph, Strategy.AUTO), strict=True)
         return [wanted if allows(operator) else strategy for operator, strategy in hybrid]
     feeds_consumption = [False] * len(graph.operators)
@@ -65,9 +62,5 @@ def assign(graph: Graph, wanted: Strategy) -> list[Strategy]:
 
 def allow_speculation(graph: Graph, wanted: Strategy, threads: int) -> None:
     if wanted is Strategy.SPECULATIVE or (wanted is Strategy.AUTO and threads > 1):
-        for scanner in filter(_may_speculate, graph.operators):
-            scanner.speculate(threads, always=wanted is Strategy.SPECULATIVE)
-
-
-def _may_speculate(operator: Operator) -> TypeGuard[Scanner]:
-    return isinstance(operator, Scanner) and operator.waits
+        for operator in graph.operators:
+            operator.speculate(threads, always=wanted is Strategy.SPECULATIVE)

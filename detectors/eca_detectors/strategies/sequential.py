@@ -9,18 +9,18 @@ import time
 
 from eca_detectors.graph.graph import Graph
 from eca_detectors.section import Section
-from eca_detectors.strategies.pace import SMALLEST, Pace
+from eca_detectors.strategies.section_size import MIN_SECTION, SectionSizer
 from eca_detectors.units import FOREVER
 from eca_detectors.values.rows import Rows
 
 
-class Sequential:
-    def __init__(self, graph: Graph, pace: Pace) -> None:
-        self._graph, self._pace = graph, pace
+class SequentialScheduler:
+    def __init__(self, graph: Graph, sizer: SectionSizer) -> None:
+        self._graph, self._sizer = graph, sizer
         self.refresh()
 
     def refresh(self) -> None:
-        """Reads when each operator is due, after something else has run them."""
+        """Rereads when each operator is due, after something else has run the operators."""
         self._alarms = [
             (due, number) for number, due in enumerate(self._graph.due) if due < FOREVER
         ]
@@ -32,17 +32,17 @@ class Sequential:
         return self._alarms[0][0] if self._alarms else FOREVER
 
     def run(self, section: Section) -> set[int]:
-        """Returns the operators that ran."""
+        """Processes a section, and returns the numbers of the operators that ran."""
         graph = self._graph
-        began = time.thread_time() if section.size >= SMALLEST // 2 else None  # a system call
+        began = time.thread_time() if section.size >= MIN_SECTION // 2 else None  # a system call
         section.route(graph.router)
         visited = self._woken(section)
         waiting = sorted(visited)
-        given: dict[int, Rows] = {}
+        outputs: dict[int, Rows] = {}
         while waiting:
             number = heapq.heappop(waiting)
             inputs, due, held = graph.inputs[number], graph.due[number], graph.holds[number]
-            rows = [given.get(each, graph.operators[each].nothing) for each in inputs]
+            rows = [outputs.get(each, graph.operators[each].nothing) for each in inputs]
             holds = (graph.holds[each] for each in inputs)
             result = graph.finish(number, graph.step(number, section, rows, holds))
             if graph.due[number] < FOREVER and (
@@ -50,7 +50,7 @@ class Sequential:
             ):
                 heapq.heappush(self._alarms, (graph.due[number], number))
             if len(result) or held is not graph.holds[number]:
-                given[number] = result
+                outputs[number] = result
                 for consumer in graph.consumers[number]:
                     if consumer not in visited:
                         visited.add(consumer)
@@ -58,8 +58,8 @@ class Sequential:
         if len(self._alarms) > 2 * len(graph.operators) + 64:
             self.refresh()
         if began is not None:
-            most_rows = max(map(len, given.values()), default=0)
-            self._pace.observe(section.size, time.thread_time() - began, len(visited), most_rows)
+            most_rows = max(map(len, outputs.values()), default=0)
+            self._sizer.observe(section.size, time.thread_time() - began, len(visited), most_rows)
         return visited
 
     def _woken(self, section: Section) -> set[int]:

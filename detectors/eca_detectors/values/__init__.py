@@ -1,1 +1,1 @@
-"""How values, keys and occurrences are held in 64-bit words."""
+"""How values, keys and occurrences are represented in 64-bit words."""

@@ -1,4 +1,4 @@
-"""Between the columns of an event table and the words that kernels read."""
+"""Converts between the Arrow columns of an event table and the words that kernels read."""
 
 from decimal import Context, Decimal
 
@@ -33,7 +33,7 @@ def contiguous(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def to_words(column: pa.Array, kind: Kind, pool: Pool) -> Words:
-    """One row of `words_of(kind)` words for each value."""
+    """Converts a column to a matrix with one row of `words_of(kind)` words for each value."""
     if kind in POOLED_KINDS:
         return pool.intern_text(column)[:, np.newaxis]
     if kind is Kind.DECIMAL:
@@ -67,7 +67,7 @@ def from_words(words: Words, kind: Kind, pool: Pool) -> pa.Array:
 
 
 def too_wide(ints: Words) -> NDArray[np.bool_]:
-    """Which ints need more than the 64 bits of a column."""
+    """Which of these 128-bit ints do not fit in an int64 column."""
     is_wide: NDArray[np.bool_] = (ints[:, 1] != ints[:, 0] >> 63) & (ints[:, 1] != NULL)
     return is_wide
 
@@ -92,7 +92,7 @@ def _filled(column: pa.Array, type_: pa.DataType, filler: object) -> pa.Array:
 
 
 def _decimal_text(words: Words, null: Words) -> pa.Array:
-    """Arrow would write small decimals with an exponent, so the point is put in here."""
+    """Decimals in plain notation. Arrow's own cast would write small ones with an exponent."""
     unscaled = np.where(null[:, np.newaxis], 0, words)
     signed = pa.Array.from_buffers(_UNSCALED, len(words), [None, pa.py_buffer(unscaled)])
     digits = pc.ascii_lpad(pc.ascii_ltrim(signed.cast(pa.string()), "-"), DECIMAL_DIGITS + 1, "0")

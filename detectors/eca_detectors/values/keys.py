@@ -28,7 +28,7 @@ def is_pooled(kinds: Sequence[Kind]) -> bool:
 
 
 def key_words(columns: Sequence[pa.Array], kinds: Sequence[Kind], pool: Pool) -> Words:
-    """The key of each row of an event table's key columns, which hold no null."""
+    """The key's word for each row of an event table's key columns, which hold no null."""
     if not is_pooled(kinds):
         words: Words = columns[0].cast(pa.int64()).to_numpy()
         return words
@@ -41,18 +41,18 @@ def key_words(columns: Sequence[pa.Array], kinds: Sequence[Kind], pool: Pool) ->
     return pool.intern_text(pc.binary_join_element_wise(*parts, separator))
 
 
-def detached(words: Words, kinds: Sequence[Kind], pool: Pool) -> pa.Array:
-    """Keys in a form that outlives the pool's next collection."""
+def keys_to_arrow(words: Words, kinds: Sequence[Kind], pool: Pool) -> pa.Array:
+    """Converts keys to a column that stays valid after the pool is collected."""
     return pool.text(words) if is_pooled(kinds) else pa.array(np.ascontiguousarray(words))
 
 
-def attached(keys: pa.Array, kinds: Sequence[Kind], pool: Pool) -> Words:
-    """The reverse of `detached`."""
+def keys_from_arrow(keys: pa.Array, kinds: Sequence[Kind], pool: Pool) -> Words:
+    """The reverse of `keys_to_arrow`."""
     return pool.intern_text(keys) if is_pooled(kinds) else np.asarray(keys.to_numpy())
 
 
 def key_text(keys: pa.Array, kinds: Sequence[Kind]) -> pa.Array:
-    """The canonical text of detached keys."""
+    """The canonical text of keys from `keys_to_arrow`."""
     if not kinds:
         return pa.repeat(pa.scalar("", pa.large_string()), len(keys))
     return _canonical(keys.cast(pa.bool_()) if tuple(kinds) == (Kind.BOOL,) else keys)

@@ -1,4 +1,4 @@
-"""Which words of a row hold what."""
+"""The layout of a row: which of its words hold which slot."""
 
 from __future__ import annotations
 
@@ -25,15 +25,15 @@ Feature = Input | Call
 
 
 @dataclass(frozen=True)
-class Bound:
-    """The seq of the event that is bound to a name."""
+class SeqSlot:
+    """Holds the seq of the event that is bound to a name."""
 
     name: str
 
 
 @frozen
-class Field:
-    """A feature of the event that is bound to a name."""
+class FieldSlot:
+    """Holds a feature of the event that is bound to a name."""
 
     name: str
     feature: Feature
@@ -44,8 +44,8 @@ class Field:
 
 
 @dataclass(frozen=True)
-class Group:
-    """The pool's handle for the tuple of events that is bound to a name."""
+class TupleSlot:
+    """Holds the pool's handle for the tuple of events that is bound to a name."""
 
     name: str
     features: tuple[Feature, ...]
@@ -56,32 +56,34 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Mark:
-    """A position: a time and a seq."""
+class PositionSlot:
+    """Holds a position: a time and a seq. Snapshots store the label."""
 
     label: str
 
 
 @frozen
-class Computed:
+class ComputedSlot:
+    """Holds a value that an operator computes. Snapshots store the label."""
+
     label: str | Aggregate
     kind: Kind
 
 
-Slot = Bound | Field | Group | Mark | Computed
+Slot = SeqSlot | FieldSlot | TupleSlot | PositionSlot | ComputedSlot
 
-POSITION = Mark("position")
-START = Mark("start")
+POSITION = PositionSlot("position")
+START = PositionSlot("start")
 
 
 def slot_words(slot: Slot) -> int:
-    if isinstance(slot, Field | Computed):
+    if isinstance(slot, FieldSlot | ComputedSlot):
         return words_of(slot.kind)
-    return 2 if isinstance(slot, Mark) else 1
+    return 2 if isinstance(slot, PositionSlot) else 1
 
 
 class Layout:
-    """The slots that follow a row's header, and `aliases` for words that the header holds."""
+    """The slots that follow a row's header. `aliases` are slots that the header itself holds."""
 
     def __init__(
         self,
@@ -101,9 +103,13 @@ class Layout:
     @staticmethod
     @lru_cache(maxsize=1024)
     def of_event(name: str, features: tuple[Feature, ...], key_kinds: tuple[Kind, ...]) -> Layout:
-        """An event starts where it lies, so its header says all but its features."""
-        aliases: dict[Slot, int] = {START: TIME, Bound(name): SEQ, Field(name, EVENT_TIME): TIME}
-        return Layout((Field(name, feature) for feature in features), key_kinds, aliases)
+        """The layout of a single event. Its start, time and seq are aliases of the header."""
+        aliases: dict[Slot, int] = {
+            START: TIME,
+            SeqSlot(name): SEQ,
+            FieldSlot(name, EVENT_TIME): TIME,
+        }
+        return Layout((FieldSlot(name, feature) for feature in features), key_kinds, aliases)
 
     def __getitem__(self, slot: Slot) -> int:
         return self.offsets[slot]
@@ -115,29 +121,26 @@ class Layout:
         return f"Layout({self.offsets})"
 
     @cached_property
-    def bindings(self) -> dict[str, Bound | Group]:
-        return {slot.name: slot for slot in self.offsets if isinstance(slot, Bound | Group)}
+    def bindings(self) -> dict[str, SeqSlot | TupleSlot]:
+        return {slot.name: slot for slot in self.offsets if isinstance(slot, SeqSlot | TupleSlot)}
 
     def span(self, slot: Slot) -> slice:
         offset = self[slot]
         return slice(offset, offset + slot_words(slot))
 
     def extended(self, *slots: Slot) -> Layout:
-        """The same words, with more after them."""
+        """This layout, with more slots after its own."""
         return Layout((*self.slots, *slots), self.key_kinds, self.aliases)
 
     def unbound(self) -> Layout:
-        """For state whose events no match will bind, and which need not be kept for its sake."""
+        """This layout without its own seq as a binding, so that its rows keep no event alive."""
         aliases: dict[Slot, int] = {
-            slot: at for slot, at in self.aliases.items() if not isinstance(slot, Bound)
+            slot: at for slot, at in self.aliases.items() if not isinstance(slot, SeqSlot)
         }
         return Layout(self.slots, self.key_kinds, aliases)
 
     def sources(
-        self,
-        first: Layout,
-        second: Layout | None = None,
-        renamed: Mapping[Slot, int] | None = None,
+        self, first: Layout, second: Layout | None = None, renamed: Mapping[Slot, int] | None = None
     ) -> Words:
         """For each word of this layout, where in a row of `first` or of `second` it comes from.
 

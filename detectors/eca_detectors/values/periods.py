@@ -1,4 +1,4 @@
-"""The period in which a time lies."""
+"""Finds the period in which a time lies: of a fixed length, or a calendar day, week or month."""
 
 from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
@@ -30,7 +30,7 @@ def period_bounds(period: Period, times: Words) -> tuple[Words, Words]:
 
 
 def _first_days(unit: str | None, day: date) -> list[date]:
-    """Of the period that holds the day, and of the next."""
+    """The first day of the period that holds `day`, and that of the next period."""
     if unit == "month":
         year, month = divmod(day.year * 12 + day.month, 12)
         return [day.replace(day=1), *([date(year, month + 1, 1)] if year <= 9999 else [])]

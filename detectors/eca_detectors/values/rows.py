@@ -1,7 +1,7 @@
-"""Occurrences as the rows of a matrix of words, and what can be done without knowing more.
+"""Occurrences as the rows of an int64 matrix, and the operations that need no layout.
 
-Every row begins with its position and key; `layout` says what follows. A value takes one or more
-words, and is null when its last word is NULL.
+Every row begins with a header: its position (time and seq) and its key. `layout` says what follows.
+A value takes one or more words, and is null when its last word is NULL.
 """
 
 from collections.abc import Sequence
@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from eca_detectors.native.jit import inlined, kernel
-from eca_detectors.native.memory import WORD_BYTES, choose, copy_pair, highest_bit, pair_is_less
+from eca_detectors.native.intrinsics import choose, copy_pair, highest_bit, pair_is_less
+from eca_detectors.native.jit import WORD_BYTES, inlined, kernel
 
 Words = NDArray[np.int64]
 Rows = NDArray[np.int64]
@@ -26,22 +26,22 @@ DEADLINE = 2**63 - 2
 """The seq of a deadline, which lies after every event of its time."""
 
 NO_SOURCE = -1
-"""In a table of sources, a word that is to be NULL. Below it lie the words of a second row."""
+"""In `Layout.sources`, a word that is to be NULL. Lower numbers are the words of a second row."""
 
 _NEAR = 4
-_SHORT_RUN = 7
+_SHORT_RANGE = 7
 _POOLED_WORDS = 1 << 14
 
 
-def blank(count: int, width: int) -> Rows:
-    """Arrow's pool reuses the pages of large arrays, where NumPy's would be faulted in anew."""
+def empty_rows(count: int, width: int) -> Rows:
+    """Uninitialized rows. Large arrays come from Arrow's pool, which avoids page faults."""
     if count * width < _POOLED_WORDS:
         return np.empty((count, width), np.int64)
     return np.ndarray((count, width), np.int64, pa.allocate_buffer(count * width * WORD_BYTES))
 
 
 def read_only(array: NDArray[Scalar]) -> NDArray[Scalar]:
-    """Kernels take all input columns as read-only, or each would be compiled twice."""
+    """A read-only view. Numba would compile a kernel again for a column that is writable."""
     if array.flags.c_contiguous and not array.flags.writeable:
         return array
     view = np.ascontiguousarray(array).view()
@@ -49,48 +49,48 @@ def read_only(array: NDArray[Scalar]) -> NDArray[Scalar]:
     return view
 
 
-def trimmed(rows: Rows, count: int) -> Rows:
-    """The first rows, without keeping a much larger array alive."""
+def first_rows(rows: Rows, count: int) -> Rows:
+    """The first `count` rows, copied if a view would keep a much larger array alive."""
     return rows[:count] if 2 * count >= len(rows) else rows[:count].copy()
 
 
-def joined(parts: Sequence[Rows], width: int) -> Rows:
+def concat_rows(parts: Sequence[Rows], width: int) -> Rows:
     if len(parts) == 1:
         return parts[0]
-    return np.concatenate(parts) if parts else blank(0, width)
+    return np.concatenate(parts) if parts else empty_rows(0, width)
 
 
-def in_order(rows: Rows) -> Rows:
-    """Sorted by position; ties stay as they are."""
+def sort_rows(rows: Rows) -> Rows:
+    """A stable sort by position."""
     if _is_ordered(rows):
         return rows
     return rows.take(np.lexsort((rows[:, SEQ], rows[:, TIME])), axis=0)
 
 
-def merged(left: Rows, right: Rows) -> Rows:
-    """Two sorted streams as one, `left` first on a tie."""
+def merge_rows(left: Rows, right: Rows) -> Rows:
+    """Merges two sorted streams, `left` first on a tie."""
     if not len(left) or not len(right):
         return left if len(left) else right
-    out = blank(len(left) + len(right), left.shape[1])
+    out = empty_rows(len(left) + len(right), left.shape[1])
     _merge(left, right, out)
     return out
 
 
-def projected(rows: Rows, sources: Words) -> Rows:
-    out = blank(len(rows), len(sources))
+def project_rows(rows: Rows, sources: Words) -> Rows:
+    out = empty_rows(len(rows), len(sources))
     _project(rows, sources, out)
     return out
 
 
-def widened(rows: Rows, width: int) -> Rows:
-    """The same rows, with NULL after them."""
-    out = blank(len(rows), width)
+def widen_rows(rows: Rows, width: int) -> Rows:
+    """Pads rows with NULL to a greater width."""
+    out = empty_rows(len(rows), width)
     _widen(rows, out)
     return out
 
 
 def distinct(words: Words) -> Words:
-    """Sorted, each once. `np.unique` would hash them first, which takes over ten times as long."""
+    """The sorted distinct words. `np.unique` would hash them first, and take ten times as long."""
     ordered = np.sort(words, axis=None)
     is_new = np.ones(len(ordered), np.bool_)
     np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
@@ -109,7 +109,7 @@ def precedes(time: int, seq: int, other_time: int, other_seq: int) -> bool:
 
 @inlined
 def left_is_next(left: Rows, at_left: int, right: Rows, at_right: int) -> bool:
-    """Which of two sorted streams a merge reads next. One of them has rows left."""
+    """Whether a merge of two sorted streams reads `left` next. One of them must have rows left."""
     if at_left == len(left) or at_right == len(right):
         return at_left < len(left)
     return not precedes(
@@ -124,14 +124,14 @@ def address(rows: Rows, at: int, offset: int) -> int:
 
 @inlined
 def copy_row(target: Rows, at_target: int, source: Rows, at_source: int) -> None:
-    """Of three words or more. Only the first goes by index, which NUMBA_BOUNDSCHECK can check."""
+    """Copies a row of at least three words. The first is indexed, for NUMBA_BOUNDSCHECK's sake."""
     target[at_target, TIME] = source[at_source, TIME]
     _copy_words(address(target, at_target, 1), address(source, at_source, 1), source.shape[1] - 1)
 
 
 @inlined
 def _copy_words(target: int, source: int, count: int) -> None:
-    """At least two, in pairs, of which the last may overlap."""
+    """Copies at least two words, in pairs, of which the last may overlap."""
     for word in range(count - 2, 0, -2):
         copy_pair(target + word * WORD_BYTES, source + word * WORD_BYTES)
     copy_pair(target, source)
@@ -145,12 +145,12 @@ def project_row(target: Rows, at_target: int, source: Rows, at_source: int, sour
 
 @inlined
 def search(rows: Rows, low: int, high: int, time: int, seq: int) -> int:
-    """The first of the sorted rows in [low, high) that does not lie before a position.
+    """Binary search: the first of the sorted rows in [low, high) at or after a position.
 
-    It reads a row even if the range is empty, so `rows` must not be.
+    It reads a row even if the range is empty, so `rows` must have at least one.
     """
-    # Short runs all take the same steps, and no step branches: neither could be predicted.
-    step, last = 1 << highest_bit((high - low) | _SHORT_RUN), max(high - 1, 0)
+    # Short ranges all take the same number of steps, and no step branches, to avoid mispredictions.
+    step, last = 1 << highest_bit((high - low) | _SHORT_RANGE), max(high - 1, 0)
     while step:
         row = min(low + step - 1, last)
         low += choose(precedes(rows[row, TIME], rows[row, SEQ], time, seq), step, 0)
@@ -183,7 +183,7 @@ def search_from(rows: Rows, low: int, high: int, time: int, seq: int, hint: int)
 
 @inlined
 def search_front(rows: Rows, low: int, high: int, time: int, seq: int) -> int:
-    """As `search`, where the answer is mostly one of the first two rows."""
+    """As `search`, for an answer that is usually one of the first two rows."""
     last = max(high - 1, 0)
     low += (low < high) & precedes(rows[min(low, last), TIME], rows[min(low, last), SEQ], time, seq)
     if (low < high) & precedes(rows[min(low, last), TIME], rows[min(low, last), SEQ], time, seq):

@@ -35,12 +35,12 @@ __device__ inline Target lower_bound(const Criteria& criteria, const word* arriv
 
 // Which of an arrival's rows in range a share tests, counted in the order of testing.
 __device__ inline Range slice_of(
-    const Share& share, const Columns& columns, const Target& from, const Target& to
+    const Share& share, const StoreView& store, const Target& from, const Target& to
 ) {
     if (share.slices == 1) return {0, LARGEST_WORD};
     word total = 0;
-    for (word number = 0; number < segment_count(columns); ++number) {
-        Range range = rows_between(columns, segment_of(columns, number), from, to);
+    for (word number = 0; number < segment_count(store); ++number) {
+        Range range = rows_between(store, segment_of(store, number), from, to);
         total += range.high - range.low;
     }
     return {total * share.slice / share.slices, total * (share.slice + 1) / share.slices};
@@ -60,21 +60,21 @@ __device__ inline bool share_events(const Criteria& criteria, const word* one, c
 // Returns whether a test gave up.
 template <class Take>
 __device__ inline bool for_each_candidate(
-    const Criteria& criteria, const word* program, const Columns& columns, const Share& share,
+    const Criteria& criteria, const word* program, const StoreView& store, const Share& share,
     word& examined, Take take
 ) {
     word registers[MAX_REGISTERS * REGISTER_WORDS];
     Machine machine = {program, share.arrival, registers, false};
     Target to = upper_bound(criteria, share.arrival);
     Target from = lower_bound(criteria, share.arrival, to.time);
-    Range slice = slice_of(share, columns, from, to);
-    word earliest_start = share.arrival[TIME] - criteria.within, segments = segment_count(columns);
+    Range slice = slice_of(share, store, from, to);
+    word earliest_start = share.arrival[TIME] - criteria.within, segments = segment_count(store);
     for (word turn = 0, seen = 0; turn < segments && seen < slice.high; ++turn) {
-        const Segment& segment = segment_in_turn(columns, turn, criteria.backward);
-        Range range = rows_between(columns, segment, from, to);
+        const SegmentView& segment = segment_in_turn(store, turn, criteria.backward);
+        Range range = rows_between(store, segment, from, to);
         word stop = smaller(range.high - range.low, slice.high - seen);
         for (word at = larger(slice.low - seen, 0); at < stop; ++at) {
-            const word* row = row_of(columns, segment, range.in_turn(at, criteria.backward));
+            const word* row = row_of(store, segment, range.in_turn(at, criteria.backward));
             ++examined;
             bool is_candidate = passes(machine, row)
                 && row[criteria.candidate_start] >= earliest_start
@@ -105,7 +105,7 @@ __device__ inline void write_result(
 
 // Counts each share's candidates, up to one unless the step takes each, and notes the first.
 extern "C" __global__ void count_candidates(
-    word threads, const Criteria* criteria, const word* program, const Columns* columns,
+    word threads, const Criteria* criteria, const word* program, const StoreView* store,
     const word* rows, word width, word slices, word* counts, word* firsts, word* work,
     word* gave_up
 ) {
@@ -116,7 +116,7 @@ extern "C" __global__ void count_candidates(
         if (!count++) first = (word)candidate;
         return criteria->pick == EACH;
     };
-    if (for_each_candidate(*criteria, program, *columns, share, examined, note)) *gave_up = 1;
+    if (for_each_candidate(*criteria, program, *store, share, examined, note)) *gave_up = 1;
     counts[share.slot] = count, firsts[share.slot] = first, work[share.slot] = examined;
 }
 
@@ -135,7 +135,7 @@ extern "C" __global__ void choose_candidate(
 
 // Writes the results numbered from `begin` up to `end`. `ends` is the prefix sum of the counts.
 extern "C" __global__ void fill_results(
-    word threads, const Criteria* criteria, const word* program, const Columns* columns,
+    word threads, const Criteria* criteria, const word* program, const StoreView* store,
     const word* rows, word width, word slices, const word* ends, const word* firsts,
     word begin, word end, word* out
 ) {
@@ -152,6 +152,6 @@ extern "C" __global__ void fill_results(
         write((const word*)firsts[share.slot]);
     } else {
         word examined = 0;
-        for_each_candidate(*criteria, program, *columns, share, examined, write);
+        for_each_candidate(*criteria, program, *store, share, examined, write);
     }
 }

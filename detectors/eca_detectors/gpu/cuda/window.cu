@@ -49,10 +49,10 @@ extern "C" __global__ void fold_tiles(
 }
 
 __device__ inline void add_by_tiles(
-    Total& total, const Columns& columns, const Segment& segment, Range range
+    Total& total, const StoreView& store, const SegmentView& segment, Range range
 ) {
-    const word *values = row_of(columns, segment, 0) + VALUE, *above = (const word*)segment.tiles;
-    word low = range.low, high = range.high, stride = columns.width, count = segment.size;
+    const word *values = row_of(store, segment, 0) + VALUE, *above = (const word*)segment.tiles;
+    word low = range.low, high = range.high, stride = store.width, count = segment.size;
     while (low < high) {
         while (low < high && low % TILE_ROWS) total.add(values + low++ * stride);
         while (low < high && high % TILE_ROWS) total.add(values + --high * stride);
@@ -62,20 +62,20 @@ __device__ inline void add_by_tiles(
 }
 
 __device__ inline void add_in_order(
-    Total& total, const Columns& columns, const Target& from, const Target& to, bool backward
+    Total& total, const StoreView& store, const Target& from, const Target& to, bool backward
 ) {
-    for (word turn = 0, segments = segment_count(columns); turn < segments; ++turn) {
-        const Segment& segment = segment_in_turn(columns, turn, backward);
-        Range range = rows_between(columns, segment, from, to);
+    for (word turn = 0, segments = segment_count(store); turn < segments; ++turn) {
+        const SegmentView& segment = segment_in_turn(store, turn, backward);
+        Range range = rows_between(store, segment, from, to);
         for (word at = 0; at < range.high - range.low; ++at) {
-            total.add(row_of(columns, segment, range.in_turn(at, backward)) + VALUE);
+            total.add(row_of(store, segment, range.in_turn(at, backward)) + VALUE);
         }
     }
 }
 
 // A row of `out` is a window's count, and then its fold.
 extern "C" __global__ void measure_windows(
-    word threads, const Fold* fold, word is_tiled, const Columns* columns, const word* windows,
+    word threads, const Fold* fold, word is_tiled, const StoreView* store, const word* windows,
     word* out, word* gave_up
 ) {
     if (thread_number() >= threads) return;
@@ -83,21 +83,21 @@ extern "C" __global__ void measure_windows(
     Total total = {*fold};
     word count = 0;
     if (window[TIME] != NULL_WORD) {
-        Target from = {window, columns->indexed, window[WINDOW_START], NULL_WORD};
-        Target block = {window, columns->indexed, window[WINDOW_BLOCK], NULL_WORD};
-        Target to = {window, columns->indexed, window[TIME], window[SEQ] + 1};
-        for (word number = 0; number < segment_count(*columns); ++number) {
-            const Segment& segment = segment_of(*columns, number);
-            Range range = rows_between(*columns, segment, from, to);
+        Target from = {window, store->indexed, window[WINDOW_START], NULL_WORD};
+        Target block = {window, store->indexed, window[WINDOW_BLOCK], NULL_WORD};
+        Target to = {window, store->indexed, window[TIME], window[SEQ] + 1};
+        for (word number = 0; number < segment_count(*store); ++number) {
+            const SegmentView& segment = segment_of(*store, number);
+            Range range = rows_between(*store, segment, from, to);
             count += range.high - range.low;
-            if (is_tiled) add_by_tiles(total, *columns, segment, range);
+            if (is_tiled) add_by_tiles(total, *store, segment, range);
         }
         if (fold->size && !is_tiled && count <= FEW_ROWS) {
-            add_in_order(total, *columns, from, to, false);
+            add_in_order(total, *store, from, to, false);
         } else if (fold->size && !is_tiled) {
             Total prefix = {*fold};
-            add_in_order(total, *columns, from, block, true);
-            add_in_order(prefix, *columns, block, to, false);
+            add_in_order(total, *store, from, block, true);
+            add_in_order(prefix, *store, block, to, false);
             if (!is_null(prefix.value, fold->size)) total.add(prefix.value);
         }
     }

@@ -1,1 +1,1 @@
-"""`Scan`: windows that run forward over each key's stream. docs/scan.md says how."""
+"""`Scan`: matches by one forward run through each window of a key's stream. See docs/scan.md."""

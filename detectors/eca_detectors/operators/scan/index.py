@@ -1,114 +1,115 @@
-"""Finds the next event that fits a leaf, or the n-th, in logarithmic time.
+"""A bitmap index that finds the next event to fit a leaf, or the n-th, in logarithmic time.
 
-Leaves that differ only in name share a *plane*: a bitmap over the rows of all keys' streams. Plane
-0 has the consumed events. Each row also carries its own bits, as its *marks*, so the planes can be
-built again when rows have moved. A block's *rank* counts a plane's bits before the block, from an
-arbitrary base, and holds for the key that has the row just before the block.
+Rows come in *blocks* of 64, and a set of rows in a block is a *mask*. Each distinct leaf has a
+bitmap over the rows of all keys' streams, and bitmap 0 has the consumed events. Each row also
+carries its own bits as *flags*, so the bitmaps can be rebuilt when rows have moved.
+
+A block's *rank* counts a bitmap's bits before the block, from an arbitrary base. It is valid for
+the key that has the row just before the block.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from eca_detectors.native.intrinsics import bit_count, highest_bit, lowest_bit
 from eca_detectors.native.jit import inlined
-from eca_detectors.native.memory import lowest_bit
-from eca_detectors.operators.scan.lanes import (
-    BLOCK_BITS,
-    LAST_LANE,
-    first_lanes,
-    first_row,
-    lane_count,
-    last_row,
-)
+from eca_detectors.program.instructions import LANES
 from eca_detectors.values.rows import Rows, Words
 
 CONSUMED = 0
-MARKS_PER_WORD = 63
-"""Without the sign, so that no word of marks reads as null."""
+FLAGS_PER_WORD = 63
+"""The sign bit is unused, so that no word of flags reads as null."""
+
+BLOCK_BITS = 6
+LAST_BIT = LANES - 1
 
 
-class Index(NamedTuple):
+class BitmapIndex(NamedTuple):
     rows: Rows
-    planes: Words  # by block and plane
+    bitmaps: Words  # by block and bitmap
     ranks: Words
-    marks: int  # the first of a row's last words, which hold its marks
+    flags: int  # the offset of a row's flags, which are its last words
 
 
-def empty_index(rows: Rows, planes: int) -> Index:
-    shape = (len(rows) >> BLOCK_BITS) + 2, planes
-    marks = rows.shape[1] - mark_words(planes)
-    return Index(rows, np.zeros(shape, np.int64), np.zeros(shape, np.int64), marks)
+def empty_index(rows: Rows, bitmaps: int) -> BitmapIndex:
+    shape = (len(rows) >> BLOCK_BITS) + 2, bitmaps
+    flags = rows.shape[1] - flag_words(bitmaps)
+    return BitmapIndex(rows, np.zeros(shape, np.int64), np.zeros(shape, np.int64), flags)
 
 
-def mark_words(planes: int) -> int:
-    return -(-planes // MARKS_PER_WORD)
+def flag_words(bitmaps: int) -> int:
+    return -(-bitmaps // FLAGS_PER_WORD)
 
 
 @inlined
-def enter_rows(index: Index, start: int, stop: int) -> None:
-    """Enters the next rows of a key."""
+def index_rows(index: BitmapIndex, start: int, stop: int) -> None:
+    """Adds the next rows of a key to the bitmaps and ranks."""
     for row in range(start, stop):
-        block, lane = row >> BLOCK_BITS, row & LAST_LANE
-        for word in range(index.rows.shape[1] - index.marks):
-            marks = index.rows[row, index.marks + word]
-            while marks:
-                index.planes[block, word * MARKS_PER_WORD + lowest_bit(marks)] |= 1 << lane
-                marks &= marks - 1
-        if lane == LAST_LANE:
-            for plane in range(index.planes.shape[1]):
-                fitting = lane_count(index.planes[block, plane])
-                index.ranks[block + 1, plane] = index.ranks[block, plane] + fitting
+        block, bit = row >> BLOCK_BITS, row & LAST_BIT
+        for word in range(index.rows.shape[1] - index.flags):
+            flags = index.rows[row, index.flags + word]
+            while flags:
+                index.bitmaps[block, word * FLAGS_PER_WORD + lowest_bit(flags)] |= 1 << bit
+                flags &= flags - 1
+        if bit == LAST_BIT:
+            for bitmap in range(index.bitmaps.shape[1]):
+                fitting = bit_count(index.bitmaps[block, bitmap])
+                index.ranks[block + 1, bitmap] = index.ranks[block, bitmap] + fitting
 
 
 @inlined
-def consume(index: Index, block: int, lanes: int) -> None:
-    index.planes[block, CONSUMED] |= lanes
-    while lanes:
-        index.rows[first_row(block, lanes), index.marks] |= 1 << CONSUMED
-        lanes ^= 1 << lowest_bit(lanes)
+def consume(index: BitmapIndex, block: int, mask: int) -> None:
+    index.bitmaps[block, CONSUMED] |= mask
+    while mask:
+        index.rows[first_row(block, mask), index.flags] |= 1 << CONSUMED
+        mask ^= 1 << lowest_bit(mask)
 
 
 @inlined
-def nth_fitting(index: Index, plane: int, start: int, stop: int, nth: int) -> int:
-    """The row of the n-th fitting event in [start, stop), consumed or not; else `stop`."""
+def nth_fitting(index: BitmapIndex, bitmap: int, start: int, stop: int, nth: int) -> int:
+    """The row of the n-th event in [start, stop) that fits, consumed or not; else `stop`."""
     if start >= stop:
         return stop
     block = start >> BLOCK_BITS
-    lanes = index.planes[block, plane] & (-1 << (start & LAST_LANE))
-    if lane_count(lanes) < nth:
+    mask = index.bitmaps[block, bitmap] & (-1 << (start & LAST_BIT))
+    if bit_count(mask) < nth:
         last = (stop - 1) >> BLOCK_BITS
         if block == last:
             return stop
-        rank = index.ranks[block + 1, plane] + nth - lane_count(lanes)
-        block = _last_block_below(index.ranks, plane, block + 1, last, rank)
-        lanes, nth = index.planes[block, plane], rank - index.ranks[block, plane]
-        if lane_count(lanes) < nth:
+        rank = index.ranks[block + 1, bitmap] + nth - bit_count(mask)
+        block = _last_block_below(index.ranks, bitmap, block + 1, last, rank)
+        mask, nth = index.bitmaps[block, bitmap], rank - index.ranks[block, bitmap]
+        if bit_count(mask) < nth:
             return stop
-    return min(last_row(block, first_lanes(lanes, nth)), stop)
+    return min(last_row(block, first_bits(mask, nth)), stop)
 
 
 @inlined
-def _last_block_below(ranks: Words, plane: int, low: int, high: int, rank: int) -> int:
-    """Of the blocks from `low` to `high`, where that of `low` is below. Near ones cost less."""
+def _last_block_below(ranks: Words, bitmap: int, low: int, high: int, rank: int) -> int:
+    """Galloping search: the last block in [low, high] whose rank is below `rank`, as `low`'s is."""
     stride = 1
-    while low + stride <= high and ranks[low + stride, plane] < rank:
+    while low + stride <= high and ranks[low + stride, bitmap] < rank:
         low += stride
         stride *= 2
     while stride > 1:
         stride >>= 1
-        if low + stride <= high and ranks[low + stride, plane] < rank:
+        if low + stride <= high and ranks[low + stride, bitmap] < rank:
             low += stride
     return low
 
 
 @inlined
-def all_fitting(index: Index, plane: int, start: int, stop: int) -> int:
-    """The row up to which every event fits, in whole blocks. `start` begins one, within a key."""
+def all_fitting(index: BitmapIndex, bitmap: int, start: int, stop: int) -> int:
+    """Skips whole blocks in which every event fits. `start` must begin a block, within a key."""
     first = low = start >> BLOCK_BITS
     high = stop >> BLOCK_BITS
     while low < high:
         middle = (low + high + 1) >> 1
-        if index.ranks[middle, plane] - index.ranks[first, plane] == (middle - first) << BLOCK_BITS:
+        if (
+            index.ranks[middle, bitmap] - index.ranks[first, bitmap]
+            == (middle - first) << BLOCK_BITS
+        ):
             low = middle
         else:
             high = middle - 1
@@ -116,15 +117,53 @@ def all_fitting(index: Index, plane: int, start: int, stop: int) -> int:
 
 
 @inlined
-def nth_free(index: Index, plane: int, start: int, stop: int, nth: int) -> int:
-    """As `nth_fitting`, but it goes on from there to the first that is not consumed."""
+def nth_free(index: BitmapIndex, bitmap: int, start: int, stop: int, nth: int) -> int:
+    """As `nth_fitting`, but goes on from there to the first event that is not consumed."""
     while True:
-        row = nth_fitting(index, plane, start, stop, nth)
+        row = nth_fitting(index, bitmap, start, stop, nth)
         if row == stop:
             return stop
         block = row >> BLOCK_BITS
-        free = index.planes[block, plane] & ~index.planes[block, CONSUMED]
-        free &= -1 << (row & LAST_LANE)
+        free = index.bitmaps[block, bitmap] & ~index.bitmaps[block, CONSUMED]
+        free &= -1 << (row & LAST_BIT)
         if free:
             return min(first_row(block, free), stop)
         start, nth = (block + 1) << BLOCK_BITS, 1
+
+
+@inlined
+def up_to(bit: int) -> int:
+    return ~(-2 << bit)
+
+
+@inlined
+def before_first(mask: int) -> int:
+    """The mask of all bits below the lowest one of `mask`, which must not be 0."""
+    return int(~(-1 << lowest_bit(mask)))
+
+
+@inlined
+def first_bits(mask: int, count: int) -> int:
+    if bit_count(mask) <= count:
+        return mask
+    rest = mask
+    for _ in range(count):
+        rest ^= 1 << lowest_bit(rest)
+    return mask ^ rest
+
+
+@inlined
+def mask_between(start: int, stop: int) -> int:
+    """The mask of the rows in [start, stop) that lie in the block of `start`."""
+    last = min(stop - 1, start | LAST_BIT)
+    return (-1 << (start & LAST_BIT)) & up_to(last & LAST_BIT)
+
+
+@inlined
+def first_row(block: int, mask: int) -> int:
+    return int((block << BLOCK_BITS) + lowest_bit(mask))
+
+
+@inlined
+def last_row(block: int, mask: int) -> int:
+    return int((block << BLOCK_BITS) + highest_bit(mask))

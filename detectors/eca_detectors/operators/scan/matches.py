@@ -1,27 +1,32 @@
-"""From the trails of runs that matched to occurrences."""
+"""Confirms the runs that matched, and builds result rows from their trails."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from eca_detectors.native.intrinsics import bit_count, lowest_bit
 from eca_detectors.native.jit import inlined, kernel
-from eca_detectors.native.memory import lowest_bit
 from eca_detectors.operators.base import Resources
-from eca_detectors.operators.scan.index import Index, consume
-from eca_detectors.operators.scan.lanes import BLOCK_BITS, LAST_LANE, first_row, lane_count, up_to
+from eca_detectors.operators.scan.index import (
+    BLOCK_BITS,
+    LAST_BIT,
+    BitmapIndex,
+    consume,
+    first_row,
+    up_to,
+)
 from eca_detectors.operators.scan.pattern import (
     CONSUMES,
     NONE,
     SOURCE,
     TARGET,
-    Pattern,
+    ScanTables,
     all_leaves,
     moves_by_name,
 )
-from eca_detectors.operators.scan.run import BLOCK, ENDS, ENTRY_LANES, ENTRY_WORDS, LEAF, TAKES
+from eca_detectors.operators.scan.run import BLOCK, ENDS, ENTRY_MASK, ENTRY_WORDS, LEAF, TAKES
 from eca_detectors.plan.nodes import Scan
-from eca_detectors.values.groups import intern_groups
-from eca_detectors.values.layout import START, Group, Layout
+from eca_detectors.values.layout import START, Layout, TupleSlot
 from eca_detectors.values.rows import (
     HEADER_WORDS,
     KEY,
@@ -29,11 +34,12 @@ from eca_detectors.values.rows import (
     TIME,
     Rows,
     Words,
-    blank,
     copy_row,
-    in_order,
+    empty_rows,
     project_row,
+    sort_rows,
 )
+from eca_detectors.values.tuples import intern_tuples
 
 # An end also says which takes are its run's.
 _FIRST_TAKE, _STOP_TAKE = ENTRY_WORDS, ENTRY_WORDS + 1
@@ -41,7 +47,7 @@ _TAKES, _ENDS = range(2)
 
 
 class Trails(NamedTuple):
-    """Those of the runs that have matched, in the order of their windows."""
+    """The trails of the runs that have matched, in the order of their windows."""
 
     takes: Rows
     ends: Rows
@@ -49,7 +55,9 @@ class Trails(NamedTuple):
 
 
 def empty_trails(length: int) -> Trails:
-    return Trails(blank(length, ENTRY_WORDS), blank(length, _STOP_TAKE + 1), np.zeros(2, np.int64))
+    return Trails(
+        empty_rows(length, ENTRY_WORDS), empty_rows(length, _STOP_TAKE + 1), np.zeros(2, np.int64)
+    )
 
 
 @inlined
@@ -59,7 +67,7 @@ def has_room(trails: Trails, entries: int) -> bool:
 
 @inlined
 def confirm(
-    pattern: Pattern, index: Index, run: Words, takes: Rows, ends: Rows, trails: Trails
+    pattern: ScanTables, index: BitmapIndex, run: Words, takes: Rows, ends: Rows, trails: Trails
 ) -> None:
     """Keeps the trail of a run that has matched, and consumes its events."""
     first = trails.counts[_TAKES]
@@ -73,26 +81,26 @@ def confirm(
             trails.ends[end, _FIRST_TAKE], trails.ends[end, _STOP_TAKE] = first, first + run[TAKES]
             trails.counts[_ENDS] += 1
         if is_consumed(pattern, entries, entry):
-            consume(index, entries[entry, BLOCK], entries[entry, ENTRY_LANES])
+            consume(index, entries[entry, BLOCK], entries[entry, ENTRY_MASK])
     trails.counts[_TAKES] += run[TAKES]
 
 
 @inlined
-def is_consumed(pattern: Pattern, entries: Rows, at: int) -> bool:
-    """An end has a leaf only if that is an `Each`, whose events are not among the takes."""
+def is_consumed(pattern: ScanTables, entries: Rows, at: int) -> bool:
+    """Whether a trail's entry is consumed. An end has a leaf only for a final `Each`."""
     return bool(entries[at, LEAF] != NONE and pattern.leaves[entries[at, LEAF], CONSUMES])
 
 
-class Occurrences:
+class OccurrenceBuilder:
     def __init__(self, scan: Scan, stream: Layout, layout: Layout, resources: Resources) -> None:
         self._layout, self._resources = layout, resources
-        self._groups: dict[int, tuple[Group, Words]] = {}
+        self._groups: dict[int, tuple[TupleSlot, Words]] = {}
         moves: list[tuple[int, int]] = []
         firsts, bindings, by_name = [], layout.bindings, moves_by_name(stream, layout)
         binds = [n < len(s.leaves) for s in scan.steps for n in range(len(s.leaves + s.forbidden))]
         for number, leaf in enumerate(all_leaves(scan)):
             firsts.append(len(moves))
-            if binds[number] and isinstance(group := bindings[leaf.name], Group):
+            if binds[number] and isinstance(group := bindings[leaf.name], TupleSlot):
                 self._groups[number] = group, group.members.sources(stream)
             elif binds[number]:
                 moves += by_name[leaf.name]
@@ -103,24 +111,24 @@ class Occurrences:
     def end_call(self) -> None:
         self._matches = self._events = 0
 
-    def of(self, trails: Trails, rows: Rows) -> Rows:
-        """Empties the trails. The occurrences are in the order of their windows."""
+    def build(self, trails: Trails, rows: Rows) -> Rows:
+        """Converts the trails to rows, sorted by position, and empties the trails."""
         takes, ends = trails.takes, trails.ends[: trails.counts[_ENDS]]
         trails.counts[:] = 0
-        count = int(np.bitwise_count(ends[:, ENTRY_LANES].view(np.uint64)).sum())
+        count = int(np.bitwise_count(ends[:, ENTRY_MASK].view(np.uint64)).sum())
         self._matches += count
         self._resources.limits.check_matches(self._matches)
-        out, matches = blank(count, self._layout.width), blank(count, 2)
+        out, matches = empty_rows(count, self._layout.width), empty_rows(count, 2)
         _bind(rows, takes, ends, self._firsts, self._moves, self._layout[START], matches, out)
         for leaf, (group, sources) in self._groups.items():
             offsets = np.zeros(count + 1, np.int64)
-            _gather(rows, takes, ends, matches, leaf, sources, offsets, blank(0, len(sources)))
+            _gather(rows, takes, ends, matches, leaf, sources, offsets, empty_rows(0, len(sources)))
             self._events += int(offsets[-1])
             self._resources.limits.check_tuples(self._events)
-            members = blank(int(offsets[-1]), len(sources))
+            members = empty_rows(int(offsets[-1]), len(sources))
             _gather(rows, takes, ends, matches, leaf, sources, offsets, members)
-            out[:, self._layout[group]] = intern_groups(offsets, members, self._resources.pool)
-        return in_order(out)
+            out[:, self._layout[group]] = intern_tuples(offsets, members, self._resources.pool)
+        return sort_rows(out)
 
 
 @kernel
@@ -134,13 +142,13 @@ def _bind(
     matches: Rows,
     out: Rows,
 ) -> None:
-    """Writes all but the tuples, and notes in `matches` the end and the last row of each."""
+    """Writes each result but for its tuples, and notes its end and last row in `matches`."""
     at = 0
     for end in range(len(ends)):
-        first, stop, lanes = ends[end, _FIRST_TAKE], ends[end, _STOP_TAKE], ends[end, ENTRY_LANES]
-        opening = first_row(takes[first, BLOCK], takes[first, ENTRY_LANES])
-        while lanes:
-            last = first_row(ends[end, BLOCK], lanes)
+        first, stop, mask = ends[end, _FIRST_TAKE], ends[end, _STOP_TAKE], ends[end, ENTRY_MASK]
+        opening = first_row(takes[first, BLOCK], takes[first, ENTRY_MASK])
+        while mask:
+            last = first_row(ends[end, BLOCK], mask)
             matches[at, 0], matches[at, 1] = end, last
             for word in range(HEADER_WORDS):
                 out[at, word] = rows[last, word]
@@ -149,10 +157,10 @@ def _bind(
                 leaf, row = ends[end, LEAF], last
                 if take < stop:
                     leaf = takes[take, LEAF]
-                    row = first_row(takes[take, BLOCK], takes[take, ENTRY_LANES])
+                    row = first_row(takes[take, BLOCK], takes[take, ENTRY_MASK])
                 for move in range(firsts[leaf], firsts[leaf + 1]):
                     out[at, moves[move, TARGET]] = rows[row, moves[move, SOURCE]]
-            lanes ^= 1 << lowest_bit(lanes)
+            mask ^= 1 << lowest_bit(mask)
             at += 1
 
 
@@ -167,22 +175,22 @@ def _gather(
     offsets: Words,
     members: Rows,
 ) -> None:
-    """Lists the members of a leaf's tuples. Given no room for them, it only counts."""
+    """Lists the members of a leaf's tuples. If `members` is empty, it only counts them."""
     count = 0
     for at in range(len(matches)):
         end, last = matches[at, 0], matches[at, 1]
         for take in range(ends[end, _FIRST_TAKE], ends[end, _STOP_TAKE]):
-            block, lanes = takes[take, BLOCK], takes[take, ENTRY_LANES]
+            block, mask = takes[take, BLOCK], takes[take, ENTRY_MASK]
             # Before an Each, a Repeat goes on taking events after a match.
             if takes[take, LEAF] != leaf or block > last >> BLOCK_BITS:
                 continue
             if block == last >> BLOCK_BITS:
-                lanes &= up_to(last & LAST_LANE)
+                mask &= up_to(last & LAST_BIT)
             if not len(members):
-                count += lane_count(lanes)
-            while lanes and len(members):
-                project_row(members, count, rows, first_row(block, lanes), sources)
+                count += bit_count(mask)
+            while mask and len(members):
+                project_row(members, count, rows, first_row(block, mask), sources)
                 members[count, KEY] = 0
-                lanes ^= 1 << lowest_bit(lanes)
+                mask ^= 1 << lowest_bit(mask)
                 count += 1
         offsets[at + 1] = count

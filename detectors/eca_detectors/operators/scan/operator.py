@@ -1,6 +1,7 @@
-"""`Scan`. Its state is each key's stream from its oldest open window on, with the consumed marked.
+"""The operator of `Scan`.
 
-Runs, the index and alarms follow from that: after a restore, the open windows are run again.
+Its state is each key's stream from its oldest open window on, with the consumed events flagged.
+Runs, the index and alarms are derived from that: after a restore, the open windows are run again.
 """
 
 import time
@@ -9,13 +10,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from eca_detectors.operators.base import Heartbeat, Operator, Resources, Stream, all_holds
-from eca_detectors.operators.gate import release
+from eca_detectors.operators.buffers import take_ready
 from eca_detectors.operators.scan import sequential
 from eca_detectors.operators.scan.index import empty_index
-from eca_detectors.operators.scan.keys import RECORD_WORDS, Keys, append
-from eca_detectors.operators.scan.matches import Occurrences, Trails, empty_trails
-from eca_detectors.operators.scan.pattern import NONE, Compiled, planes_of
-from eca_detectors.operators.scan.run import ENTRY_WORDS, LINK, Runner, trail_length
+from eca_detectors.operators.scan.matches import OccurrenceBuilder, Trails, empty_trails
+from eca_detectors.operators.scan.pattern import NONE, CompiledScan, bitmap_numbers
+from eca_detectors.operators.scan.run import ENTRY_WORDS, LINK, RunContext, trail_length
 from eca_detectors.operators.scan.sequential import (
     ALARMS,
     FREE_RUN,
@@ -23,68 +23,68 @@ from eca_detectors.operators.scan.sequential import (
     RUNS,
     SPECULATED,
     WORK_LEFT,
-    Visit,
+    KeyVisit,
     visit_keys,
 )
-from eca_detectors.operators.scan.speculation.governor import Governor
-from eca_detectors.operators.scan.speculation.speculator import Speculator
+from eca_detectors.operators.scan.speculation.speculator import SpeculationTuner, Speculator
+from eca_detectors.operators.scan.windows import RECORD_WORDS, KeyStreams, append
 from eca_detectors.plan import Kind
 from eca_detectors.plan.nodes import Scan
 from eca_detectors.program.overflow import drained, new_log
-from eca_detectors.state.runs import Retention, Runs
-from eca_detectors.state.timeline import Timeline
+from eca_detectors.state.buckets import BucketStore, Retention
+from eca_detectors.state.row_queue import RowQueue
 from eca_detectors.units import FOREVER
-from eca_detectors.values.layout import Computed, Layout
+from eca_detectors.values.layout import ComputedSlot, Layout
 from eca_detectors.values.rows import (
     HEADER_WORDS,
     KEY,
     TIME,
     Rows,
     Words,
-    blank,
+    concat_rows,
     distinct,
-    in_order,
-    joined,
+    empty_rows,
+    sort_rows,
 )
 
-_RECORD = [Computed("skip", Kind.DURATION)]
+_RECORD = [ComputedSlot("skip", Kind.DURATION)]
 _SPARSE, _FEW = 32, 4096
 _LOG_ROOM = 1024
 _NO_HEARTBEAT = -FOREVER - 1
 
 _BUSY_KEYS = 16
-"""Speculation is for a key that has at least one in so many of the waiting events."""
+"""A key is worth speculating on if it has at least one in so many of the waiting events."""
 
 
 class Scanner(Operator):
     _trails: Trails
 
     def __init__(self, stream: Stream, scan: Scan, layout: Layout, resources: Resources) -> None:
-        self.waits = bool(scan.consume)
+        self.waits = self.can_speculate = bool(scan.consume)
         record = Layout(_RECORD, layout.key_kinds)
-        self._records = Runs(record, Retention())
+        self._records = BucketStore(record, Retention())
         self._records.widen(RECORD_WORDS - record.width)
-        self._streams = Runs(stream.layout, Retention())
-        for runs in self._records, self._streams:
-            runs.note(0, 0)  # Rows leave when their windows end, so no sweep is ever due.
-        self._held = Timeline(layout)
+        self._streams = BucketStore(stream.layout, Retention())
+        for store in self._records, self._streams:
+            store.record_added(0, 0)  # Rows leave when their windows end, so no sweep is ever due.
+        self._pending = RowQueue(layout)
         super().__init__(
-            [stream], layout, keys=self._records, streams=self._streams, held=self._held
+            [stream], layout, keys=self._records, streams=self._streams, held=self._pending
         )
-        self._compiled = Compiled(scan, stream.layout, resources.pool)
-        self._occurrences = Occurrences(scan, stream.layout, layout, resources)
-        self._planes = len(planes_of(scan)) + 1
-        self._alarms = Timeline(Layout((), layout.key_kinds))
+        self._compiled = CompiledScan(scan, stream.layout, resources.pool)
+        self._occurrences = OccurrenceBuilder(scan, stream.layout, layout, resources)
+        self._bitmaps = len(bitmap_numbers(scan)) + 1
+        self._alarms = RowQueue(Layout((), layout.key_kinds))
         self._new_record = np.array([[FOREVER, 0, 0, 0]], np.int64)
         self._counters = np.array([NONE, 0, 0, 0, NONE, 0], np.int64)
         self._limits = resources.limits
         self._log = new_log(_LOG_ROOM + 2 * len(self._compiled.pattern.leaves))
-        self._runs = blank(0, self._compiled.run_width)
+        self._runs = empty_rows(0, self._compiled.run_width)
         self._found: list[Rows] = []
         self._generation = NONE  # of the streams, when the index was made
         self._renew_index()
         self.speculator: Speculator | None = None
-        self._governor: Governor | None = None
+        self._tuner: SpeculationTuner | None = None
         if scan.within is not None:
             self.retentions = [Retention(scan.within)]
         else:
@@ -93,18 +93,17 @@ class Scanner(Operator):
     @property
     def due(self) -> int:
         # Without a reader of holds, only a snapshot of other rules can have left matches here.
-        return min(self._alarms.due, FOREVER if self.has_holds_read else self._held.due)
+        return min(self._alarms.due, FOREVER if self.has_holds_read else self._pending.due)
 
     @property
     def size(self) -> int:
-        return max(len(self._streams), len(self._records)) + len(self._held)
+        return max(len(self._streams), len(self._records)) + len(self._pending)
 
     def speculate(self, threads: int, *, always: bool) -> None:
-        """Allows speculation. Unless `always`, it is used only while it is measured to win."""
-        if self._limits.push_work is not None:
-            return  # Its threads do not count their work.
-        self.speculator = Speculator(self._compiled, threads)
-        self._governor = None if always else Governor()
+        # Speculating threads do not count their work, so `push_work` rules them out.
+        if self.can_speculate and self._limits.push_work is None:
+            self.speculator = Speculator(self._compiled, threads)
+            self._tuner = None if always else SpeculationTuner()
 
     def process(self, inputs: Sequence[Rows], heartbeat: Heartbeat) -> Rows:
         keys = self._append(inputs[0])
@@ -114,13 +113,15 @@ class Scanner(Operator):
             keys = np.concatenate([keys, self._alarms.take(heartbeat.time)[:, KEY]])
         found = self._find(keys, heartbeat.time) if len(keys) else self.nothing
         self._shrink()
-        if not (self.has_holds_read or len(self._held)):
+        if not (self.has_holds_read or len(self._pending)):
             return found
         # A later window's match may lie before an earlier one's. That matters only to an operator
         # that keeps state; a rule gets each match at once.
-        self._held.add(found)
-        holds = all_holds([self.own_holds()]) if self.has_holds_read and len(self._held) else None
-        return release(self._held, Heartbeat(heartbeat.time, holds))
+        self._pending.add(found)
+        holds = (
+            all_holds([self.own_holds()]) if self.has_holds_read and len(self._pending) else None
+        )
+        return take_ready(self._pending, Heartbeat(heartbeat.time, holds))
 
     def own_holds(self) -> Rows:
         records = self._records.rows()
@@ -128,7 +129,7 @@ class Scanner(Operator):
 
     def restore(self, store: str, rows: Rows) -> None:
         if store == "streams":
-            self._visit(distinct(self._append(in_order(rows))), _NO_HEARTBEAT)
+            self._visit(distinct(self._append(sort_rows(rows))), _NO_HEARTBEAT)
         else:
             super().restore(store, rows)
 
@@ -148,34 +149,34 @@ class Scanner(Operator):
         self._collect()
         found, self._found = self._found, []
         self._occurrences.end_call()
-        return in_order(joined(found, self.layout.width))
+        return sort_rows(concat_rows(found, self.layout.width))
 
     def _visit_or_speculate(self, speculator: Speculator, keys: Words, heartbeat: int) -> None:
-        governor, counters = self._governor, self._counters
-        speculates = governor is None or governor.speculates
+        tuner, counters = self._tuner, self._counters
+        speculates = tuner is None or tuner.speculates
         counters[RUNS], counters[ROWS_READ] = 0, -speculator.counts.rows
         began = time.perf_counter()
         self._visit(keys, heartbeat, len(self._streams) // _BUSY_KEYS if speculates else FOREVER)
-        if governor is not None:
+        if tuner is not None:
             rows = int(counters[ROWS_READ]) + speculator.counts.rows
-            governor.observe(rows, int(counters[RUNS]), time.perf_counter() - began)
+            tuner.observe(rows, int(counters[RUNS]), time.perf_counter() - began)
 
     def _visit(self, keys: Words, heartbeat: int, backlog: int = FOREVER) -> None:
-        """Without a heartbeat, it only runs again what a snapshot has left open."""
+        """Runs the keys' windows. With _NO_HEARTBEAT, it silently reruns a snapshot's open ones."""
         self._renew_index()
         pattern, index, at = self._compiled.pattern, self._index, 0
-        _held, programs = self._compiled.programs.loaded()
-        alarms = blank(len(keys), HEADER_WORDS)
+        _pool, programs = self._compiled.programs.loaded()
+        alarms = empty_rows(len(keys), HEADER_WORDS)
         defers_open = self.speculator is not None and self.speculator.runs_open_windows
         is_silent = heartbeat == _NO_HEARTBEAT
-        visit = Visit(keys, heartbeat, backlog, defers_open, is_silent, alarms, self._counters)
+        visit = KeyVisit(keys, heartbeat, backlog, defers_open, is_silent, alarms, self._counters)
         while at < len(keys):
             streams, records = self._streams, self._records.view
-            state = Keys(streams.view, records, streams.generation, self._new_record)
-            runner = Runner(self._runs, 0, *self._trail, index.planes, 0, programs, self._log)
+            state = KeyStreams(streams.view, records, streams.generation, self._new_record)
+            context = RunContext(self._runs, 0, *self._trail, index.bitmaps, 0, programs, self._log)
             allowed = FOREVER if is_silent else self._limits.push_work_left(self.work)
             self._counters[WORK_LEFT] = allowed
-            status, at, row = visit_keys(pattern, index, state, runner, self._trails, visit, at)
+            status, at, row = visit_keys(pattern, index, state, context, self._trails, visit, at)
             # Also after a restore: a waiting run may not have read these events before it.
             self.set_aside(drained(self._log))
             if not is_silent:
@@ -194,7 +195,7 @@ class Scanner(Operator):
 
     def _collect(self) -> None:
         if self._trails.counts.any():
-            self._found.append(self._occurrences.of(self._trails, self._index.rows))
+            self._found.append(self._occurrences.build(self._trails, self._index.rows))
 
     def _longer_trails(self) -> Trails:
         self._collect()
@@ -203,27 +204,27 @@ class Scanner(Operator):
 
     def _add_runs(self) -> None:
         used = len(self._runs)
-        self._runs = np.concatenate([self._runs, blank(used + 8, self._runs.shape[1])])
+        self._runs = np.concatenate([self._runs, empty_rows(used + 8, self._runs.shape[1])])
         self._runs[used:, LINK] = np.arange(used, len(self._runs)) + 1
         self._runs[-1, LINK], self._counters[FREE_RUN] = NONE, used
 
     def _renew_index(self) -> None:
-        """Starts anew if the streams have moved. Each key is entered at its next visit."""
+        """Starts an empty index if the streams have moved. A key is indexed at its next visit."""
         rows = self._streams.view.rows
         if self._generation == self._streams.generation:
             return
         self._generation = self._streams.generation
-        self._index = empty_index(rows, self._planes)
+        self._index = empty_index(rows, self._bitmaps)
         length = trail_length(self._compiled.pattern, len(rows))
-        self._trail = blank(length, ENTRY_WORDS), blank(length, ENTRY_WORDS)
+        self._trail = empty_rows(length, ENTRY_WORDS), empty_rows(length, ENTRY_WORDS)
         self._trails = empty_trails(2 * length + len(rows) // 8)
 
     def _shrink(self) -> None:
         """Gives memory back once a burst is over."""
         if not len(self._records):
             self._alarms.clear()
-            self._runs, self._counters[FREE_RUN] = blank(0, self._runs.shape[1]), NONE
-        for runs in self._streams, self._records:
-            if len(runs.view.rows) > _SPARSE * (len(runs) + _FEW):
-                runs.make_room(0)
+            self._runs, self._counters[FREE_RUN] = empty_rows(0, self._runs.shape[1]), NONE
+        for store in self._streams, self._records:
+            if len(store.view.rows) > _SPARSE * (len(store) + _FEW):
+                store.make_room(0)
         self._renew_index()

@@ -1,19 +1,19 @@
-"""A Scan's steps as tables for kernels.
+"""Compiles a Scan's steps into tables and programs for the kernels.
 
 Leaves are numbered in the order written: a step's own, those of the `Not`s after it, then the next
-step's. So all that a run watches at one time is a range of leaves. Both tables end with an extra
-row, at which the ranges of the last real one stop.
+step's. So the leaves that a run watches at one time form a range. The tables of steps and of leaves
+each end with an extra row, which closes the ranges of the last real one.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from eca_detectors.operators.scan.index import CONSUMED
-from eca_detectors.operators.scan.programs import Programs
 from eca_detectors.plan import (
     EVENT_TIME,
     SELF,
@@ -31,34 +31,57 @@ from eca_detectors.program.magnitudes import Magnitudes
 from eca_detectors.program.program import Program
 from eca_detectors.program.reads import PREVIOUS, slots_read
 from eca_detectors.units import FOREVER
-from eca_detectors.values.layout import Bound, Computed, Field, Layout, slot_words
-from eca_detectors.values.pool import Pool
+from eca_detectors.values.layout import ComputedSlot, FieldSlot, Layout, SeqSlot, slot_words
+from eca_detectors.values.pool import Pool, PoolView
 from eca_detectors.values.rows import HEADER_WORDS, Words
 
 NONE = -1
 
-# A step. An AllOf counts the events of all its leaves.
+# A step: its first own and forbidden leaf, and the bounds on its events (an AllOf's together).
 OWN, FORBIDDEN, LEAST, MOST = range(4)
 IS_EACH = 4
-IN_BULK = 5  # what it takes changes no test until the next step, so it takes a block at a time
-IS_BLIND = 6  # once it is satisfied, what more it takes matters only to the match's tuple
+IN_BULK = 5  # it takes a block at a time, since what it takes changes no test until the next step
+MAY_SKIP = 6  # once it is satisfied a run may skip ahead: further events only fill its tuple
 STILL_NEEDED = 7  # the fewest events that it and the later steps take
 
-# A leaf
-PLANE, PROGRAM, FIRST_MOVE, CONSUMES = range(4)
+# A leaf: its bitmap, the offset of its program or NONE, its first move, and two flags.
+BITMAP, PROGRAM, FIRST_MOVE, CONSUMES = range(4)
 TAKES_ONE = 4
 
 # A move copies a word of an event into another row: here into the run, for terms to read.
 TARGET, SOURCE = range(2)
 
 RUN_WORDS = 15
-"""The words of a run that `run` names. After them come bits for the leaves that are filled, and
-then the fields that terms read."""
+"""A run's fixed words. Then come a bit for each filled leaf, and the fields that terms read."""
 
 LEAVES_PER_WORD = 32
 
 
-class Pattern(NamedTuple):
+class ProgramSet:
+    """Several programs in one array, so that a kernel can choose among them."""
+
+    def __init__(self, programs: Sequence[Program], pool: Pool) -> None:
+        self._programs, self._pool = programs, pool
+        sizes = [program.loaded_words for program in programs]
+        self.offsets = np.array([0, *accumulate(sizes)][:-1], np.int64)
+        self._loaded: tuple[PoolView | None, Words] = None, np.zeros(0, np.int64)
+
+    def loaded(self) -> tuple[PoolView | None, Words]:
+        """Returns the pool's view, which the caller must keep alive, and a copy for one thread."""
+        view, words = self._loaded
+        if self._programs and view is not self._pool.view:
+            view, parts = self._pool.view, []
+            for program in self._programs:
+                with program.loaded() as part:
+                    parts.append(part)
+            words = np.concatenate(parts)
+            if view is not self._pool.view:
+                return self.loaded()  # Another thread has grown the pool meanwhile.
+            self._loaded = view, words
+        return view, words.copy()
+
+
+class ScanTables(NamedTuple):
     steps: Words
     leaves: Words
     moves: Words
@@ -75,23 +98,23 @@ def all_leaves(scan: Scan) -> list[Leaf]:
     return [leaf for step in scan.steps for leaf in (*step.leaves, *step.forbidden)]
 
 
-def planes_of(scan: Scan) -> dict[tuple[Accept, ...], int]:
-    """Snapshots hold marks, so this numbering must stay as it is."""
+def bitmap_numbers(scan: Scan) -> dict[tuple[Accept, ...], int]:
+    """The bitmap of each distinct leaf. Snapshots hold flags, so this numbering must not change."""
     distinct = dict.fromkeys(leaf.accepts for leaf in all_leaves(scan))
-    return {accepts: plane for plane, accepts in enumerate(distinct, CONSUMED + 1)}
+    return {accepts: bitmap for bitmap, accepts in enumerate(distinct, CONSUMED + 1)}
 
 
 def moves_by_name(stream: Layout, layout: Layout) -> defaultdict[str, list[tuple[int, int]]]:
     """The moves that bind an event of the stream to each name, in a row of `layout`."""
     moves = defaultdict[str, list[tuple[int, int]]](list)
     for slot in layout.slots:
-        if isinstance(slot, Bound | Field):
+        if isinstance(slot, SeqSlot | FieldSlot):
             source = stream[replace(slot, name=SELF)]
             moves[slot.name] += [(layout[slot] + n, source + n) for n in range(slot_words(slot))]
     return moves
 
 
-class Compiled:
+class CompiledScan:
     def __init__(self, scan: Scan, stream: Layout, pool: Pool) -> None:
         self._scan, self._stream, self._leaves = scan, stream, all_leaves(scan)
         self._terms = list(_terms_by_leaf(scan))
@@ -103,10 +126,10 @@ class Compiled:
         self._bound = self._bound_layout()
         self.run_width = self._bound.width
         tested = {n: leaf for n, leaf in enumerate(self._leaves) if self._terms[n]}
-        self.programs = Programs([self._program(*each, pool) for each in tested.items()], pool)
+        self.programs = ProgramSet([self._program(*each, pool) for each in tested.items()], pool)
         leaves, moves = self._leaf_tables(dict(zip(tested, self.programs.offsets, strict=True)))
         last = scan.steps[-1]
-        self.pattern = Pattern(
+        self.pattern = ScanTables(
             self._step_table(),
             leaves,
             moves,
@@ -125,19 +148,19 @@ class Compiled:
             slot
             for leaf, terms in zip(self._leaves, self._terms, strict=True)
             for slot in slots_read(terms)
-            if isinstance(slot, Field) and slot.name != leaf.name
+            if isinstance(slot, FieldSlot) and slot.name != leaf.name
         ]
-        own = [Computed(str(word), Kind.BOOL) for word in range(HEADER_WORDS, words)]
-        seqs = [Bound(slot.name) for slot in read if self._may_overflow]
+        own = [ComputedSlot(str(word), Kind.BOOL) for word in range(HEADER_WORDS, words)]
+        seqs = [SeqSlot(slot.name) for slot in read if self._may_overflow]
         return Layout([*own, *read, *seqs], ())
 
     def _program(self, number: int, leaf: Leaf, pool: Pool) -> Program:
-        features = tuple(slot.feature for slot in self._stream.slots if isinstance(slot, Field))
+        features = tuple(slot.feature for slot in self._stream.slots if isinstance(slot, FieldSlot))
         candidate = Layout.of_event(leaf.name, features, ())
         return Program(pool, candidate, self._bound, terms=self._terms[number])
 
     def _leaf_tables(self, programs: dict[int, int]) -> tuple[Words, Words]:
-        planes, consumed = planes_of(self._scan), set(self._scan.consume)
+        bitmaps, consumed = bitmap_numbers(self._scan), set(self._scan.consume)
         by_name = moves_by_name(self._stream, self._bound)
         leaves: list[list[int]] = []
         moves: list[tuple[int, int]] = []
@@ -145,7 +168,9 @@ class Compiled:
             for place, leaf in enumerate((*step.leaves, *step.forbidden)):
                 binds = place < len(step.leaves)
                 consumes, program = binds and leaf.name in consumed, programs.get(len(leaves), NONE)
-                leaves.append([planes[leaf.accepts], program, len(moves), consumes, step.most == 1])
+                leaves.append(
+                    [bitmaps[leaf.accepts], program, len(moves), consumes, step.most == 1]
+                )
                 moves += by_name[leaf.name] + by_name[PREVIOUS] if binds else []
         leaves.append([NONE, NONE, len(moves), False, False])
         return np.array(leaves, np.int64), np.array(moves, np.int64).reshape(-1, 2)
@@ -167,13 +192,13 @@ class Compiled:
             else:
                 in_bulk = not self._is_read(step, own, watched)
             is_tested = (self._scan.contiguous or self._may_overflow) and bool(self._terms[own])
-            is_blind = step.most is None and is_unread and not is_tested
-            rows.append([own, forbidden, least, most, step.each, in_bulk, is_blind, needed])
+            may_skip = step.most is None and is_unread and not is_tested
+            rows.append([own, forbidden, least, most, step.each, in_bulk, may_skip, needed])
             own, needed = following, needed - least
         return np.array([*rows, [own, own, 0, 0, 0, 0, 0, 0]], np.int64)
 
     def _is_read(self, step: ScanStep, first: int, stop: int) -> bool:
-        """Whether the terms of some leaves read an event that the step has taken."""
+        """Whether the terms of leaves [first, stop) read an event that the step has taken."""
         names = {PREVIOUS, *(leaf.name for leaf in step.leaves)}
         return not all(map(names.isdisjoint, self._reads[first:stop]))
 
@@ -183,11 +208,11 @@ def _is_set(step: ScanStep) -> bool:
 
 
 def _names_read(terms: Iterable[Expression]) -> set[str]:
-    return {slot.name for slot in slots_read(terms) if isinstance(slot, Field)}
+    return {slot.name for slot in slots_read(terms) if isinstance(slot, FieldSlot)}
 
 
 def _terms_by_leaf(scan: Scan) -> Iterator[list[Expression]]:
-    """A term is tested for each name that it mentions, once the others are bound."""
+    """Each leaf's terms: those that mention it, and otherwise only names that are bound by then."""
     mentioned = [
         (term, {part.name for part in subexpressions([term]) if isinstance(part, Read)})
         for term in scan.where
@@ -206,7 +231,7 @@ def _terms_by_leaf(scan: Scan) -> Iterator[list[Expression]]:
 
 
 def _unless_open(term: Expression, siblings: set[str]) -> Expression:
-    """Other leaves of the same AllOf may not have their events yet, and then the term waits."""
+    """Makes a term pass while another leaf of the same AllOf that it reads has no event yet."""
     for name in sorted(siblings):
         is_open = Call(Op.IS_NULL, Kind.BOOL, (Read(name, EVENT_TIME),))
         term = Call(Op.OR, Kind.BOOL, (is_open, term))

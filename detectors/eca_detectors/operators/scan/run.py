@@ -1,38 +1,58 @@
-"""One window's run, which can stop anywhere and go on later.
+"""A *run*: one pass of the pattern through one window, which can stop anywhere and resume.
 
-A run is a row of words: those named here, and then what `pattern` adds for its steps. What it
-takes is listed on a *trail*, which belongs to whoever runs it and is not kept while it waits. A
-run that matches without a whole trail starts again, and this time lists everything.
+A run is a row of words: those named here, and then those that `pattern` adds. It reads a block of
+64 events at a time, and jumps over blocks in which nothing fits. That tests events which the run
+may not reach, so after an overflow it rereads the block one event at a time, and sets aside only
+what it meets then.
+
+A *trail* lists a run's *takes* (the events that each leaf took) and *ends* (the events at which
+matches end). It is not kept while the run waits for events. So a run that matches without a whole
+trail starts again, and this time lists everything.
 """
 
 from typing import NamedTuple
 
+from eca_detectors.native.intrinsics import bit_count, highest_bit, lowest_bit
 from eca_detectors.native.jit import inlined
-from eca_detectors.native.memory import lowest_bit
-from eca_detectors.operators.scan.index import Index
-from eca_detectors.operators.scan.lanes import (
+from eca_detectors.operators.scan.index import (
     BLOCK_BITS,
-    LAST_LANE,
-    lane_count,
+    CONSUMED,
+    LAST_BIT,
+    BitmapIndex,
+    all_fitting,
+    before_first,
+    first_bits,
+    first_row,
     last_row,
+    mask_between,
+    nth_fitting,
+    up_to,
 )
 from eca_detectors.operators.scan.pattern import (
+    BITMAP,
     FIRST_MOVE,
+    FORBIDDEN,
+    IN_BULK,
     IS_EACH,
     LEAST,
     LEAVES_PER_WORD,
+    MAY_SKIP,
+    MOST,
     NONE,
     OWN,
+    PROGRAM,
     RUN_WORDS,
     SOURCE,
     TAKES_ONE,
     TARGET,
-    Pattern,
+    ScanTables,
 )
+from eca_detectors.program.instructions import LANES, UNDECIDED, passing
+from eca_detectors.program.overflow import note_blamed, room_in
 from eca_detectors.values.rows import NULL, Rows, Words
 
 (
-    LINK,  # is left to the run's owner
+    LINK,  # for the caller's linked lists
     START,  # the window's first row
     AT,  # the next row to read
     STEP,
@@ -42,35 +62,38 @@ from eca_detectors.values.rows import NULL, Rows, Words
     TAKES,  # the length of the trail's takes, or NONE if some are missing
     ENDS,  # the length of its ends
     MUST_LIST,  # 1 if no take may be left out
-    GIVEN,  # matches before this row have been given
-    PROBE,  # how many rows to test at once
-    SINGLY,  # after an overflow, how many events are still to be read one at a time; or AGAIN
+    REPORTED,  # matches before this row have been reported
+    TEST_SIZE,  # how many rows to test at once
+    SINGLE_STEPS,  # after an overflow, the events still to be read one at a time; or REREAD
     HAS_SET_ASIDE,
-    WORK,  # the blocks read and the events tested, since its owner last took the count
+    WORK,  # the blocks read and the events tested, since the caller last reset it
 ) = range(RUN_WORDS)
 
 # An entry of a trail: events that a leaf has taken, or at which matches end.
-LEAF, BLOCK, ENTRY_LANES, ENTRY_WORDS = range(4)
+LEAF, BLOCK, ENTRY_MASK, ENTRY_WORDS = range(4)
 
-AGAIN = -1
+REREAD = -1
 
-_FIRST_PROBE = 4
+_FIRST_TEST_SIZE = 4
+
+_FAR = 32 * LANES
+"""The shortest jump that is worth having to rebuild the trail if the run then matches."""
 
 
-class Runner(NamedTuple):
-    """A run, and what it needs in order to go on."""
+class RunContext(NamedTuple):
+    """A run, and the arrays that it needs in order to advance."""
 
     runs: Rows
     slot: int
     takes: Rows
     ends: Rows
-    hidden: Words  # the events to pass over, as the plane CONSUMED of the blocks from `base` on
+    hidden: Words  # the events to skip, as the bitmap CONSUMED of the blocks from `base` on
     base: int
     programs: Words
-    log: Words  # of overflows. One without any room only marks the run, and never makes it stop
+    log: Words  # of overflows. A log without room only flags the run, and never stops it
 
 
-def trail_length(pattern: Pattern, rows: int) -> int:
+def trail_length(pattern: ScanTables, rows: int) -> int:
     """The most takes, or ends, that a window of so many rows can have."""
     return (rows >> BLOCK_BITS) + len(pattern.leaves) + 2
 
@@ -81,8 +104,8 @@ def begin_run(run: Words, start: int, must_list: bool) -> None:
         run[word] = 0
     for word in range(RUN_WORDS, len(run)):
         run[word] = NULL  # which has no leaf's bit set
-    run[START] = run[AT] = run[GIVEN] = start
-    run[MUST_LIST], run[PROBE] = must_list, _FIRST_PROBE
+    run[START] = run[AT] = run[REPORTED] = start
+    run[MUST_LIST], run[TEST_SIZE] = must_list, _FIRST_TEST_SIZE
 
 
 @inlined
@@ -91,18 +114,18 @@ def drop_trail(run: Words) -> None:
 
 
 @inlined
-def needs_more(pattern: Pattern, run: Words) -> bool:
+def _needs_more(pattern: ScanTables, run: Words) -> bool:
     return bool(run[COUNT] < pattern.steps[run[STEP], LEAST])
 
 
 @inlined
-def is_complete(pattern: Pattern, run: Words) -> bool:
-    return bool(run[STEP] == len(pattern.steps) - 2 and not needs_more(pattern, run))
+def _is_complete(pattern: ScanTables, run: Words) -> bool:
+    return bool(run[STEP] == len(pattern.steps) - 2 and not _needs_more(pattern, run))
 
 
 @inlined
-def next_open(run: Words, leaf: int, stop: int) -> int:
-    """The first leaf from `leaf` on that has room; `stop` or more if none before that has."""
+def _next_open(run: Words, leaf: int, stop: int) -> int:
+    """The first leaf in [leaf, stop) that can still take an event; else `stop` or more."""
     while leaf < stop:
         word, bit = divmod(leaf, LEAVES_PER_WORD)
         filled = min(lowest_bit(~(run[RUN_WORDS + word] >> bit)), LEAVES_PER_WORD - bit)
@@ -113,35 +136,237 @@ def next_open(run: Words, leaf: int, stop: int) -> int:
 
 
 @inlined
-def take(pattern: Pattern, index: Index, runner: Runner, leaf: int, block: int, lanes: int) -> None:
-    run, row = runner.runs[runner.slot], last_row(block, lanes)
-    run[COUNT] += lane_count(lanes)
-    run[PROBE] = _FIRST_PROBE
+def _take(
+    pattern: ScanTables, index: BitmapIndex, context: RunContext, leaf: int, block: int, mask: int
+) -> None:
+    run, row = context.runs[context.slot], last_row(block, mask)
+    run[COUNT] += bit_count(mask)
+    run[TEST_SIZE] = _FIRST_TEST_SIZE
     word, bit = divmod(leaf, LEAVES_PER_WORD)
     run[RUN_WORDS + word] |= pattern.leaves[leaf, TAKES_ONE] << bit
     for move in range(pattern.leaves[leaf, FIRST_MOVE], pattern.leaves[leaf + 1, FIRST_MOVE]):
         run[pattern.moves[move, TARGET]] = index.rows[row, pattern.moves[move, SOURCE]]
     if run[TAKES] != NONE:
-        run[TAKES] = _list(runner.takes, run[TAKES], leaf, block, lanes)
+        run[TAKES] = _add_to_trail(context.takes, run[TAKES], leaf, block, mask)
 
 
 @inlined
-def _list(entries: Rows, count: int, leaf: int, block: int, lanes: int) -> int:
+def _add_to_trail(entries: Rows, count: int, leaf: int, block: int, mask: int) -> int:
     if count and entries[count - 1, LEAF] == leaf and entries[count - 1, BLOCK] == block:
-        entries[count - 1, ENTRY_LANES] |= lanes
+        entries[count - 1, ENTRY_MASK] |= mask
         return count
-    entries[count, LEAF], entries[count, BLOCK], entries[count, ENTRY_LANES] = leaf, block, lanes
+    entries[count, LEAF], entries[count, BLOCK], entries[count, ENTRY_MASK] = leaf, block, mask
     return count + 1
 
 
 @inlined
-def end_match(pattern: Pattern, runner: Runner, row: int) -> None:
-    run = runner.runs[runner.slot]
+def _end_match(pattern: ScanTables, context: RunContext, row: int) -> None:
+    run = context.runs[context.slot]
     if run[TAKES] == NONE:
         begin_run(run, run[START], True)
-        run[GIVEN] = row
-    elif row >= run[GIVEN]:
+        run[REPORTED] = row
+    elif row >= run[REPORTED]:
         last = len(pattern.steps) - 2
         leaf = pattern.steps[last, OWN] if pattern.steps[last, IS_EACH] else NONE
-        run[ENDS] = _list(runner.ends, run[ENDS], leaf, row >> BLOCK_BITS, 1 << (row & LAST_LANE))
+        block, mask = row >> BLOCK_BITS, 1 << (row & LAST_BIT)
+        run[ENDS] = _add_to_trail(context.ends, run[ENDS], leaf, block, mask)
         run[HAS_ENDED] = pattern.matches_once
+
+
+@inlined
+def advance(pattern: ScanTables, index: BitmapIndex, context: RunContext, stop: int) -> None:
+    """Reads on until the run has ended, has come to the row `stop`, or has filled its log."""
+    run, steps = context.runs[context.slot], pattern.steps
+    while run[AT] < stop and not run[HAS_ENDED]:
+        # A run that has started again must get back to where it was, or it would repeat matches.
+        if run[AT] > run[REPORTED] and is_log_full(pattern, context):
+            return
+        run[WORK] += 1
+        step, block, span = run[STEP], run[AT] >> BLOCK_BITS, mask_between(run[AT], stop)
+        is_open_set = steps[step, FORBIDDEN] - steps[step, OWN] > 1 and _needs_more(pattern, run)
+        if is_open_set and steps[step, IN_BULK] and run[COUNT]:
+            has_matched = _fill_set(pattern, index, context, block, span)
+        else:
+            has_matched = _read(pattern, index, context, block, span)
+        if has_matched:
+            _end_match(pattern, context, run[AT] - 1)
+        elif not run[AT] & LAST_BIT and run[AT] < stop:
+            _jump(pattern, index, run, stop)
+
+
+@inlined
+def is_log_full(pattern: ScanTables, context: RunContext) -> bool:
+    """Whether the log may lack room for the next event, which each leaf may test twice."""
+    return bool(len(context.log) > 1 and room_in(context.log) < 2 * len(pattern.leaves))
+
+
+@inlined
+def _read(
+    pattern: ScanTables, index: BitmapIndex, context: RunContext, block: int, span: int
+) -> bool:
+    """Reads the rows of the mask `span`, up to the first event after which other tests apply.
+
+    Returns whether the last event read ends a match.
+    """
+    run, steps = context.runs[context.slot], pattern.steps
+    step, is_first, is_satisfied = run[STEP], run[COUNT] == 0, not _needs_more(pattern, run)
+    own, forbidden, following = steps[step, OWN], steps[step, FORBIDDEN], steps[step + 1, OWN]
+    wanted = steps[step, MOST if is_satisfied else LEAST] - run[COUNT]
+    live = span & ~context.hidden[block - context.base, CONSUMED]
+    if run[SINGLE_STEPS] or (is_first and not pattern.every):
+        span = 1 << lowest_bit(span)
+    if is_first or not steps[step, IN_BULK]:
+        wanted = min(wanted, 1)
+        if pattern.contiguous and live and not is_first:
+            span &= up_to(lowest_bit(live))
+
+    leaf, taken = _fitting(pattern, index, context, own, forbidden, block, live & span, wanted)
+    if taken and bit_count(taken) == wanted:
+        span &= up_to(highest_bit(taken))
+    beyond = steps[step + 1, FORBIDDEN]
+    next_leaf, moving = _fitting(
+        pattern, index, context, following, beyond, block, live & span, int(is_satisfied)
+    )
+    if moving:
+        span &= up_to(lowest_bit(moving))
+        taken &= before_first(moving)
+    ending = live & span & ~taken & ~moving
+    if is_first or not pattern.contiguous:
+        _, ending = _fitting(
+            pattern, index, context, forbidden, following, block, ending, int(is_satisfied)
+        )
+    if run[SINGLE_STEPS] == REREAD:
+        run[SINGLE_STEPS] = LANES
+        return False
+    run[AT], run[SINGLE_STEPS] = last_row(block, span) + 1, max(run[SINGLE_STEPS] - 1, 0)
+    if ending or (is_first and not taken and not pattern.every):
+        run[HAS_ENDED], run[ENDED_BY] = True, first_row(block, ending) if ending else 0
+        return False
+
+    if taken:
+        _take(pattern, index, context, leaf, block, taken)
+    if moving:
+        if steps[step + 1, IS_EACH]:
+            return True
+        run[STEP], run[COUNT] = step + 1, 0
+        _take(pattern, index, context, next_leaf, block, moving)
+    return _is_complete(pattern, run)
+
+
+@inlined
+def _fill_set(
+    pattern: ScanTables, index: BitmapIndex, context: RunContext, block: int, span: int
+) -> bool:
+    """Fills an AllOf from one block. Returns whether that completes a match.
+
+    An event fills the first open leaf that it fits. Equivalently, each leaf in turn takes the first
+    event that the leaves before it have left.
+    """
+    run, taken = context.runs[context.slot], 0
+    live = span & ~context.hidden[block - context.base, CONSUMED]
+    stop = pattern.steps[run[STEP], FORBIDDEN]
+    leaf = _next_open(run, pattern.steps[run[STEP], OWN], stop)
+    while leaf < stop:
+        mask = index.bitmaps[block, pattern.leaves[leaf, BITMAP]] & live & ~taken
+        mask = _passing(pattern, index, context, leaf, block, mask, 1)
+        if mask:
+            _take(pattern, index, context, leaf, block, mask)
+            taken |= mask
+        leaf = _next_open(run, leaf + 1, stop)
+    run[AT] = last_row(block, span if _needs_more(pattern, run) else taken) + 1
+    return _is_complete(pattern, run)
+
+
+@inlined
+def _fitting(
+    pattern: ScanTables,
+    index: BitmapIndex,
+    context: RunContext,
+    first: int,
+    stop: int,
+    block: int,
+    live: int,
+    wanted: int,
+) -> tuple[int, int]:
+    """Returns the leaf in [first, stop) that the earliest event fits, and up to `wanted` rows."""
+    run, found, found_mask = context.runs[context.slot], NONE, 0
+    leaf = _next_open(run, first, stop) if wanted else stop
+    while leaf < stop:
+        mask = index.bitmaps[block, pattern.leaves[leaf, BITMAP]] & live
+        mask = _passing(pattern, index, context, leaf, block, mask, wanted)
+        if mask:
+            found, found_mask, live = leaf, mask, live & before_first(mask)
+        leaf = _next_open(run, leaf + 1, stop)
+    return found, found_mask
+
+
+@inlined
+def _passing(
+    pattern: ScanTables,
+    index: BitmapIndex,
+    context: RunContext,
+    leaf: int,
+    block: int,
+    mask: int,
+    wanted: int,
+) -> int:
+    """The first `wanted` rows of a mask to pass the leaf's terms. After a take, few are tested."""
+    if not mask or pattern.leaves[leaf, PROGRAM] == NONE:
+        return first_bits(mask, wanted)
+    run, passed = context.runs[context.slot], 0
+    program = context.programs[pattern.leaves[leaf, PROGRAM] :]
+    while mask and bit_count(passed) < wanted:
+        first = lowest_bit(mask)
+        tested = mask & up_to(min(first + max(run[TEST_SIZE], min(wanted, LANES)) - 1, LAST_BIT))
+        row, count = (block << BLOCK_BITS) + first, highest_bit(tested) - first + 1
+        passed |= tested & (
+            passing(program, index.rows, row, count, context.runs, context.slot) << first
+        )
+        if program[UNDECIDED] & (tested >> first):
+            _overflowed(context, program, row)
+        run[WORK] += count
+        mask ^= tested
+        run[TEST_SIZE] = min(4 * run[TEST_SIZE], LANES)
+    return first_bits(passed, wanted)
+
+
+@inlined
+def _overflowed(context: RunContext, program: Words, row: int) -> None:
+    run = context.runs[context.slot]
+    if run[SINGLE_STEPS] <= 0:
+        run[SINGLE_STEPS] = REREAD
+    elif row >= run[REPORTED]:  # A run that has started again was here before.
+        run[HAS_SET_ASIDE] = True
+        note_blamed(context.log, program, program[UNDECIDED])
+
+
+@inlined
+def _jump(pattern: ScanTables, index: BitmapIndex, run: Words, stop: int) -> None:
+    """Skips the blocks in which no event fits a leaf that the run watches."""
+    steps, step, at = pattern.steps, run[STEP], run[AT]
+    own, forbidden = steps[step, OWN], steps[step, FORBIDDEN]
+    first = own if run[COUNT] < steps[step, MOST] else forbidden
+    beyond = forbidden if _needs_more(pattern, run) else steps[step + 1, FORBIDDEN]
+    if at < run[REPORTED] and steps[step + 1, IS_EACH]:
+        # The run has been here before, so only its own takes are of interest.
+        beyond, stop = forbidden, min(stop, run[REPORTED])
+    stop = _next_fitting(pattern, index, run, forbidden, beyond, stop)
+    may_skip = steps[step, MAY_SKIP] and beyond > forbidden and not (run[MUST_LIST] or run[ENDS])
+    if may_skip and pattern.contiguous:
+        stop = all_fitting(index, pattern.leaves[own, BITMAP], at, stop)
+    if may_skip and stop - at > _FAR:
+        run[AT], run[TAKES] = stop, NONE
+    elif not (pattern.contiguous and run[COUNT]):
+        run[AT] = _next_fitting(pattern, index, run, first, forbidden, stop)
+
+
+@inlined
+def _next_fitting(
+    pattern: ScanTables, index: BitmapIndex, run: Words, leaf: int, beyond: int, stop: int
+) -> int:
+    """A row before which no event fits an open leaf in [leaf, beyond). It may be a block early."""
+    leaf = _next_open(run, leaf, beyond)
+    while leaf < beyond and stop - run[AT] >= LANES:
+        stop = nth_fitting(index, pattern.leaves[leaf, BITMAP], run[AT], stop, 1)
+        leaf = _next_open(run, leaf + 1, beyond)
+    return stop if leaf >= beyond else run[AT]

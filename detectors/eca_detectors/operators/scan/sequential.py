@@ -1,15 +1,30 @@
-"""Runs each key's windows in the order in which they open, as far as its stream allows.
+"""The kernel that visits keys, and runs each key's windows in the order in which they open.
 
-A window is not even started while too few events have come for it to match, and then neither are
-those after it. With consumption, only the oldest open window runs, since the later ones depend on
-what it will consume. Without, all do, and each waits where it has read the last event.
+A window is not started while too few events have come for it to match, and then neither are those
+after it. With consumption, only the oldest open window runs, since the later ones depend on what it
+will consume. Without, all run, and each waits at the last event that it has read.
 """
 
 from typing import NamedTuple
 
 from eca_detectors.native.jit import inlined, kernel
-from eca_detectors.operators.scan.index import Index, nth_fitting
-from eca_detectors.operators.scan.keys import (
+from eca_detectors.operators.scan.index import BitmapIndex, nth_fitting
+from eca_detectors.operators.scan.matches import Trails, confirm, has_room
+from eca_detectors.operators.scan.pattern import BITMAP, FORBIDDEN, NONE, OWN, ScanTables
+from eca_detectors.operators.scan.run import (
+    AT,
+    ENDS,
+    HAS_ENDED,
+    LINK,
+    START,
+    WORK,
+    RunContext,
+    advance,
+    begin_run,
+    drop_trail,
+    is_log_full,
+)
+from eca_detectors.operators.scan.windows import (
     ALARM,
     BEGIN,
     END,
@@ -18,27 +33,11 @@ from eca_detectors.operators.scan.keys import (
     NEXT,
     SKIP,
     UNREAD,
-    Keys,
-    catch_up,
-    find_record,
-)
-from eca_detectors.operators.scan.matches import Trails, confirm, has_room
-from eca_detectors.operators.scan.pattern import FORBIDDEN, NONE, OWN, PLANE, Pattern
-from eca_detectors.operators.scan.reading import advance, is_log_full
-from eca_detectors.operators.scan.run import (
-    AT,
-    ENDS,
-    HAS_ENDED,
-    LINK,
-    START,
-    WORK,
-    Runner,
-    begin_run,
-    drop_trail,
-)
-from eca_detectors.operators.scan.windows import (
+    KeyStreams,
     after_window,
+    catch_up,
     earliest_match,
+    find_record,
     next_window,
     window_end,
 )
@@ -50,45 +49,45 @@ from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, Words
 DONE, NO_RECORD, NO_RUN, NO_TRAIL, BACKLOG, NO_LOG, PAST_PUSH_WORK = range(7)
 
 FREE_RUN, ALARMS, RUNS, ROWS_READ = range(4)
-SPECULATED = 4  # the place among a visit's keys of the last that has had its turn at speculation
+SPECULATED = 4  # the index in `KeyVisit.keys` of the last key that was speculated on
 WORK_LEFT = 5
 
 
-class Visit(NamedTuple):
+class KeyVisit(NamedTuple):
     keys: Words
     heartbeat: int
-    backlog: int  # it returns at a key with so many rows from a closed window on, for speculation
-    defers_open: bool  # and from an open one
-    is_silent: bool  # the matches have been given before
+    backlog: int  # return for speculation at a key with this many rows from a closed window on
+    defers_open: bool  # or from an open window on
+    is_silent: bool  # after a restore, when the matches have been reported before
     alarms: Rows  # for keys that need a visit at some time even if no event comes
     counters: Words
 
 
 @kernel
 def visit_keys(
-    pattern: Pattern,
-    index: Index,
-    keys: Keys,
-    runner: Runner,
+    pattern: ScanTables,
+    index: BitmapIndex,
+    keys: KeyStreams,
+    context: RunContext,
     trails: Trails,
-    visit: Visit,
+    visit: KeyVisit,
     start: int,
 ) -> tuple[int, int, int]:
-    """Returns why it has stopped, at which key, and the row of that key's record."""
+    """Returns why it stopped, at which key, and the row of that key's record."""
     for at in range(start, len(visit.keys)):
         record_slot, row = find_record(keys, visit.keys[at])
         if row == FULL:
             return NO_RECORD, at, row
         record = keys.records.rows[row]
         slot, begin, end = locate(keys.streams, visit.keys[at])
-        catch_up(keys, index, runner.runs, record, begin, end)
+        catch_up(keys, index, context.runs, record, begin, end)
         backlog = FOREVER if at == visit.counters[SPECULATED] else visit.backlog
-        status = _run_windows(pattern, index, runner, trails, visit, record, backlog)
+        status = _run_windows(pattern, index, context, trails, visit, record, backlog)
         if status != DONE:
             return status, at, row
         oldest = min(record[NEXT], end)
         if record[FIRST_RUN] != NONE:
-            oldest = runner.runs[record[FIRST_RUN], START]
+            oldest = context.runs[record[FIRST_RUN], START]
         if oldest > begin:
             drop_front(keys.streams, slot, begin, oldest, end)
         record[BEGIN], record[UNREAD] = oldest, end
@@ -103,15 +102,15 @@ def visit_keys(
 
 @inlined
 def _run_windows(
-    pattern: Pattern,
-    index: Index,
-    runner: Runner,
+    pattern: ScanTables,
+    index: BitmapIndex,
+    context: RunContext,
     trails: Trails,
-    visit: Visit,
+    visit: KeyVisit,
     record: Words,
     backlog: int,
 ) -> int:
-    runs, end = runner.runs, record[END]
+    runs, end = context.runs, record[END]
     is_idle = not pattern.consumes and not _may_have_matched(pattern, index, record)
     previous, slot, stop = NONE, record[FIRST_RUN], NONE
     while True:
@@ -135,34 +134,29 @@ def _run_windows(
         elif is_idle and not is_closed:
             previous, slot = record[LAST_RUN], NONE
             continue
-        if not has_room(trails, len(runner.takes)):
+        if not has_room(trails, len(context.takes)):
             return NO_TRAIL
         if visit.counters[WORK_LEFT] < 0:
             return PAST_PUSH_WORK
-        if is_log_full(pattern, runner):
+        if is_log_full(pattern, context):
             return NO_LOG
 
         if slot == NONE:
             slot = _open_run(runs, visit, record, start)
             record[NEXT] = after_window(pattern, start)
-        run, takes, ends = runs[slot], runner.takes, runner.ends
+        run, takes, ends = runs[slot], context.takes, context.ends
         resumed_at = run[AT]
         if not (is_idle and is_closed) or pattern.may_overflow:
-            advance(
-                pattern,
-                index,
-                Runner(
-                    runs, slot, takes, ends, index.planes, runner.base, runner.programs, runner.log
-                ),
-                stop,
-            )
+            base, programs, log = context.base, context.programs, context.log
+            own = RunContext(runs, slot, takes, ends, index.bitmaps, base, programs, log)
+            advance(pattern, index, own, stop)
         visit.counters[ROWS_READ] += run[AT] - resumed_at
         visit.counters[WORK_LEFT] -= run[WORK] + 1
         run[WORK] = 0
         if run[ENDS] and not visit.is_silent:
             confirm(pattern, index, run, takes, ends, trails)
         drop_trail(run)
-        if run[AT] < stop and not run[HAS_ENDED] and is_log_full(pattern, runner):
+        if run[AT] < stop and not run[HAS_ENDED] and is_log_full(pattern, context):
             return NO_LOG
         following = run[LINK]
         if run[HAS_ENDED] or is_closed:
@@ -175,17 +169,17 @@ def _run_windows(
 
 
 @inlined
-def _may_have_matched(pattern: Pattern, index: Index, record: Words) -> bool:
-    """Whether a new event fits the last step. Until one does, waiting runs can be left alone."""
+def _may_have_matched(pattern: ScanTables, index: BitmapIndex, record: Words) -> bool:
+    """Whether a new event fits the last step. Until one does, waiting runs need not advance."""
     last, end = len(pattern.steps) - 2, record[END]
     for leaf in range(pattern.steps[last, OWN], pattern.steps[last, FORBIDDEN]):
-        if nth_fitting(index, pattern.leaves[leaf, PLANE], record[UNREAD], end, 1) < end:
+        if nth_fitting(index, pattern.leaves[leaf, BITMAP], record[UNREAD], end, 1) < end:
             return True
     return False
 
 
 @inlined
-def _open_run(runs: Rows, visit: Visit, record: Words, start: int) -> int:
+def _open_run(runs: Rows, visit: KeyVisit, record: Words, start: int) -> int:
     slot = visit.counters[FREE_RUN]
     visit.counters[FREE_RUN], runs[slot, LINK] = runs[slot, LINK], NONE
     if record[LAST_RUN] == NONE:
@@ -199,7 +193,7 @@ def _open_run(runs: Rows, visit: Visit, record: Words, start: int) -> int:
 
 
 @inlined
-def _close_run(runs: Rows, visit: Visit, record: Words, previous: int, slot: int) -> None:
+def _close_run(runs: Rows, visit: KeyVisit, record: Words, previous: int, slot: int) -> None:
     if previous == NONE:
         record[FIRST_RUN] = runs[slot, LINK]
     else:
@@ -210,8 +204,8 @@ def _close_run(runs: Rows, visit: Visit, record: Words, previous: int, slot: int
 
 
 @inlined
-def _hold(pattern: Pattern, index: Index, record: Words) -> None:
-    """The windows behind a waiting run may yet match at events that have already come."""
+def _hold(pattern: ScanTables, index: BitmapIndex, record: Words) -> None:
+    """Holds the key back where a window after the waiting run could match at an earlier event."""
     record[TIME], end = FOREVER, record[END]
     if pattern.consumes and record[FIRST_RUN] != NONE and record[NEXT] < end:
         row = earliest_match(pattern, index, record[NEXT], end)
@@ -220,8 +214,8 @@ def _hold(pattern: Pattern, index: Index, record: Words) -> None:
 
 
 @inlined
-def _set_alarm(pattern: Pattern, index: Index, visit: Visit, record: Words) -> None:
-    """For when the oldest window ends, unless an earlier alarm is still to go off."""
+def _set_alarm(pattern: ScanTables, index: BitmapIndex, visit: KeyVisit, record: Words) -> None:
+    """Schedules a visit for the end of the oldest window, unless an earlier one is pending."""
     if pattern.within != NONE and not visit.heartbeat < record[ALARM] < FOREVER:
         record[ALARM] = index.rows[record[BEGIN], TIME] + pattern.within + 1
         alarm = visit.alarms[visit.counters[ALARMS]]

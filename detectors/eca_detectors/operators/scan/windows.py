@@ -1,33 +1,127 @@
-"""Where windows open and end, and how soon one could match."""
+"""Each key's stream and progress record, and where its windows open and end.
 
-from eca_detectors.native.jit import inlined
-from eca_detectors.operators.scan.index import Index, nth_free
-from eca_detectors.operators.scan.pattern import FORBIDDEN, LEAST, NONE, OWN, PLANE, Pattern
+A key's stream is kept from its oldest open window on. Its *record* has the position at which the
+key is held back, and row numbers in the stream. If rows have moved, the next visit corrects those.
+"""
+
+from typing import NamedTuple
+
+from eca_detectors.native.jit import inlined, kernel
+from eca_detectors.operators.scan.index import BitmapIndex, index_rows, nth_free
+from eca_detectors.operators.scan.pattern import BITMAP, FORBIDDEN, LEAST, NONE, OWN, ScanTables
+from eca_detectors.operators.scan.run import AT, LINK, REPORTED, START
+from eca_detectors.state.directory import FULL, BucketView, locate, prefetch_ahead, push
 from eca_detectors.units import FOREVER
-from eca_detectors.values.rows import DEADLINE, TIME, search_from
+from eca_detectors.values.rows import (
+    DEADLINE,
+    HEADER_WORDS,
+    KEY,
+    NULL,
+    SEQ,
+    TIME,
+    Rows,
+    Words,
+    precedes,
+    search_from,
+)
+
+SKIP = HEADER_WORDS
+"""With no window open, the events before the next sliding one. Snapshots omit the later words."""
+
+(
+    GENERATION,  # of the streams, when the key was last visited; NULL before that
+    BEGIN,  # the stream's rows at that time
+    END,
+    NEXT,  # the row from which windows have not been run yet
+    FIRST_RUN,  # a list of the runs that wait for events, oldest first
+    LAST_RUN,
+    UNREAD,  # the row from which events are new to those runs
+    ALARM,  # the heartbeat at which the key will be visited in any case
+    RECORD_WORDS,
+) = range(SKIP + 1, SKIP + 10)
+
+
+class KeyStreams(NamedTuple):
+    streams: BucketView
+    records: BucketView
+    generation: int
+    new_record: Rows
+
+
+@kernel
+def append(
+    streams: BucketView, rows: Rows, start: int, touched: Words, count: int
+) -> tuple[int, int]:
+    """Adds events, and lists their keys in `touched`, usually once. Returns how far it came."""
+    for at in range(start, len(rows)):
+        prefetch_ahead(streams, rows, at, streams.indexed)
+        place = push(streams, rows[at, KEY], rows, at)
+        if place == FULL:
+            return at, count
+        before = streams.rows[place - 1]
+        touched[count] = rows[at, KEY]
+        count += (
+            place == 1
+            or before[KEY] != rows[at, KEY]
+            or precedes(before[TIME], before[SEQ], rows[0, TIME], rows[0, SEQ])
+        )
+    return len(rows), count
 
 
 @inlined
-def next_window(pattern: Pattern, index: Index, start: int, end: int) -> int:
-    """The first row from `start` on at which one may open. A sliding window's is known."""
+def find_record(keys: KeyStreams, key: int) -> tuple[int, int]:
+    """Returns the slot and row of a key's record, creating it if needed. The row may be FULL."""
+    slot, row, end = locate(keys.records, key)
+    if row == end:
+        keys.new_record[0, KEY] = key
+        row = push(keys.records, key, keys.new_record, 0)
+    return slot, row
+
+
+@inlined
+def catch_up(
+    keys: KeyStreams, index: BitmapIndex, runs: Rows, record: Words, begin: int, end: int
+) -> None:
+    """Brings the record, its runs and the index up to date with the rows of the stream."""
+    if record[GENERATION] == NULL:
+        record[BEGIN] = record[END] = record[UNREAD] = begin
+        record[NEXT], record[ALARM] = begin + record[SKIP], FOREVER
+        record[FIRST_RUN] = record[LAST_RUN] = NONE
+    elif record[GENERATION] != keys.generation or record[BEGIN] != begin:
+        moved, slot = begin - record[BEGIN], record[FIRST_RUN]
+        record[NEXT] += moved
+        record[UNREAD] += moved
+        record[BEGIN] = record[END] = begin
+        while slot != NONE:
+            runs[slot, START] += moved
+            runs[slot, AT] += moved
+            runs[slot, REPORTED] += moved
+            slot = runs[slot, LINK]
+    index_rows(index, record[END], end)
+    record[GENERATION], record[END] = keys.generation, end
+
+
+@inlined
+def next_window(pattern: ScanTables, index: BitmapIndex, start: int, end: int) -> int:
+    """The first row from `start` on at which a window may open. A sliding one opens at `start`."""
     if pattern.every:
         return start
     for leaf in range(pattern.steps[0, OWN], pattern.steps[0, FORBIDDEN]):
-        end = nth_free(index, pattern.leaves[leaf, PLANE], start, end, 1)
+        end = nth_free(index, pattern.leaves[leaf, BITMAP], start, end, 1)
     return end
 
 
 @inlined
-def after_window(pattern: Pattern, start: int) -> int:
+def after_window(pattern: ScanTables, start: int) -> int:
     """Where to look for the window that follows the one at `start`."""
     return start + max(pattern.every, 1)
 
 
 @inlined
 def window_end(
-    pattern: Pattern, index: Index, start: int, end: int, heartbeat: int, hint: int
+    pattern: ScanTables, index: BitmapIndex, start: int, end: int, heartbeat: int, hint: int
 ) -> tuple[int, bool]:
-    """The row after its last so far, and whether that is for good. `hint` is an earlier answer."""
+    """Returns the end of a window so far, and whether that is final. `hint` is an earlier end."""
     if pattern.within == NONE:
         stop = start + pattern.events
         return min(stop, end), stop <= end or heartbeat == FOREVER
@@ -38,7 +132,7 @@ def window_end(
 
 
 @inlined
-def earliest_match(pattern: Pattern, index: Index, start: int, stop: int) -> int:
+def earliest_match(pattern: ScanTables, index: BitmapIndex, start: int, stop: int) -> int:
     """A row before which no window from `start` on can match, or `stop`.
 
     It is where a run would end if all terms passed and no `Not` occurred. That costs a search for
@@ -48,7 +142,7 @@ def earliest_match(pattern: Pattern, index: Index, start: int, stop: int) -> int
         own, forbidden = pattern.steps[step, OWN], pattern.steps[step, FORBIDDEN]
         nth, last = pattern.steps[step, LEAST] if forbidden - own == 1 else 1, start
         for leaf in range(own, forbidden):
-            last = max(last, nth_free(index, pattern.leaves[leaf, PLANE], start, stop, nth))
+            last = max(last, nth_free(index, pattern.leaves[leaf, BITMAP], start, stop, nth))
             if last >= stop:
                 return stop
         start = last + 1

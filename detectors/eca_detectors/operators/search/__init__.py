@@ -1,1 +1,1 @@
-"""A probe's steps for one arrival at a time: it cuts dead ends, and counts each event's work."""
+"""Depth-first probing, one arrival at a time, which prunes dead ends and limits an event's work."""

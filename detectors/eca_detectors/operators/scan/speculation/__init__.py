@@ -1,1 +1,1 @@
-"""Runs one key's overlapping windows at once though they consume, after Mayer et al. (SPECTRE)."""
+"""Runs one key's overlapping windows in parallel despite consumption (Mayer et al., SPECTRE)."""

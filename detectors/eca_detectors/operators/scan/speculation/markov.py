@@ -1,4 +1,4 @@
-"""How likely a run is to match, from how near it is and how much of its window is left.
+"""A Markov chain that predicts whether a run will match, from its progress and the window left.
 
 A run's state is the number of events that it still needs, in at most LEVELS levels, and one step of
 the chain is a piece of its window. The transitions are counted on confirmed runs.
@@ -7,7 +7,7 @@ the chain is a piece of its window. The transitions are counted on confirmed run
 import numpy as np
 
 from eca_detectors.native.jit import inlined
-from eca_detectors.operators.scan.pattern import LEAST, STILL_NEEDED, Pattern
+from eca_detectors.operators.scan.pattern import LEAST, STILL_NEEDED, ScanTables
 from eca_detectors.operators.scan.run import COUNT, ENDS, HAS_ENDED, STEP
 from eca_detectors.values.rows import Words
 
@@ -22,8 +22,8 @@ _SMOOTHING = 0.7
 _FIRST_SAMPLE, _LARGEST_SAMPLE = 16, 2048
 
 
-class Markov:
-    """With `fixed`, it learns nothing and always answers that, which is for comparison."""
+class MarkovModel:
+    """With `fixed`, it always predicts that probability, as a baseline for comparison."""
 
     def __init__(self, fixed: float | None = None) -> None:
         self.seen = np.zeros((_STATES, _STATES), np.int64)  # transitions since the last update
@@ -38,7 +38,7 @@ class Markov:
 
     @property
     def mostly_completes(self) -> bool:
-        """True until it has seen otherwise."""
+        """Whether a new run is likely to match. It is true until the model has learnt otherwise."""
         return bool(self.completion[PIECES, LEVELS] >= 0.5)
 
     def update(self) -> None:
@@ -61,7 +61,7 @@ class Markov:
 
 
 @inlined
-def state_of(pattern: Pattern, run: Words) -> int:
+def state_of(pattern: ScanTables, run: Words) -> int:
     if run[ENDS] or run[HAS_ENDED]:
         return MATCHED if run[ENDS] else FAILED
     step, total = pattern.steps[run[STEP]], pattern.steps[0, STILL_NEEDED]

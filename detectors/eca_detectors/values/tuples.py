@@ -1,33 +1,35 @@
-"""Tuples of events. Each lies in the pool as the rows of its members, in position order."""
+"""Tuples of events, which `Repeat` and CUMULATIVE bind to a name.
+
+A tuple is stored in the pool as its members' rows in position order, and a row holds its handle.
+"""
 
 import numpy as np
 
-from eca_detectors.native.jit import inlined
-from eca_detectors.native.memory import WORD_BYTES
-from eca_detectors.values.interning import BYTES, FIRST_WORD, PoolView
-from eca_detectors.values.layout import Bound, Field, Group, Layout, Slot
-from eca_detectors.values.pool import Pool
-from eca_detectors.values.rows import KEY, NULL, SEQ, TIME, Rows, Words, projected
+from eca_detectors.native.jit import WORD_BYTES, inlined
+from eca_detectors.values.layout import FieldSlot, Layout, SeqSlot, Slot, TupleSlot
+from eca_detectors.values.pool import BYTES, FIRST_WORD, Pool, PoolView
+from eca_detectors.values.rows import KEY, NULL, SEQ, TIME, Rows, Words, project_rows
 
 _OFFSET, _MEMBER_WORDS = 0, 1
 
 
-def members_of(handles: Words, group: Group, pool: Pool) -> tuple[Words, Rows]:
-    """The members of all the tuples, and the offsets that say which belong to each."""
+def members_of(handles: Words, group: TupleSlot, pool: Pool) -> tuple[Words, Rows]:
+    """Unpacks tuples. Returns offsets and members: tuple i is `offsets[i]:offsets[i + 1]`."""
     width = group.members.width
     offsets, data = pool.extract(handles)
     return offsets // (width * WORD_BYTES), data.view(np.int64).reshape(-1, width)
 
 
-def member_count(handles: Words, group: Group, pool: Pool) -> int:
+def member_count(handles: Words, group: TupleSlot, pool: Pool) -> int:
     return pool.bytes_of(handles) // (group.members.width * WORD_BYTES)
 
 
 def owners_of(offsets: Words) -> Words:
+    """For each member, the number of the tuple that it belongs to."""
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
 
 
-def intern_groups(offsets: Words, members: Rows, pool: Pool) -> Words:
+def intern_tuples(offsets: Words, members: Rows, pool: Pool) -> Words:
     """The reverse of `members_of`. A tuple without members is NULL."""
     data = np.ascontiguousarray(members).reshape(-1).view(np.uint8)
     handles = pool.intern(offsets * (members.shape[1] * WORD_BYTES), data)
@@ -35,42 +37,42 @@ def intern_groups(offsets: Words, members: Rows, pool: Pool) -> Words:
     return handles
 
 
-def gather(
-    rows: Rows, layout: Layout, owners: Words, count: int, group: Group, pool: Pool
+def gather_tuples(
+    rows: Rows, layout: Layout, owners: Words, count: int, group: TupleSlot, pool: Pool
 ) -> Words:
-    """`count` tuples, each of the events that the rows which it owns bind to the group's name."""
+    """Builds `count` tuples. Each row adds the events of the slot's name to tuple `owners[row]`."""
     source = layout.bindings[group.name]
-    if isinstance(source, Group):
+    if isinstance(source, TupleSlot):
         offsets, members = members_of(rows[:, layout[source]], source, pool)
-        members = projected(members, group.members.sources(source.members))
+        members = project_rows(members, group.members.sources(source.members))
         owners = owners[owners_of(offsets)]
     else:
-        members = projected(rows, _member_sources(layout, group))
+        members = project_rows(rows, _member_sources(layout, group))
         members[:, KEY] = 0
     order = np.lexsort((members[:, SEQ], members[:, TIME], owners))
     members, owners = members[order], owners[order]
     kept = members[:, SEQ] != NULL
     kept[1:] &= (members[1:, SEQ] != members[:-1, SEQ]) | (owners[1:] != owners[:-1])
-    return intern_groups(np.searchsorted(owners[kept], np.arange(count + 1)), members[kept], pool)
+    return intern_tuples(np.searchsorted(owners[kept], np.arange(count + 1)), members[kept], pool)
 
 
-def _member_sources(layout: Layout, group: Group) -> Words:
+def _member_sources(layout: Layout, group: TupleSlot) -> Words:
     members = group.members
     renamed: dict[Slot, int] = {
-        slot: layout[Field(group.name, slot.feature)]
+        slot: layout[FieldSlot(group.name, slot.feature)]
         for slot in members.offsets
-        if isinstance(slot, Field)
+        if isinstance(slot, FieldSlot)
     }
     sources = members.sources(layout, renamed=renamed)
     sources[TIME] = next(at for slot, at in renamed.items() if members[slot] == TIME)
-    sources[SEQ] = layout[Bound(group.name)]
+    sources[SEQ] = layout[SeqSlot(group.name)]
     return sources
 
 
 def binding_table(layout: Layout) -> Words:
-    """Where a row's names lie, for `event_count` and `event_seq`."""
+    """For each bound name, its offset in a row and the width of a member (0 if not a tuple)."""
     entries = [
-        (layout[slot], slot.members.width if isinstance(slot, Group) else 0)
+        (layout[slot], slot.members.width if isinstance(slot, TupleSlot) else 0)
         for slot in layout.bindings.values()
     ]
     return np.array(entries, np.int64).reshape(-1, 2)

@@ -1,7 +1,7 @@
-"""State as rows that wait for their position to be passed.
+"""A store that is a priority queue: rows wait in it until the heartbeat passes their position.
 
-They lie in a few sorted pieces, each at most half as long as the one before, so that adding and
-taking cost little whatever the size, and rows of one position keep the order in which they came.
+They lie in a few sorted pieces, each at most half as long as the one before, so adding and taking
+are cheap at any size. Rows of one position keep the order in which they came.
 """
 
 import functools
@@ -13,14 +13,14 @@ from eca_detectors.values.rows import (
     SEQ,
     TIME,
     Rows,
-    blank,
     count_before,
-    in_order,
-    merged,
+    empty_rows,
+    merge_rows,
+    sort_rows,
 )
 
 
-class Timeline:
+class RowQueue:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self._pieces: list[Rows] = []
@@ -36,21 +36,21 @@ class Timeline:
     def add(self, rows: Rows) -> None:
         if not len(rows):
             return
-        piece = in_order(rows)
+        piece = sort_rows(rows)
         while self._pieces and len(self._pieces[-1]) < 2 * len(piece):
-            piece = merged(self._pieces.pop(), piece)
+            piece = merge_rows(self._pieces.pop(), piece)
         self._pieces.append(piece)
 
     def take(self, heartbeat: int) -> Rows:
-        """Removes the events up to the heartbeat's time, and the deadlines before it."""
+        """Takes out the events up to the heartbeat's time, and the deadlines before it."""
         cuts = [(piece, count_before(piece, heartbeat, DEADLINE)) for piece in self._pieces]
         self._pieces = [piece[cut:] for piece, cut in cuts if cut < len(piece)]
         return self._merged([piece[:cut] for piece, cut in cuts])
 
     def put_back(self, rows: Rows) -> None:
-        """Returns rows that were taken, ahead of any that have the same position."""
+        """Puts back rows that were taken, ahead of any others of the same position."""
         if len(rows):
-            self._pieces[:1] = [merged(rows, self._merged(self._pieces[:1]))]
+            self._pieces[:1] = [merge_rows(rows, self._merged(self._pieces[:1]))]
 
     def rows(self) -> Rows:
         return self._merged(self._pieces)
@@ -65,4 +65,4 @@ class Timeline:
         """Rows leave only by being taken."""
 
     def _merged(self, pieces: list[Rows]) -> Rows:
-        return functools.reduce(merged, pieces, blank(0, self.layout.width))
+        return functools.reduce(merge_rows, pieces, empty_rows(0, self.layout.width))

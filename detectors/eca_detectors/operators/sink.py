@@ -1,10 +1,10 @@
-"""The root of a rule: keeps its matches until the engine collects them."""
+"""The last operator of a rule: it keeps the rule's matches until the engine collects them."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from eca_detectors.found import Compressed, Detacher, Found
+from eca_detectors.match_batch import BatchBuilder, CompressedBatch, MatchBatch
 from eca_detectors.operators.base import Heartbeat, Operator, Resources, Stream
 from eca_detectors.plan import Kind, RulePlan
 from eca_detectors.program.magnitudes import is_computed
@@ -18,20 +18,20 @@ from eca_detectors.values.rows import SEQ, Rows
 _MANY, _MANY_PER_EVENT = 1 << 20, 16
 
 
-class Report(Operator):
+class MatchSink(Operator):
     def __init__(
         self, rule: RulePlan, operand: Stream, values: dict[str, Slot], resources: Resources
     ) -> None:
         super().__init__([operand], operand.layout)
         self.rule = rule
-        self._detach = Detacher(rule, operand.layout, values, resources.pool)
+        self._to_batch = BatchBuilder(rule, operand.layout, values, resources.pool)
         self._computed_ints = [
             (value, operand.layout.span(values[name]))
             for name, value in rule.values
             if value.kind is Kind.INT and is_computed(value)
         ]
         self._resources = resources
-        self._found: list[Found | Compressed] = []
+        self._batches: list[MatchBatch | CompressedBatch] = []
         self._count = 0
 
     def process(self, inputs: Sequence[Rows], heartbeat: Heartbeat) -> Rows:
@@ -40,18 +40,18 @@ class Report(Operator):
             self._count += len(rows)
             self._resources.limits.check_matches(self._count)
             self.spend_on_tuples(rows, self.layout, self._resources)
-            found = self._detach(rows)
+            batch = self._to_batch(rows)
             is_flood = self._count > _MANY and len(rows) > _MANY_PER_EVENT * _positions(rows)
-            self._found.append(Compressed(found) if is_flood else found)
+            self._batches.append(CompressedBatch(batch) if is_flood else batch)
         return self.nothing
 
-    def collect(self) -> list[Found]:
-        found, self._found, self._count = self._found, [], 0
-        return [each.expanded() if isinstance(each, Compressed) else each for each in found]
+    def collect(self) -> list[MatchBatch]:
+        batch, self._batches, self._count = self._batches, [], 0
+        return [each.decompress() if isinstance(each, CompressedBatch) else each for each in batch]
 
     def discard(self) -> None:
         """Frees the matches of a rule that has stopped."""
-        self._found = []
+        self._batches = []
 
     def _with_narrow_ints(self, rows: Rows) -> Rows:
         for value, words in self._computed_ints:

@@ -1,10 +1,10 @@
-"""Selectors without state: they drop rows, or words of rows, or compute more words."""
+"""Operators without state: they filter, project or merge rows, or add computed values to them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
+from eca_detectors.native.intrinsics import lowest_bit
 from eca_detectors.native.jit import kernel
-from eca_detectors.native.memory import lowest_bit
 from eca_detectors.operators.base import Deferred, Heartbeat, Operator, Stream
 from eca_detectors.plan import Expression, Terms
 from eca_detectors.program.instructions import LANES, UNDECIDED, passing
@@ -16,18 +16,21 @@ from eca_detectors.values.rows import (
     TIME,
     Rows,
     Words,
-    blank,
     copy_row,
+    empty_rows,
+    first_rows,
+    merge_rows,
     project_row,
-    projected,
-    trimmed,
-    widened,
+    project_rows,
+    widen_rows,
 )
 
-Result = TypeVar("Result")
+_Result = TypeVar("_Result")
 
 
 class Stateless(Operator):
+    """The base class of operators that are a function of one section's rows."""
+
     defers = True
 
     def process(self, inputs: Sequence[Rows], heartbeat: Heartbeat) -> Rows | Deferred:
@@ -36,17 +39,17 @@ class Stateless(Operator):
     def apply(self, *inputs: Rows) -> Rows:
         raise NotImplementedError
 
-    def logged(self, run: Callable[[Words], Result]) -> Result:
-        """Calls a kernel with a log of overflows: without room at first, since they are rare."""
-        result = run(log := new_log())
+    def with_overflow_log(self, call: Callable[[Words], _Result]) -> _Result:
+        """Calls a kernel with an empty log, and again with a larger one if anything overflowed."""
+        result = call(log := new_log())
         if log[LOGGED]:
-            result = run(log := new_log(int(log[LOGGED])))
+            result = call(log := new_log(int(log[LOGGED])))
             self.set_aside(drained(log))
         return result
 
 
 class Filter(Stateless):
-    """Keeps the rows that pass `terms`, in another layout."""
+    """Keeps the rows that pass `terms`, and converts them to `layout`."""
 
     def __init__(self, operand: Stream, terms: Terms, layout: Layout, pool: Pool) -> None:
         super().__init__([operand], layout)
@@ -54,25 +57,27 @@ class Filter(Stateless):
         self._sources = layout.sources(operand.layout)
 
     def apply(self, *inputs: Rows) -> Rows:
-        out = blank(len(inputs[0]), self.layout.width)
+        out = empty_rows(len(inputs[0]), self.layout.width)
         with self._program.loaded() as program:
-            count = self.logged(lambda log: _filter(program, inputs[0], self._sources, out, log))
-        return trimmed(out, count)
+            count = self.with_overflow_log(
+                lambda log: _filter(program, inputs[0], self._sources, out, log)
+            )
+        return first_rows(out, count)
 
 
-class Narrow(Stateless):
-    """Keeps only some words of each row."""
+class Project(Stateless):
+    """Keeps only the slots of `layout`."""
 
     def __init__(self, operand: Stream, layout: Layout) -> None:
         super().__init__([operand], layout)
         self._sources = layout.sources(operand.layout)
 
     def apply(self, *inputs: Rows) -> Rows:
-        return projected(inputs[0], self._sources)
+        return project_rows(inputs[0], self._sources)
 
 
-class Within(Stateless):
-    """Drops the occurrences that alone last longer than a window."""
+class DurationFilter(Stateless):
+    """Drops the occurrences that by themselves last longer than a window."""
 
     def __init__(self, operand: Stream, within: int) -> None:
         super().__init__([operand], operand.layout)
@@ -91,12 +96,12 @@ class Compute(Stateless):
         self._program = Program(pool, self.layout, values=values)
 
     def apply(self, *inputs: Rows) -> Rows:
-        def run(log: Words) -> Rows:
-            out = widened(inputs[0], self.layout.width)
+        def call(log: Words) -> Rows:
+            out = widen_rows(inputs[0], self.layout.width)
             with self._program.loaded() as program:
-                return trimmed(out, _compute(program, out, log))
+                return first_rows(out, _compute(program, out, log))
 
-        return self.logged(run)
+        return self.with_overflow_log(call)
 
 
 @kernel
@@ -128,3 +133,16 @@ def _compute(program: Words, rows: Rows, log: Words) -> int:
             lanes ^= 1 << lowest_bit(lanes)
             count += 1
     return count
+
+
+class Merge(Stateless):
+    """Merges streams of one layout by position, the earlier stream first on a tie."""
+
+    def __init__(self, operands: Sequence[Stream]) -> None:
+        super().__init__(operands, operands[0].layout)
+
+    def apply(self, *inputs: Rows) -> Rows:
+        if len(inputs) == 1:
+            return inputs[0]
+        half = len(inputs) // 2
+        return merge_rows(self.apply(*inputs[:half]), self.apply(*inputs[half:]))

@@ -5,46 +5,46 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from eca_detectors.native.intrinsics import equal_mask, lowest_bit, wrapping_add
 from eca_detectors.native.jit import kernel
-from eca_detectors.native.memory import equal_lanes, lowest_bit, wrapping_add
-from eca_detectors.values.rows import Words, blank, read_only
+from eca_detectors.values.rows import Words, empty_rows, read_only
 
 _FEW_PASSES = 8
 """Up to this many codes, a vectorized pass for each is quicker than a counting sort."""
 
-_LANES = 64
+_MASK_BITS = 64
 
 
 def rows_by_code(indices: NDArray[np.integer], codes: Words, unwanted: int) -> dict[int, Words]:
-    """Row `i` has the code `codes[indices[i]]`. `unwanted` is the highest."""
+    """The rows of each code. Row i has `codes[indices[i]]`; the highest, `unwanted`, is dropped."""
     wanted = np.flatnonzero(codes != unwanted)
     indices = read_only(indices.astype(np.int32, copy=False))
     if len(wanted) <= _FEW_PASSES and len(set(codes[wanted].tolist())) == len(wanted):
         listed, (rows, ends) = codes[wanted], rows_of_each(indices, wanted)
     else:
         listed, ends = np.arange(unwanted), np.zeros(unwanted + 1, np.int64)
-        rows = blank(len(indices), 1)[:, 0]
+        rows = empty_rows(len(indices), 1)[:, 0]
         _sort_by_code(indices, codes, rows, ends)
     cuts = zip(listed.tolist(), pairwise([0, *ends.tolist()]), strict=False)
     return {code: rows[begin:end] for code, (begin, end) in cuts if begin < end}
 
 
 def rows_of_each(indices: NDArray[np.int32], wanted: Words) -> tuple[Words, Words]:
-    """The rows of each wanted index in turn, and where those of each end."""
-    rows, ends = blank(len(indices), 1)[:, 0], np.empty(len(wanted), np.int64)
+    """Returns the rows of each wanted index in turn, and the offset at which each list ends."""
+    rows, ends = empty_rows(len(indices), 1)[:, 0], np.empty(len(wanted), np.int64)
     _find_each(read_only(indices), wanted, rows, ends)
     return rows, ends
 
 
 @kernel
 def _find_each(indices: NDArray[np.int32], wanted: Words, rows: Words, ends: Words) -> None:
-    count, whole = 0, len(indices) - len(indices) % _LANES
+    count, whole = 0, len(indices) - len(indices) % _MASK_BITS
     for number in range(len(wanted)):
-        for first in range(0, whole, _LANES):
-            lanes = equal_lanes(indices[first:].ctypes.data, wanted[number])
-            while lanes:
-                rows[count] = first + lowest_bit(lanes)
-                lanes &= wrapping_add(lanes, -1)
+        for first in range(0, whole, _MASK_BITS):
+            mask = equal_mask(indices[first:].ctypes.data, wanted[number])
+            while mask:
+                rows[count] = first + lowest_bit(mask)
+                mask &= wrapping_add(mask, -1)
                 count += 1
         for at in range(whole, len(indices)):
             if indices[at] == wanted[number]:

@@ -1,4 +1,4 @@
-"""Some matches of one rule as columns, which no longer depend on the engine's pool."""
+"""A batch of one rule's matches as columns, which do not refer to the engine's pool."""
 
 from __future__ import annotations
 
@@ -11,27 +11,27 @@ import pyarrow as pa
 
 from eca_detectors.plan import Kind, RulePlan
 from eca_detectors.values.columns import from_words
-from eca_detectors.values.groups import members_of
-from eca_detectors.values.keys import detached
-from eca_detectors.values.layout import Group, Layout, Slot
+from eca_detectors.values.keys import keys_to_arrow
+from eca_detectors.values.layout import Layout, Slot, TupleSlot
 from eca_detectors.values.pool import Pool
 from eca_detectors.values.rows import KEY, NULL, SEQ, TIME, Rows, Words
+from eca_detectors.values.tuples import members_of
 
 
-class Binding(NamedTuple):
-    """The seqs that the matches bind to a name: NULL or one each, or with `offsets`, a tuple."""
+class BindingColumn(NamedTuple):
+    """The seqs bound to one name: one or NULL for each match, or with `offsets`, a tuple."""
 
     seqs: Words
     offsets: Words | None = None
 
-    def sliced(self, start: int, stop: int) -> Binding:
+    def slice(self, start: int, stop: int) -> BindingColumn:
         if self.offsets is None:
-            return Binding(self.seqs[start:stop])
+            return BindingColumn(self.seqs[start:stop])
         offsets = self.offsets[start : stop + 1]
-        return Binding(self.seqs[offsets[0] : offsets[-1]], offsets - offsets[0])
+        return BindingColumn(self.seqs[offsets[0] : offsets[-1]], offsets - offsets[0])
 
     def flat(self) -> tuple[Words, Words]:
-        """How many events each match binds, and all their seqs."""
+        """Returns how many events each match binds, and all their seqs."""
         if self.offsets is not None:
             return np.diff(self.offsets), self.seqs
         is_bound = self.seqs != NULL
@@ -39,20 +39,20 @@ class Binding(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Found:
+class MatchBatch:
     rule: RulePlan
     key_kinds: tuple[Kind, ...]
     times: Words
     seqs: Words  # of their positions
     keys: pa.Array
-    bindings: Mapping[str, Binding]
+    bindings: Mapping[str, BindingColumn]
     values: Mapping[str, pa.Array]
 
     def __len__(self) -> int:
         return len(self.times)
 
     @classmethod
-    def together(cls, parts: Sequence[Found]) -> Found:
+    def concat(cls, parts: Sequence[MatchBatch]) -> MatchBatch:
         first = parts[0]
         if len(parts) == 1:
             return first
@@ -62,61 +62,64 @@ class Found:
             np.concatenate([part.times for part in parts]),
             np.concatenate([part.seqs for part in parts]),
             pa.concat_arrays([part.keys for part in parts]),
-            {name: _together([part.bindings[name] for part in parts]) for name in first.bindings},
+            {
+                name: _concat_bindings([part.bindings[name] for part in parts])
+                for name in first.bindings
+            },
             {name: pa.concat_arrays([p.values[name] for p in parts]) for name in first.values},
         )
 
-    def sliced(self, start: int, stop: int) -> Found:
-        return Found(
+    def slice(self, start: int, stop: int) -> MatchBatch:
+        return MatchBatch(
             self.rule,
             self.key_kinds,
             self.times[start:stop],
             self.seqs[start:stop],
             self.keys[start:stop],
-            {name: binding.sliced(start, stop) for name, binding in self.bindings.items()},
+            {name: binding.slice(start, stop) for name, binding in self.bindings.items()},
             {name: column[start:stop] for name, column in self.values.items()},
         )
 
 
-class Compressed:
-    """A `Found` that takes little memory while it waits."""
+class CompressedBatch:
+    """A `MatchBatch` that takes little memory while it waits."""
 
-    def __init__(self, found: Found) -> None:
-        self._rule, self._key_kinds = found.rule, found.key_kinds
-        self._header = list(map(_compressed, (found.times, found.seqs, found.keys)))
+    def __init__(self, batch: MatchBatch) -> None:
+        self._rule, self._key_kinds = batch.rule, batch.key_kinds
+        self._header = list(map(_compress, (batch.times, batch.seqs, batch.keys)))
         self._bindings = {
-            name: [_compressed(part) for part in binding if part is not None]
-            for name, binding in found.bindings.items()
+            name: [_compress(part) for part in binding if part is not None]
+            for name, binding in batch.bindings.items()
         }
-        self._values = {name: _compressed(column) for name, column in found.values.items()}
+        self._values = {name: _compress(column) for name, column in batch.values.items()}
 
-    def expanded(self) -> Found:
-        times, seqs, keys = map(_expanded, self._header)
+    def decompress(self) -> MatchBatch:
+        times, seqs, keys = map(_decompress, self._header)
         bindings = {
-            name: Binding(*(_expanded(part).to_numpy() for part in parts))
+            name: BindingColumn(*(_decompress(part).to_numpy() for part in parts))
             for name, parts in self._bindings.items()
         }
-        values = {name: _expanded(column) for name, column in self._values.items()}
-        return Found(
+        values = {name: _decompress(column) for name, column in self._values.items()}
+        return MatchBatch(
             self._rule, self._key_kinds, times.to_numpy(), seqs.to_numpy(), keys, bindings, values
         )
 
 
-def _compressed(column: Words | pa.Array) -> bytes:
-    batch, sink = pa.record_batch({"column": column}), pa.BufferOutputStream()
+def _compress(column: Words | pa.Array) -> bytes:
+    table, sink = pa.record_batch({"column": column}), pa.BufferOutputStream()
     options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-    with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
-        writer.write_batch(batch)
+    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+        writer.write_batch(table)
     return bytes(sink.getvalue())
 
 
-def _expanded(data: bytes) -> pa.Array:
+def _decompress(data: bytes) -> pa.Array:
     options = pa.ipc.IpcReadOptions(use_threads=False)
     return pa.ipc.open_stream(data, options=options).read_next_batch().column(0)
 
 
-class Detacher:
-    """Makes a `Found` of a rule's rows."""
+class BatchBuilder:
+    """Converts a rule's result rows to a `MatchBatch`."""
 
     def __init__(
         self, rule: RulePlan, layout: Layout, values: Mapping[str, Slot], pool: Pool
@@ -125,25 +128,27 @@ class Detacher:
         self._bindings = [(name, slot, layout[slot]) for name, slot in layout.bindings.items()]
         self._values = [(name, layout.span(values[name]), each.kind) for name, each in rule.values]
 
-    def __call__(self, rows: Rows) -> Found:
+    def __call__(self, rows: Rows) -> MatchBatch:
         pool, bindings = self._pool, {}
         for name, slot, offset in self._bindings:
-            if isinstance(slot, Group):
+            if isinstance(slot, TupleSlot):
                 offsets, members = members_of(rows[:, offset], slot, pool)
-                bindings[name] = Binding(members[:, SEQ].copy(), offsets)
+                bindings[name] = BindingColumn(members[:, SEQ].copy(), offsets)
             else:
-                bindings[name] = Binding(rows[:, offset])
+                bindings[name] = BindingColumn(rows[:, offset])
         values = {
             name: from_words(rows[:, words], kind, pool) for name, words, kind in self._values
         }
-        keys = detached(rows[:, KEY], self._key_kinds, pool)
-        return Found(
+        keys = keys_to_arrow(rows[:, KEY], self._key_kinds, pool)
+        return MatchBatch(
             self._rule, self._key_kinds, rows[:, TIME], rows[:, SEQ], keys, bindings, values
         )
 
 
-def _together(parts: Sequence[Binding]) -> Binding:
+def _concat_bindings(parts: Sequence[BindingColumn]) -> BindingColumn:
     seqs = np.concatenate([part.seqs for part in parts])
     if parts[0].offsets is None:
-        return Binding(seqs)
-    return Binding(seqs, np.cumsum(np.concatenate([[0], *(part.flat()[0] for part in parts)])))
+        return BindingColumn(seqs)
+    return BindingColumn(
+        seqs, np.cumsum(np.concatenate([[0], *(part.flat()[0] for part in parts)]))
+    )

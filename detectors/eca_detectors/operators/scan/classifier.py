@@ -1,15 +1,15 @@
-"""Marks each event of one type with the planes whose leaves it fits. No state."""
+"""Sets a flag on each event of one type for each of a Scan's leaves that it fits. No state."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
+from eca_detectors.native.intrinsics import lowest_bit, scramble
 from eca_detectors.native.jit import inlined, kernel
-from eca_detectors.native.memory import lowest_bit, scramble
 from eca_detectors.operators.base import Stream
-from eca_detectors.operators.filters import Stateless
-from eca_detectors.operators.scan.index import MARKS_PER_WORD
-from eca_detectors.operators.scan.programs import Programs
+from eca_detectors.operators.scan.index import FLAGS_PER_WORD
+from eca_detectors.operators.scan.pattern import ProgramSet
+from eca_detectors.operators.stateless import Stateless
 from eca_detectors.plan import Call, Constant, Kind, Op, Read, Terms
 from eca_detectors.program.instructions import LANES, UNDECIDED, passing
 from eca_detectors.program.overflow import note_blamed
@@ -18,54 +18,58 @@ from eca_detectors.program.reads import slot_of
 from eca_detectors.values.columns import constant_words
 from eca_detectors.values.layout import POOLED_KINDS, Layout
 from eca_detectors.values.pool import Pool
-from eca_detectors.values.rows import NULL, Rows, Words, blank, project_row
+from eca_detectors.values.rows import NULL, Rows, Words, empty_rows, project_row
 
-_VALUE, _MARKS = 0, 1
+_VALUE, _FLAGS = 0, 1
 
 
-class Marking(Stateless):
-    """Leaves that only compare a field with a constant are looked up together in a hash table, so
-    that an `AllOf` of a hundred symbols costs what one does."""
+class LeafClassifier(Stateless):
+    """Leaves that only compare a field with a constant share one lookup in a hash table.
+
+    So an `AllOf` of a hundred symbols costs as much as one. Other leaves run their programs.
+    """
 
     def __init__(
         self, operand: Stream, tests: Mapping[int, Terms], layout: Layout, words: int, pool: Pool
     ) -> None:
-        """`tests` goes by plane. The marks are the last `words` of `layout`."""
+        """`tests` has the terms for each bitmap. The flags are the last `words` of `layout`."""
         super().__init__([operand], layout)
         self._sources = layout.sources(operand.layout)[:-words]
         self._always = np.zeros(words, np.int64)
         values: dict[tuple[int, int], dict[int, Words]] = {}
         programs: dict[int, Program] = {}
-        for plane, terms in tests.items():
+        for bitmap, terms in tests.items():
             if not terms:
-                _mark(self._always, plane)
+                _set_flag(self._always, bitmap)
             elif (equality := _equality(terms, operand.layout, pool)) is not None:
                 field, value = equality
-                marks = values.setdefault(field, {}).setdefault(value, np.zeros(words, np.int64))
-                _mark(marks, plane)
+                flags = values.setdefault(field, {}).setdefault(value, np.zeros(words, np.int64))
+                _set_flag(flags, bitmap)
             else:
-                programs[plane] = Program(pool, operand.layout, terms=terms)
-        self._tables = {field: _table(marks, words) for field, marks in values.items()}
-        self._programs = Programs(list(programs.values()), pool)
-        self._planes = np.array(list(programs), np.int64)
+                programs[bitmap] = Program(pool, operand.layout, terms=terms)
+        self._tables = {field: _table(flags, words) for field, flags in values.items()}
+        self._programs = ProgramSet(list(programs.values()), pool)
+        self._bitmaps = np.array(list(programs), np.int64)
 
     def apply(self, *inputs: Rows) -> Rows:
         (rows,) = inputs
-        out = blank(len(rows), self.layout.width)
-        _held, programs = self._programs.loaded()
-        tests = programs, self._programs.offsets, self._planes
-        self.logged(lambda log: _test(rows, self._sources, self._always, *tests, out, log))
+        out = empty_rows(len(rows), self.layout.width)
+        _pool, programs = self._programs.loaded()
+        tests = programs, self._programs.offsets, self._bitmaps
+        self.with_overflow_log(
+            lambda log: _test(rows, self._sources, self._always, *tests, out, log)
+        )
         for field, table in self._tables.items():
             _look_up(rows, *field, table, out)
         return out
 
 
-def _mark(marks: Words, plane: int) -> None:
-    marks[plane // MARKS_PER_WORD] |= 1 << plane % MARKS_PER_WORD
+def _set_flag(flags: Words, bitmap: int) -> None:
+    flags[bitmap // FLAGS_PER_WORD] |= 1 << bitmap % FLAGS_PER_WORD
 
 
 def _equality(terms: Terms, layout: Layout, pool: Pool) -> tuple[tuple[int, int], int] | None:
-    """The first and last word of the field that must equal a constant, and the constant's word."""
+    """For terms `field == constant`: the field's first and last word, and the constant's word."""
     match terms:
         case (Call(Op.EQUAL, operands=(Read() as read, Constant() as constant)),):
             kinds = {read.kind, constant.kind}
@@ -77,11 +81,11 @@ def _equality(terms: Terms, layout: Layout, pool: Pool) -> tuple[tuple[int, int]
     return None
 
 
-def _table(marks: Mapping[int, Words], words: int) -> Words:
-    """Open addressing. An unused entry has the value NULL and no marks."""
-    table = np.zeros((1 << (8 * len(marks)).bit_length(), _MARKS + words), np.int64)
+def _table(flags: Mapping[int, Words], words: int) -> Words:
+    """Builds a hash table with open addressing. An unused entry has the value NULL and no flags."""
+    table = np.zeros((1 << (8 * len(flags)).bit_length(), _FLAGS + words), np.int64)
     table[:, _VALUE] = NULL
-    _fill(table, np.column_stack([list(marks), list(marks.values())]))
+    _fill(table, np.column_stack([list(flags), list(flags.values())]))
     return table
 
 
@@ -107,7 +111,7 @@ def _look_up(rows: Rows, first: int, last: int, table: Words, out: Rows) -> None
     for at in range(len(rows)):
         if rows[at, last] != NULL:
             slot = _entry(table, rows[at, first])
-            for word in range(_MARKS, table.shape[1]):
+            for word in range(_FLAGS, table.shape[1]):
                 out[at, shift + word] |= table[slot, word]
 
 
@@ -118,7 +122,7 @@ def _test(
     always: Words,
     programs: Words,
     offsets: Words,
-    planes: Words,
+    bitmaps: Words,
     out: Rows,
     log: Words,
 ) -> None:
@@ -128,11 +132,11 @@ def _test(
             project_row(out, at, rows, at, sources)
             for word in range(len(always)):
                 out[at, len(sources) + word] = always[word]
-        for number in range(len(planes)):
-            word, bit = divmod(planes[number], MARKS_PER_WORD)
+        for number in range(len(bitmaps)):
+            word, bit = divmod(bitmaps[number], FLAGS_PER_WORD)
             program = programs[offsets[number] :]
-            lanes = passing(program, rows, first, count, rows, 0)
+            mask = passing(program, rows, first, count, rows, 0)
             note_blamed(log, program, program[UNDECIDED])
-            while lanes:
-                out[first + lowest_bit(lanes), len(sources) + word] |= 1 << bit
-                lanes ^= 1 << lowest_bit(lanes)
+            while mask:
+                out[first + lowest_bit(mask), len(sources) + word] |= 1 << bit
+                mask ^= 1 << lowest_bit(mask)
