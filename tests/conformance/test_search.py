@@ -23,7 +23,7 @@ def force_search(monkeypatch):
     """With tables so small that they have to grow."""
 
     def abandon(*_):
-        raise probe.Abandoned
+        raise probe.BulkAbandoned
 
     monkeypatch.setattr(probe.Probe, "_in_bulk", abandon)
     monkeypatch.setattr(dead_ends.new_table, "__defaults__", (4,))

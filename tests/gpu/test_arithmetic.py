@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 
+from eca_detectors import opcodes
 from eca_detectors.gpu.device import DeviceError, open_device
 from eca_detectors.gpu.probe import DeviceStep
 from eca_detectors.gpu.programs import is_supported
@@ -158,8 +159,8 @@ def test_these_expressions_use_every_instruction_that_is_sent_to_the_device():
     codes = [image[instructions.CODE : image[instructions.CODE_END] : step] for image in images]
     program = Program(Pool(), Layout([], ()), terms=[Constant(BOOL, 1)])
     sent = set()
-    for opcode in range(instructions.INT_TO_WORD + 1):
+    for opcode in range(opcodes.INT_TO_WORD + 1):
         program.image[instructions.CODE + instructions.OPCODE] = opcode
         sent |= {opcode} if is_supported(program) else set()
 
-    assert set(np.concatenate(codes).tolist()) == sent - {instructions.COPY}  # terms copy nothing
+    assert set(np.concatenate(codes).tolist()) == sent - {opcodes.COPY}  # terms copy nothing

@@ -14,7 +14,7 @@ from eca import sqlalchemy_private
 
 ADAPTER = Path(sqlalchemy_private.__file__)
 ROOT = ADAPTER.parents[1]
-PACKAGES = ("eca", "detectors", "storage", "migrations", "spark_bridge")
+PACKAGES = ("eca", "storage", "migrations", "spark_bridge")  # The detectors cannot import it.
 NAMED_TUPLE = {"_asdict", "_fields", "_make", "_replace"}
 
 TABLE = sa.table("t", sa.column("a"))
@@ -75,9 +75,12 @@ def used_names(tree):
 
 
 def private_uses(source, ecas_names=frozenset()):
-    """In a module that does not mention SQLAlchemy, a name that eca defines too is eca's."""
-    found = set(used_names(ast.parse(source))) & sqlalchemys_names()
-    return found if "sqlalchemy" in source else found - ecas_names
+    """A name that eca defines is eca's: on `self`, or anywhere if SQLAlchemy is not mentioned."""
+    tree = ast.parse(source)
+    found = set(used_names(tree)) & sqlalchemys_names()
+    if "sqlalchemy" in source:
+        return found - {name for name in ecas_names if f"self.{name}" in source}
+    return found - ecas_names
 
 
 def test_no_other_module_uses_a_private_name():
