@@ -16,7 +16,7 @@ from eca_detectors.plan import Plan
 from eca_detectors.records import MatchRecord, tick_time
 
 if TYPE_CHECKING:
-    from eca_detectors.output import Output
+    from eca_detectors.runtime import Output
 
 Bound = Event | tuple[Event, ...]
 
@@ -115,14 +115,14 @@ class Match:
         return self._events[seq] if seq > 0 else Event._of(_TICK, tick_time(seq), 0, {}, None)
 
 
-class EventSource(Protocol):
+class EventLookup(Protocol):
     def lookup(self, seqs: Iterable[int]) -> Mapping[int, Event]: ...
 
 
 class MatchPages:
     """The output of one engine call, converted to `Match` objects a page at a time."""
 
-    def __init__(self, output: "Output", events: EventSource) -> None:
+    def __init__(self, output: "Output", events: EventLookup) -> None:
         self._output = output
         self._events = events
         self._page: tuple[int, list[Match]] = (-1, [])
@@ -145,7 +145,7 @@ class MatchPages:
 class _PageEvents:
     """The events of a page's matches, fetched together when the first of them is read."""
 
-    def __init__(self, records: list[MatchRecord], source: EventSource) -> None:
+    def __init__(self, records: list[MatchRecord], source: EventLookup) -> None:
         self._records = records
         self._source = source
 
@@ -212,7 +212,7 @@ class Matches(Sequence[Match]):
 
     def to_arrow(self) -> pa.Table:
         """Return an Arrow table of `rule`, `id`, `time`, `key`, `bindings` (seqs) and `values`."""
-        from eca_detectors.output import arrow_schema
+        from eca_detectors.runtime import arrow_schema
 
         tables = [] if self._slices else [arrow_schema(self._plan).empty_table()]
         for pages, rows in self._slices:

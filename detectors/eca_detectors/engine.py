@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from eca_detectors import rule_state, snapshot
-from eca_detectors.clock import Clock, in_position_order
+from eca_detectors.clock import Clock
 from eca_detectors.errors import EcaError, LimitError
 from eca_detectors.event_columns import EventColumns
 from eca_detectors.event_table import Records
@@ -38,8 +38,6 @@ from eca_detectors.strategies.section_size import SectionSizer
 from eca_detectors.strategies.sequential import SequentialScheduler
 from eca_detectors.units import FOREVER
 from eca_detectors.values.rows import Words, distinct
-
-__all__ = ["Engine", "Limits", "in_position_order"]
 
 MAX_THREADS = 1024
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from eca_detectors.event_table import Records, table_of
-from eca_detectors.values.columns import contiguous
+from eca_detectors.event_table import Records, contiguous, table_of
 from eca_detectors.values.rows import Words, read_only
 
 FEW_EVENTS = 32

@@ -23,6 +23,8 @@ import pyarrow as pa
 from eca_detectors.plan import Kind
 from eca_detectors.units import MICROSECOND, to_date, to_datetime
 
+TIMESTAMP = pa.timestamp("us", "UTC")
+
 CELL_TYPES = {
     Kind.BOOL: pa.bool_(),
     Kind.FLOAT: pa.float64(),
@@ -68,6 +70,16 @@ class Records:
         ]
         batch = pa.RecordBatch.from_struct_array(pa.array(records, self._row_type))
         return pa.Table.from_batches([batch])
+
+
+def contiguous(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(column, pa.Array):
+        return column
+    if column.num_chunks == 1:
+        return column.chunk(0)
+    if pa.types.is_string(column.type):
+        column = column.cast(pa.large_string())  # together, the chunks may pass 2 GB
+    return column.combine_chunks()
 
 
 def table_of(events: pa.Table | Records) -> pa.Table:

@@ -44,6 +44,12 @@ class Limits:
             if isinstance(value, bool) or not isinstance(value, int) or value < 1:
                 raise EcaError(f"{name} must be a whole number of at least 1, not {value!r}")
 
+    @classmethod
+    def given(cls, state: int | None, matches: int | None, work: int | None) -> "Limits":
+        """The users' three limits, with the default for each that is None."""
+        chosen = {"max_state": state, "max_matches": matches, "max_work": work}
+        return cls(**{name: value for name, value in chosen.items() if value is not None})
+
     def check_state(self, entries: int) -> None:
         if entries > self.max_state:
             raise LimitError(

@@ -7,6 +7,9 @@ where int() is 8 bytes little-endian, and text() is int(length), UTF-8, and zero
 of 8 bytes. The time is in microseconds, the key is its canonical text, and the seq of a tick at
 the match's own time is 0. An earlier tick has its `records.tick_seq`, since matches may differ in
 nothing else.
+
+Columns of matches are hashed by a kernel: with hashlib, `detect(...).to_arrow()` takes twice as
+long where matches are many.
 """
 
 import hashlib

@@ -4,14 +4,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from eca_detectors.event_table import TIMESTAMP
 from eca_detectors.match_batch import MatchBatch
 from eca_detectors.match_id import BindingLists, match_ids
 from eca_detectors.plan import Kind, Plan
 from eca_detectors.records import tick_seq
 from eca_detectors.units import MAX_TIME, MIN_TIME
 from eca_detectors.values.keys import key_parts, key_text
-
-TIMESTAMP = pa.timestamp("us", "UTC")
 
 _TYPES = {
     Kind.BOOL: pa.bool_(),

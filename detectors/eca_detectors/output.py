@@ -20,8 +20,6 @@ from eca_detectors.set_aside import SetAside
 from eca_detectors.values.keys import key_parts, key_text
 from eca_detectors.values.rows import DEADLINE, NULL, Words, distinct
 
-__all__ = ["Output", "SetAside", "arrow_schema"]
-
 _NO_ROWS = np.zeros(0, np.int64)
 
 

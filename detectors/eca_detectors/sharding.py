@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from eca_detectors.event_columns import EventColumns
+from eca_detectors.event_table import contiguous
 from eca_detectors.plan import Kind, Plan
 from eca_detectors.section import Router
-from eca_detectors.values.columns import contiguous
 from eca_detectors.values.keys import is_pooled, key_words
 from eca_detectors.values.pool import HASH, Pool
 from eca_detectors.values.rows import Words, distinct

@@ -17,8 +17,8 @@ import pyarrow as pa
 
 from eca_detectors.clock import Clock
 from eca_detectors.errors import LimitError, SnapshotError
+from eca_detectors.event_table import contiguous
 from eca_detectors.rule_state import RuleState, Stores
-from eca_detectors.values.columns import contiguous
 
 VERSION = 1
 

@@ -6,14 +6,3 @@ keep the results each in its own way, and share this package so that they cannot
 
 from eca_runner.rules import PlannedRule, merge_plans, partition, planned_rules
 from eca_runner.runner import Runner, RunResult, is_late, uneven_rejections
-
-__all__ = [
-    "PlannedRule",
-    "RunResult",
-    "Runner",
-    "is_late",
-    "merge_plans",
-    "partition",
-    "planned_rules",
-    "uneven_rejections",
-]

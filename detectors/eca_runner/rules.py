@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from eca_detectors.plan import EventSchema, Plan, RulePlan
-from eca_detectors.rule_state import needs_own_engine
+from eca_detectors.runtime import needs_own_engine
 
 _Item = TypeVar("_Item")
 

@@ -11,12 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from eca_detectors.engine import Engine, Limits
 from eca_detectors.errors import LimitError
-from eca_detectors.output import Output, SetAside
+from eca_detectors.limits import Limits
 from eca_detectors.plan import Plan
-from eca_detectors.rule_state import RuleState
-from eca_detectors.sharding import Shard
+from eca_detectors.runtime import Engine, Output, RuleState, SetAside, Shard
 from eca_reading import Rejected, alike_in_rejections, from_history
 from eca_runner.rules import PlannedRule, merge_plans, planned_rules
 

@@ -1,5 +1,3 @@
 """Backfills: replays rules over past events on Spark, and compares or fires their matches."""
 
 from eca.backfills.api import backfill
-
-__all__ = ["backfill"]

@@ -15,8 +15,8 @@ from eca.detection.inputs import InputOptions, checked_options
 from eca.events import Time, time_to_micros
 from eca.language.patterns import Pattern
 from eca.rules import Rules
-from eca_detectors.engine import Limits
 from eca_detectors.errors import EcaError
+from eca_detectors.limits import Limits
 from eca_detectors.plan import Plan
 from eca_detectors.units import FOREVER
 from eca_reading import FileOptions

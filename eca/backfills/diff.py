@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame, SparkSession, functions
 
 from eca.backfills import firing_rows
 from eca.backfills.history import StoredHistory, iso_time
-from eca_detectors.match_table import TIMESTAMP
+from eca_detectors.event_table import TIMESTAMP
 from eca_detectors.records import MatchRecord
 from eca_detectors.units import MAX_TIME, MIN_TIME
 from eca_reading import write_json

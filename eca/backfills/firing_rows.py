@@ -6,9 +6,9 @@ from functools import partial
 import pyarrow as pa
 
 from eca.live.records import new_firing
-from eca_detectors.output import Output
 from eca_detectors.plan import Plan
 from eca_detectors.plan.format import pattern_hash
+from eca_detectors.runtime import Output
 from eca_spark.replay.job import OutputFormat
 from eca_spark.tasks import Batches
 from eca_storage.firings import NewFiring

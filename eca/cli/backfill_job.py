@@ -1,31 +1,29 @@
 """Runs `eca backfill`. It is apart from the command's flags so that `--help` need not import it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from eca.backfills import diff, fire
 from eca.backfills.api import time_range
 from eca.backfills.history import StoredHistory
 from eca.catalog import catalog_for
 from eca.cli.backfill_report import BackfillReport
-from eca.cli.file_detection import plain_warnings
 from eca.cli.file_options import parse_time_flag
-from eca.cli.output import note, print_rows
+from eca.cli.match_output import refuse_overwriting
+from eca.cli.output import note, plain_warnings, print_rows
 from eca.cli.rules_loader import load_rules
 from eca.cli.spark_runner import SparkRunner
 from eca.compiler import compile_plan
 from eca.phrases import suggestion
 from eca.rules import Rule, Rules
-from eca_detectors.engine import Limits
 from eca_detectors.errors import EcaError
+from eca_detectors.limits import Limits
 from eca_reading import FileOptions
 from eca_reading.files import inspect_files
 from eca_spark import results
 from eca_spark.replay import job
 from eca_spark.sources.files import FileSource
 from eca_storage.database import resolve_url
-from eca_storage.errors import FileError
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,7 +39,7 @@ class BackfillRequest:
     diff: bool
     fire: bool
     partitions: int | None
-    limits: Mapping[str, int]
+    limits: Limits
 
 
 def run(request: BackfillRequest, runner: SparkRunner, report: BackfillReport) -> None:
@@ -52,8 +50,7 @@ def run(request: BackfillRequest, runner: SparkRunner, report: BackfillReport) -
     period = time_range(since, parse_time_flag("--until", request.until, zone))
     rules = _chosen_rules(load_rules(request.rules), request)
     plan = compile_plan(_as_rules(rules), catalog_for(request.db))
-    limits = Limits(**request.limits)
-    replay = job.ReplayJob(plan, period, partitions=request.partitions, limits=limits)
+    replay = job.ReplayJob(plan, period, partitions=request.partitions, limits=request.limits)
     with plain_warnings():
         if request.inputs:
             _over_files(request, replay, runner, report)
@@ -104,9 +101,7 @@ def _over_files(
     request: BackfillRequest, replay: job.ReplayJob, runner: SparkRunner, report: BackfillReport
 ) -> None:
     parts = inspect_files(request.inputs, request.options, replay.plan)
-    output = Path(report.output or "")
-    if output.is_file() and any(output.samefile(part.file.path) for part in parts):
-        raise FileError(f"{output}: is one of the input files, which the output would replace")
+    refuse_overwriting(report.output, parts)
     with runner.session("Checking events") as spark:
         source = FileSource(spark, replay.plan, parts)
         report.matches(job.run(spark, replay, source, job.match_format(replay.plan)), replay.plan)

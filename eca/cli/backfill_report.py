@@ -10,12 +10,12 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from eca.backfills import diff
-from eca.cli.match_output import print_counts, print_matches
+from eca.cli.match_output import print_counts, print_matches, print_more
 from eca.cli.output import print_rows
 from eca.cli.spark_runner import SparkRunner
 from eca_detectors.errors import EcaError
-from eca_detectors.output import arrow_schema
 from eca_detectors.plan import Plan
+from eca_detectors.runtime import arrow_schema
 from eca_reading import match_files, parse_json, write_json
 from eca_spark import results
 
@@ -87,8 +87,8 @@ class BackfillReport:
     def _summarizes(self, total: int) -> bool:
         """Notes any rows left out. Returns whether to print counts: not among JSON matches."""
         self.runner.pause()
-        if self.output is None and not self.as_json and 0 < self.show < total:
-            print(f"  ... and {total - self.show:,} more: see --show, --json and --output")
+        if self.output is None and not self.as_json:
+            print_more(self.show, total)
         return self.output is not None or not self.as_json
 
 

@@ -8,7 +8,7 @@ from rich.tree import Tree
 from eca.cli.output import printable
 from eca.explain.graph import ExplainedPlan, RuleOutput, execution
 from eca.explain.labels import details, title
-from eca_detectors.explain import NodeInfo
+from eca_detectors.runtime import NodeInfo
 from eca_detectors.units import SECOND, from_micros
 
 _SHARERS_NAMED = 3

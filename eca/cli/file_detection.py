@@ -1,10 +1,7 @@
 """Runs `eca detect`. It is apart from the command's flags so that `--help` need not load it."""
 
-import sys
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -13,15 +10,15 @@ from rich.console import Console
 from rich.progress import Progress, TaskID
 
 from eca.cli.file_options import parse_time_flag
-from eca.cli.match_output import print_counts, print_matches
-from eca.cli.output import printable
+from eca.cli.match_output import print_counts, print_matches, print_more, refuse_overwriting
+from eca.cli.output import note, plain_warnings
 from eca.cli.rules_loader import load_rules
 from eca.compiler import compile_plan
 from eca.detection.batch import replay
-from eca_detectors.engine import Engine, Limits
 from eca_detectors.errors import LimitError
+from eca_detectors.limits import Limits
 from eca_detectors.plan import Kind, Plan
-from eca_detectors.set_aside import warn_of
+from eca_detectors.runtime import Engine, warn_of
 from eca_reading import (
     FileOptions,
     concat_events,
@@ -30,7 +27,6 @@ from eca_reading import (
     warn_of_misspelt_types,
 )
 from eca_reading.files import inspect_files
-from eca_storage.errors import FileError
 
 
 @dataclass(frozen=True)
@@ -41,7 +37,7 @@ class DetectRequest:
     until: str | None
     strategy: str
     threads: int | None
-    limits: Mapping[str, int | None]
+    limits: Limits
     db: str | None
 
 
@@ -51,8 +47,7 @@ def run(request: DetectRequest, output: Path | None, *, as_json: bool, show: int
     until = parse_time_flag("--until", request.until, request.options.timezone)
     rules = load_rules(request.rules)
     plan = compile_plan(rules, partial(_describe_table, request.db))
-    limits = replace(Limits(), **{name: n for name, n in request.limits.items() if n is not None})
-    engine = Engine(plan, strategy=request.strategy, threads=request.threads, limits=limits)
+    engine = Engine(plan, 0, request.strategy, request.threads, request.limits)
     console = Console(stderr=True)
     with (
         plain_warnings(),
@@ -64,26 +59,17 @@ def run(request: DetectRequest, output: Path | None, *, as_json: bool, show: int
         found = replay(engine, events, until)
         warn_of(found.set_aside)
     if conditional := [rule.name for rule in rules if rule.when is not None]:
-        _note(f"note: the conditions (when=) of {', '.join(conditional)} were not applied")
+        note(f"note: the conditions (when=) of {', '.join(conditional)} were not applied")
     if output is not None:
         match_files.write_matches([found.to_arrow()], plan, output)
         print_counts(found.counts(), plan, as_json=as_json)
     else:
         print_matches([found.to_arrow()], plan, as_json=as_json, most=show)
     if output is None and not as_json:
-        if 0 < show < len(found):
-            print(f"  ... and {len(found) - show:,} more: see --show, --json and --output")
+        print_more(show, len(found))
         print_counts(found.counts(), plan)
     if engine.failures:
         raise LimitError("; ".join(map(str, engine.failures.values())))
-
-
-@contextmanager
-def plain_warnings() -> Iterator[None]:
-    """Print each warning as one line on standard error, without the source line that raised it."""
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: _note(f"warning: {message}")
-        yield
 
 
 def _describe_table(
@@ -95,16 +81,11 @@ def _describe_table(
     return catalog_for(db)(schema, table)
 
 
-def _note(text: str) -> None:
-    print(printable(text), file=sys.stderr)
-
-
 def _read(
     request: DetectRequest, plan: Plan, output: Path | None, progress: Progress, task: TaskID
 ) -> pa.Table:
     parts = inspect_files(request.files, request.options, plan)
-    if output and output.exists() and any(output.samefile(p.file.path) for p in parts):
-        raise FileError(f"{output}: is one of the input files, which the output would replace")
+    refuse_overwriting(output, parts)
     progress.update(task, description="Reading", total=sum(part.rows for part in parts))
     tables = []
     for part in parts:

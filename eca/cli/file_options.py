@@ -22,7 +22,7 @@ _FLAGS = {
     "timezone": ("ZONE", "The zone of times that have none, such as Europe/Berlin. Default: UTC."),
     "null": ("TEXT", "Text that stands for no value, besides an empty cell. May be repeated."),
     "decimal": ("MARK", "The decimal mark, '.' or ','. Default: what the file shows."),
-    "encoding": ("NAME", "For text that is not UTF-8, UTF-16 or Windows-1252."),
+    "encoding": ("NAME", "For text that is not UTF-8 or UTF-16. Default: Windows-1252."),
 }
 
 

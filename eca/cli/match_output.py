@@ -3,13 +3,16 @@
 import sys
 from collections.abc import Iterable, Mapping
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from eca.cli.output import print_rows
 from eca_detectors.plan import Plan
+from eca_reading.files import FilePart
 from eca_reading.match_files import json_lines, match_rows
+from eca_storage.errors import FileError
 
 
 def print_matches(tables: Iterable[pa.Table], plan: Plan, *, as_json: bool, most: int) -> None:
@@ -34,6 +37,16 @@ def print_matches(tables: Iterable[pa.Table], plan: Plan, *, as_json: bool, most
 def print_counts(counts: Mapping[str, int], plan: Plan, *, as_json: bool = False) -> None:
     rows = ({"rule": rule.name, "matches": counts.get(rule.name, 0)} for rule in plan.rules)
     print_rows(rows, as_json=as_json)
+
+
+def print_more(shown: int, total: int) -> None:
+    if 0 < shown < total:
+        print(f"  ... and {total - shown:,} more: see --show, --json and --output")
+
+
+def refuse_overwriting(output: str | Path | None, parts: Iterable[FilePart]) -> None:
+    if output and Path(output).is_file() and any(Path(output).samefile(p.file.path) for p in parts):
+        raise FileError(f"{output}: is one of the input files, which the output would replace")
 
 
 def _in_arrival_order(bindings: Mapping[str, list[int]]) -> dict[str, str]:

@@ -31,6 +31,15 @@ RulesSource = Annotated[
     ),
 ]
 
+MaxState = Annotated[
+    int | None, typer.Option(min=1, help="Entries in one operator at which its rule stops.")
+]
+MaxMatches = Annotated[
+    int | None, typer.Option(min=1, help="Matches from one batch at which their rule stops.")
+]
+MaxWork = Annotated[
+    int | None, typer.Option(min=1, help="Candidates for one event at which their rule stops.")
+]
 
 _SPARK_PANEL = "Spark"
 

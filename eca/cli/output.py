@@ -3,7 +3,9 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import date, datetime, timedelta
 
 from rich import box
@@ -40,6 +42,14 @@ def print_rows(
 def note(text: str) -> None:
     """Prints a remark on standard error, apart from the command's output."""
     print(printable(text), file=sys.stderr)
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Prints each warning as one line on standard error, without the source line that raised it."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+        yield
 
 
 def printable(text: str) -> str:

@@ -4,5 +4,3 @@ from eca.compiler.constants import TRUE
 from eca.compiler.predicates import connect, test
 from eca.compiler.rules import compile_plan, compile_rule
 from eca.compiler.schemas import Catalog, SchemaRegistry
-
-__all__ = ["TRUE", "Catalog", "SchemaRegistry", "compile_plan", "compile_rule", "connect", "test"]

@@ -2,5 +2,3 @@
 
 from eca.detection.batch import detect
 from eca.detection.detector import Detector
-
-__all__ = ["Detector", "detect"]

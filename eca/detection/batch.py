@@ -14,10 +14,9 @@ from eca.events import Time, time_to_micros
 from eca.language.patterns import Pattern
 from eca.matches import Matches, MatchPages
 from eca.rules import Rules
-from eca_detectors.engine import Engine, Limits
 from eca_detectors.errors import LimitError
-from eca_detectors.output import Output
-from eca_detectors.set_aside import warn_of
+from eca_detectors.limits import Limits
+from eca_detectors.runtime import Engine, Output, warn_of
 
 DEFAULT_LIMITS = Limits()
 

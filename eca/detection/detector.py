@@ -20,11 +20,10 @@ from eca.language.patterns import Pattern
 from eca.matches import Matches
 from eca.phrases import counted
 from eca.rules import Rules
-from eca_detectors.engine import Engine, Limits
 from eca_detectors.errors import EcaError, EventError, LimitError
-from eca_detectors.output import Output
+from eca_detectors.limits import Limits
 from eca_detectors.plan import Plan
-from eca_detectors.set_aside import SetAside, warn_of
+from eca_detectors.runtime import Engine, Output, SetAside, warn_of
 from eca_reading import type_readers
 
 OnLate = Callable[[Event], object]

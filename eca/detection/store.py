@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from eca.events import Event
 from eca_detectors.event_table import Row
 from eca_detectors.plan import Plan
-from eca_detectors.values.rows import distinct
 from eca_reading import TableOptions, decode_rows, type_readers
 
 Seqs = NDArray[np.int64]
@@ -98,7 +97,7 @@ class EventStore:
         return kept
 
     def lookup(self, seqs: Iterable[int]) -> dict[int, Event]:
-        chosen = self.only(distinct(np.fromiter(seqs, np.int64)))
+        chosen = self.only(np.sort(np.fromiter(set(seqs), np.int64)))
         events = {seq: self._event(row) for seq, row in chosen.rows.items()}
         for segment in chosen.segments:
             events.update((event._seq or 0, event) for event in segment.events(self.plan))

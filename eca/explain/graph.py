@@ -7,8 +7,8 @@ from eca.explain.formulas import formula
 from eca.explain.labels import node_box
 from eca.explain.svg import Box, draw
 from eca.phrases import listed
-from eca_detectors.explain import NodeInfo, describe
 from eca_detectors.plan import Plan, RulePlan
+from eca_detectors.runtime import NodeInfo, describe
 from eca_detectors.units import from_micros
 
 # Each has the name by which `--strategy` and the docs know it.

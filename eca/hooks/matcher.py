@@ -13,9 +13,9 @@ from eca.events import Event, micros_to_time
 from eca.hooks.validation import compile_hooks
 from eca.matches import Match
 from eca.rules import Rule, Rules
-from eca_detectors.engine import Engine
 from eca_detectors.errors import EventError, LimitError
 from eca_detectors.plan import EventSchema, Kind, Plan
+from eca_detectors.runtime import Engine
 from eca_reading import decode_json, from_history
 
 

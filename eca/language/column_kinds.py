@@ -1,11 +1,11 @@
 """Maps SQLAlchemy column types to field kinds, by how Postgres's `to_json` writes them."""
 
+from enum import Enum
 from typing import Any
 
 from sqlalchemy import types
 from sqlalchemy.dialects import postgresql
 
-from eca.language.tables import Labels
 from eca.sqlalchemy_private import postgres_variant
 from eca_detectors.plan import Kind
 
@@ -33,7 +33,7 @@ def kind_of(column_type: types.TypeEngine[Any]) -> Kind:
     return next((kind for classes, kind in _KINDS if isinstance(stored, classes)), Kind.TEXT)
 
 
-def enum_labels(column_type: types.TypeEngine[Any]) -> Labels:
+def enum_labels(column_type: types.TypeEngine[Any]) -> dict[tuple[type[Enum], str], str]:
     """The text that an Enum column stores for each member: by default, the member's name."""
     stored = _stored(column_type)
     if not isinstance(stored, types.Enum) or stored.enum_class is None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from eca.live.detection.leader import Leader
 from eca.live.worker_loop import WorkerLoop
-from eca_detectors.engine import Limits
+from eca_detectors.limits import Limits
 from eca_storage import database, workers
 from eca_storage.database import Connection
 

@@ -8,8 +8,8 @@ from eca.live.detection.groups import GroupMember, RuleGroup
 from eca.live.detection.recovery import recover
 from eca.live.installer import MAX_LOCK_WAIT
 from eca.live.requirements import PlanSet
-from eca_detectors.engine import Limits
 from eca_detectors.errors import EcaError
+from eca_detectors.limits import Limits
 from eca_storage import database, head, history, retention, schema, snapshots, stored_rules
 from eca_storage.database import Connection
 from eca_storage.head import Head

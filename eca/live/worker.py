@@ -24,6 +24,7 @@ from eca.live.worker_loop import WorkerLoop
 from eca.phrases import counted
 from eca.rules import Rules
 from eca_detectors.errors import EcaError
+from eca_detectors.limits import Limits
 from eca_storage import database, head, lanes, stored_rules, urls
 from eca_storage.database import Connection
 from eca_storage.errors import DatabaseError
@@ -72,9 +73,7 @@ class Worker:
         self._settings = WorkerSettings(
             concurrency=concurrency,
             max_depth=max_depth,
-            max_state=max_state,
-            max_matches=max_matches,
-            max_work=max_work,
+            limits=Limits.given(max_state, max_matches, max_work),
             backoff=to_micros(backoff) / 1e6,
             lease=to_micros(lease) / 1e6,
             grace=to_micros(grace) / 1e6,

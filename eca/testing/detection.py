@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from eca.live.records import match_of, position_of, stored_seqs
 from eca.matches import Match
-from eca_detectors.engine import Limits
 from eca_detectors.errors import EventError
+from eca_detectors.limits import Limits
 from eca_detectors.plan import EventSchema
 from eca_detectors.records import MatchRecord
 from eca_detectors.units import from_micros

@@ -10,8 +10,8 @@ from eca.why.findings import ExplainContext, describe
 from eca.why.keys import Key
 from eca.why.operators.nodes import Trace, trace
 from eca.why.replay import KeyReplay, Occurrence, ReplayLimitError
-from eca_detectors.engine import in_position_order
 from eca_detectors.plan import Node, Plan, RulePlan
+from eca_detectors.runtime import in_position_order
 from eca_runner import PlannedRule, Runner
 
 _MOST_TICKS = 200

@@ -14,8 +14,7 @@ from eca_detectors.errors import EcaError, EventError
 from eca_detectors.event_table import CELL_TYPES
 from eca_detectors.plan import Accept, EventSchema, Kind, Leaf, Plan, RulePlan
 from eca_detectors.records import Cell, MatchRecord
-from eca_detectors.values.keys import key_text, key_words, keys_to_arrow
-from eca_detectors.values.pool import Pool
+from eca_detectors.runtime import key_texts
 from eca_reading import (
     ConversionError,
     TextFormat,
@@ -53,7 +52,7 @@ def parse_key(rule: RulePlan, parts: Sequence[str]) -> Key:
 def canonical_text(cells: Sequence[Cell], kinds: Sequence[Kind]) -> str:
     """A key as a match and its firing hold it."""
     columns = [pa.array([cell], CELL_TYPES[kind]) for cell, kind in zip(cells, kinds, strict=True)]
-    return str(_texts(columns, kinds)[0].as_py())
+    return str(key_texts(columns, kinds)[0].as_py())
 
 
 def read_cell(text: str, kind: Kind) -> Cell:
@@ -102,7 +101,7 @@ class KeyReader:
             alike = events.filter(pc.equal(events["type"].cast(pa.string()), leaf.name))
             alike = alike.select(["seq", *dict.fromkeys(columns)]).drop_null()
             if len(alike):
-                texts = _texts([alike[c].combine_chunks() for c in columns], self._key.kinds)
+                texts = key_texts([alike[c].combine_chunks() for c in columns], self._key.kinds)
                 keyed.append(alike["seq"].to_numpy())
                 own.append(alike["seq"].filter(pc.equal(texts, self._key.text)).to_numpy())
         seqs = rows["seq"].to_numpy()
@@ -127,8 +126,3 @@ def _as_text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return str(value.total_seconds() if isinstance(value, timedelta) else value)
-
-
-def _texts(columns: Sequence[pa.Array], kinds: Sequence[Kind]) -> pa.Array:
-    pool = Pool()
-    return key_text(keys_to_arrow(key_words(columns, kinds, pool), kinds, pool), kinds)

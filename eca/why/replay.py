@@ -14,10 +14,9 @@ import pyarrow as pa
 
 from eca.why import words
 from eca.why.keys import Key
-from eca_detectors.engine import Limits, in_position_order
 from eca_detectors.errors import EcaError
 from eca_detectors.event_table import CELL_TYPES
-from eca_detectors.output import Output
+from eca_detectors.limits import Limits
 from eca_detectors.plan import (
     Accept,
     EventSchema,
@@ -30,6 +29,7 @@ from eca_detectors.plan import (
     RulePlan,
 )
 from eca_detectors.records import Cell, MatchRecord, tick_time
+from eca_detectors.runtime import Output, in_position_order
 from eca_runner import Runner, RunResult, planned_rules
 
 # No name that a user can write begins with a NUL.

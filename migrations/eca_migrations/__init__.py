@@ -1,7 +1,7 @@
 """The Alembic environment and revisions of the schema `eca`.
 
 A revision lies in `versions/`, and runs the files in its folder under `sql/`. Add its id to
-`REVISIONS`, and its tables to `metadata`.
+`REVISIONS`.
 """
 
 import threading

@@ -2,12 +2,6 @@
 
 from alembic import context
 
-from eca_migrations.metadata import metadata
-
-context.configure(
-    connection=context.config.attributes["connection"],
-    target_metadata=metadata,
-    version_table_schema="eca",
-)
+context.configure(connection=context.config.attributes["connection"], version_table_schema="eca")
 with context.begin_transaction():
     context.run_migrations()

@@ -6,7 +6,7 @@ from functools import partial
 import pyarrow as pa
 from pyspark.sql import Observation, SparkSession, functions
 
-from eca_detectors.match_table import TIMESTAMP
+from eca_detectors.event_table import TIMESTAMP
 from eca_spark import results
 from eca_spark.sources.history import Range, scan_rows
 from eca_spark.tasks import Batches, Work, map_tables

@@ -31,37 +31,3 @@ from eca_reading.stored_json import decode_json, encode_json
 from eca_reading.tables import columns_needed, concat_events, from_table
 from eca_reading.text_format import TextFormat
 from eca_reading.values import MAX_SEQ, event_time, to_cell
-
-__all__ = [
-    "MAX_SEQ",
-    "TYPES_LISTED",
-    "ConversionError",
-    "FileOptions",
-    "Header",
-    "Rejected",
-    "TableOptions",
-    "TextFormat",
-    "alike_in_rejections",
-    "as_table",
-    "canonical_json",
-    "columns_needed",
-    "concat_events",
-    "decode_json",
-    "decode_rows",
-    "encode_json",
-    "event_time",
-    "fields_checked",
-    "from_history",
-    "from_rows",
-    "from_table",
-    "is_export",
-    "parse_json",
-    "records_of",
-    "require_distinct_seqs",
-    "shown",
-    "to_cell",
-    "type_readers",
-    "warn_of_absent_types",
-    "warn_of_misspelt_types",
-    "write_json",
-]

@@ -65,7 +65,7 @@ def as_kind(column: pa.Array, kind: Kind, fmt: TextFormat) -> pa.Array:
         return column
     if kind is Kind.UUID and (is_text(column.type) or column.type in _UUID_BYTES):
         # UUIDs are mostly keys, which repeat; the engine then looks each up only once too.
-        column = _dictionary_encoded(getattr(column, "storage", column))
+        column = getattr(column, "storage", column).dictionary_encode()
     if pa.types.is_dictionary(column.type) and len(column.dictionary) <= len(column):
         with suppress(ConversionError):  # the bad value may be one that no row uses
             cells = _convert(column.dictionary, kind, fmt, convert)
@@ -247,15 +247,6 @@ def _without_trailing_zeros(number: pa.Array) -> pa.Array:
 
 def _whole_days(micros: pa.Array) -> pa.Array:
     return null_unless(micros, pc.equal(pc.multiply(pc.divide(micros, DAY), DAY), micros))
-
-
-def _dictionary_encoded(column: pa.Array) -> pa.Array:
-    if len(column) <= 4096 or column.null_count:
-        return column.dictionary_encode()
-    # Imported here, since it loads Numba, which `emit` does without.
-    from eca_detectors.values.pool import dictionary_encoded
-
-    return dictionary_encoded(column)
 
 
 def _uuid_text(column: pa.Array) -> pa.Array:

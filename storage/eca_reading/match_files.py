@@ -13,8 +13,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from eca_detectors.output import arrow_schema
 from eca_detectors.plan import Kind, Plan
+from eca_detectors.runtime import arrow_schema
 from eca_reading.columns import python_values
 from eca_reading.json_text import parse_json, write_json
 from eca_storage.errors import FileError

@@ -21,7 +21,8 @@ from eca import (
     Seq,
     Sum,
 )
-from eca_detectors.engine import Engine, Limits
+from eca_detectors.engine import Engine
+from eca_detectors.limits import Limits
 from eca_detectors.output import Output
 from tests.engine.support import A, B, C, Driver, random_events
 

@@ -23,9 +23,10 @@ from eca import (
     detect,
 )
 from eca.compiler import compile_plan
-from eca_detectors.engine import Engine, Limits
+from eca_detectors.engine import Engine
 from eca_detectors.explain import describe
 from eca_detectors.graph.graph import Graph
+from eca_detectors.limits import Limits
 from eca_detectors.operators.probe import Probe
 from eca_detectors.strategies.section_size import SectionSizer
 from tests.engine.support import A, B, C, D, Driver, random_events

@@ -28,8 +28,8 @@ from eca import (
     Sum,
 )
 from eca.testing import Sandbox
-from eca_detectors.engine import Limits
 from eca_detectors.errors import PushLimitError, WorkLimitError
+from eca_detectors.limits import Limits
 from eca_detectors.output import Output
 from tests.engine.dead_ends import DEAD_ENDS, blocks
 from tests.engine.support import A, B, C, D, Driver, E, random_events

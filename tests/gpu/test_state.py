@@ -11,10 +11,11 @@ import eca
 from benchmarks.gpu import CHECKED, check
 from eca import CHRONICLE, CUMULATIVE, Before, Count, First, Last, Min, Not, Seq, Sum
 from eca.compiler import compile_plan
-from eca_detectors.engine import Engine, Limits
+from eca_detectors.engine import Engine
 from eca_detectors.explain import describe
 from eca_detectors.gpu.device import DeviceError, open_device
 from eca_detectors.gpu.segments import SegmentStore
+from eca_detectors.limits import Limits
 from eca_detectors.output import Output
 from eca_detectors.plan import Kind, Pick
 from eca_detectors.state.buckets import BucketStore, Retention

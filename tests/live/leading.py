@@ -2,7 +2,7 @@
 
 from eca.live.detection.leader import Leader
 from eca.live.worker import _has_detected
-from eca_detectors.engine import Limits
+from eca_detectors.limits import Limits
 from eca_storage import database, head
 from eca_storage.stored_rules import Place
 from tests.live.support import wait_until

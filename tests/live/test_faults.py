@@ -10,7 +10,7 @@ import pytest
 from eca import Insert
 from eca.cli.rules_loader import load_rules
 from eca.live.detection.leader import Leader
-from eca_detectors.engine import Limits
+from eca_detectors.limits import Limits
 from eca_detectors.records import MatchRecord
 from eca_storage import database, toolchain, workers
 from eca_storage.errors import FencedError

@@ -11,7 +11,8 @@ import pytest
 from eca import Count, Every, Insert, Not, Rules, Scan, Seq
 from eca.live.detection import batches, checkpoints, scheduler
 from eca.live.retention import prune
-from eca_detectors.engine import Engine, Limits
+from eca_detectors.engine import Engine
+from eca_detectors.limits import Limits
 from eca_runner import Runner
 from eca_storage import head
 from tests.live.leading import Leading

@@ -53,7 +53,7 @@ FORMS = {
     "bom.csv": codecs.BOM_UTF8 + CSV.encode(),
     "utf16.csv": CSV.encode("utf-16"),
     "utf16-unmarked.csv": CSV.encode("utf-16-be"),
-    "windows.csv": CSV.replace("\n", "\r\n").encode("cp1252"),
+    "windows.csv": CSV.replace("\n", "\r\n"),
     "mac.csv": CSV.replace("\n", "\r").rstrip(),
     "tabs.tsv": CSV.replace(",", "\t").replace("é\t", "é,"),
     "german.csv": GERMAN,
@@ -177,7 +177,6 @@ def test_options_settle_what_a_file_cannot(tmp_path, content, options):
         (CSV.replace("time", "when"), "no column 'time'.*--time-column.*'when'"),
         (CSV.replace("amount", "n"), "several columns named 'n'"),
         (CSV.encode() + "A,5,é,1,1\n".encode("cp1252"), "line 5: is not UTF-8.*--encoding"),
-        ("type,time,code\nA,5,Москва\n".encode("cp1251"), "--encoding"),
         (gzip.compress(CSV.encode())[:-12], "cannot be read"),
         (bytes(range(256)) * 9, "is not CSV, JSON or Parquet"),
         (b"PAR1 and no more", "cannot be read"),
@@ -214,10 +213,23 @@ def test_a_json_number_is_the_same_text_whatever_is_beside_it(tmp_path, key, oth
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
 @pytest.mark.parametrize("text", ["ÉÈÀÇ", "© ® ™", "½ kg", "été à côté"])
 @pytest.mark.parametrize("before", [0, 2000])
+@pytest.mark.filterwarnings("ignore:.*is read as Windows-1252")
 def test_a_little_odd_text_does_not_hide_the_encoding(tmp_path, encoding, text, before):
     title = "" if before else "€ report\n"
     content = title + "time,code,amount,n\n" + "1,a,,\n" * before + f"2,{text},,\n"
     assert read(save(tmp_path, "a.csv", content.encode(encoding)))[-1][2] == text
+
+
+def test_windows_1252_is_read_with_a_warning_since_other_code_pages_look_alike(tmp_path, recwarn):
+    path = save(tmp_path, "a.csv", CSV.replace("\n", "\r\n").encode("cp1252"))
+    assert read(path, encoding="cp1252") == EXPECTED
+    assert not recwarn
+    with pytest.warns(UserWarning, match="a.csv is not UTF-8.*Windows-1252.*--encoding"):
+        assert read(path) == EXPECTED
+    russian = save(tmp_path, "b.csv", "time,code,amount,n\n5,Москва,,\n".encode("cp1251"))
+    with pytest.warns(UserWarning, match="--encoding"):
+        read(russian)
+    assert read(russian, encoding="cp1251")[0][2] == "Москва"
 
 
 def test_a_message_names_an_option_for_the_command_line_and_for_python(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 from eca import EventType, Not, Rules, Scan, Seq
 from eca.compiler import compile_plan
 from eca_detectors import snapshot
-from eca_detectors.engine import Limits
+from eca_detectors.limits import Limits
 from eca_reading import from_history
 from eca_runner import PlannedRule, Runner, partition, planned_rules, uneven_rejections
 from eca_storage.history import SCHEMA

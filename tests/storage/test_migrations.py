@@ -7,9 +7,9 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 import eca_migrations
-from eca_migrations.metadata import metadata
 from eca_storage import database, schema
 from eca_storage.errors import SchemaError
+from tests.storage.expected_tables import metadata
 
 
 @pytest.mark.filterwarnings("ignore:Did not recognize type 'xid8'")

@@ -15,7 +15,7 @@ from eca_detectors.operators.base import Resources, Stream
 from eca_detectors.operators.buffers import ReorderBuffer
 from eca_detectors.operators.distinct import Distinct
 from eca_detectors.operators.sink import MatchSink
-from eca_detectors.operators.source import EventSource
+from eca_detectors.operators.source import TypeSource
 from eca_detectors.operators.stateless import Compute, Filter, Merge
 from eca_detectors.operators.ticks import TickSource
 from eca_detectors.operators.tuples import TupleBuilder
@@ -138,7 +138,7 @@ class GraphBuilder:
         key = source_key(leaf, accept)
         if key not in self._sources:
             layout = Layout.of_event(SELF, self.ctx.required.source_features(key), leaf.key_kinds)
-            source = EventSource(
+            source = TypeSource(
                 self.router.codes[accept.type],
                 self._declared[accept.type],
                 leaf.key,

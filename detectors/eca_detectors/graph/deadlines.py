@@ -5,20 +5,8 @@ from functools import cached_property
 
 from eca_detectors.clock import Clock
 from eca_detectors.graph.graph import Graph
-from eca_detectors.operators.buffers import ReorderBuffer
-from eca_detectors.operators.last import LastInPeriod
-from eca_detectors.operators.scan.operator import Scanner
 from eca_detectors.operators.ticks import TickSource
-from eca_detectors.operators.timer import TimerOperator
 from eca_detectors.units import FOREVER
-
-_TIMED = (
-    ReorderBuffer,
-    LastInPeriod,
-    Scanner,
-    TickSource,
-    TimerOperator,
-)  # The others are due only to free state.
 
 
 class Deadlines:
@@ -28,7 +16,7 @@ class Deadlines:
     @cached_property
     def _of_rule(self) -> dict[str, set[int]]:
         operators = self._graph.operators
-        timed = {n for n, operator in enumerate(operators) if isinstance(operator, _TIMED)}
+        timed = {n for n, operator in enumerate(operators) if operator.has_deadlines}
         return {rule: numbers & timed for rule, numbers in self._graph.of_rule.items()}
 
     def next(self, rules: Iterable[str], clock: Clock) -> dict[str, int | None]:

@@ -91,6 +91,9 @@ class Operator:
     waits = False
     """Whether it may hold keys back."""
 
+    has_deadlines = False
+    """Whether it is ever `due` in order to give rows, and not only to free state."""
+
     defers = False
     """Whether `process` leaves most of its work to a `Deferred`, which any thread may run."""
 

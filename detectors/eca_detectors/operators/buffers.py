@@ -20,6 +20,8 @@ class ReorderBuffer(Operator):
     back the keys that they hold.
     """
 
+    has_deadlines = True
+
     def __init__(
         self, operand: Stream, peers: Sequence[Stream] = (), layout: Layout | None = None
     ) -> None:

@@ -29,7 +29,7 @@ from eca_detectors.values.rows import (
 
 
 class LastInPeriod(Operator):
-    waits = True
+    waits = has_deadlines = True
     state_note = "one entry a key"
 
     def __init__(self, operand: Stream, period: Period | None) -> None:

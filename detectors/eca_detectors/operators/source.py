@@ -25,7 +25,7 @@ from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, Words, empty_rows
 _INTEGERS = (Kind.INT, Kind.TIME, Kind.DATE, Kind.DURATION)
 
 
-class EventSource(SourceOperator):
+class TypeSource(SourceOperator):
     defers = True
 
     def __init__(

@@ -17,6 +17,8 @@ from eca_detectors.values.rows import Rows, Words
 
 
 class TickSource(SourceOperator):
+    has_deadlines = True
+
     def __init__(self, schedule: Ticks, limits: Limits) -> None:
         super().__init__((), Layout.of_event(SELF, (), ()))
         self._schedule, self._limits = schedule, limits

@@ -41,6 +41,7 @@ _NEVER = MAX_TIME + 1
 
 
 class TimerOperator(Operator):
+    has_deadlines = True
     state_note = "one entry a key"
 
     def __init__(

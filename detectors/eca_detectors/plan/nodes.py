@@ -376,10 +376,14 @@ class Scan(Node):
     def names(self) -> dict[str, bool]:
         return {leaf.name: step.repeated for step in self.steps for leaf in step.leaves}
 
+    @property
+    def leaves(self) -> list[Leaf]:
+        """Bound and forbidden alike, in the order of the steps."""
+        return [leaf for step in self.steps for leaf in (*step.leaves, *step.forbidden)]
+
     def stream_leaves(self) -> dict[str, Leaf]:
         """A leaf for each type. A Scan reads every event of its types, and tests them itself."""
-        leaves = (leaf for step in self.steps for leaf in (*step.leaves, *step.forbidden))
-        return {each.type: leaf.unfiltered(each.type) for leaf in leaves for each in leaf.accepts}
+        return {a.type: leaf.unfiltered(a.type) for leaf in self.leaves for a in leaf.accepts}
 
     def _properties(self) -> Properties:
         is_local = self.every is None and not self.consume

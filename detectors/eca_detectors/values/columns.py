@@ -22,16 +22,6 @@ def column_type(kind: Kind) -> pa.DataType:
     return {Kind.BOOL: pa.bool_(), Kind.FLOAT: pa.float64()}.get(kind, pa.int64())
 
 
-def contiguous(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    if isinstance(column, pa.Array):
-        return column
-    if column.num_chunks == 1:
-        return column.chunk(0)
-    if pa.types.is_string(column.type):
-        column = column.cast(pa.large_string())  # together, the chunks may pass 2 GB
-    return column.combine_chunks()
-
-
 def to_words(column: pa.Array, kind: Kind, pool: Pool) -> Words:
     """Converts a column to a matrix with one row of `words_of(kind)` words for each value."""
     if kind in POOLED_KINDS:

@@ -58,6 +58,12 @@ def key_text(keys: pa.Array, kinds: Sequence[Kind]) -> pa.Array:
     return _canonical(keys.cast(pa.bool_()) if tuple(kinds) == (Kind.BOOL,) else keys)
 
 
+def key_texts(columns: Sequence[pa.Array], kinds: Sequence[Kind]) -> pa.Array:
+    """The canonical text of the key in each row of an event table's key columns."""
+    pool = Pool()
+    return key_text(keys_to_arrow(key_words(columns, kinds, pool), kinds, pool), kinds)
+
+
 def key_parts(text: pa.Array, kinds: Sequence[Kind]) -> list[pa.Array]:
     """The canonical text of each part of the keys."""
     if len(kinds) <= 1:

@@ -29,7 +29,6 @@ from eca_detectors.values.rows import NULL, Scalar, Words, read_only
 _COLLECT_AFTER_VALUES = 1 << 16
 _COLLECT_AFTER_WORDS = 1 << 21
 _SPARSEST_USE = 16
-_STRIDE = 1 << 15
 
 FIRST_WORD, BYTES, HASH = 0, 1, 2
 SPAN_WORDS = 3
@@ -185,24 +184,6 @@ class Pool:
     def _index(self, handles: Words) -> None:
         self._table = np.full(1 << (3 * len(self.view.spans)).bit_length(), _EMPTY, np.int64)
         _index_handles(self.view.spans, handles, self._table)
-
-
-def dictionary_encoded(column: pa.Array) -> pa.Array:
-    """Dictionary-encodes text or bytes without nulls, several times faster than Arrow does."""
-    pool, indices = Pool(), np.empty(len(column), np.int32)
-    for first in range(0, len(column), _STRIDE):
-        part = column.slice(first, _STRIDE)
-        indices[first : first + _STRIDE] = pool.intern(*_byte_buffers(part))
-    values = pool.text(np.arange(len(pool))).view(pa.large_binary()).cast(column.type)
-    return pa.DictionaryArray.from_arrays(indices, values, safe=False)
-
-
-def _byte_buffers(column: pa.Array) -> tuple[Words, NDArray[np.uint8]]:
-    if not pa.types.is_fixed_size_binary(column.type):
-        is_narrow = column.type in (pa.binary(), pa.string())
-        return text_buffers(column.view(pa.string() if is_narrow else pa.large_string()))
-    offsets = np.arange(column.offset, column.offset + len(column) + 1) * column.type.byte_width
-    return offsets, np.frombuffer(column.buffers()[1], np.uint8)
 
 
 def _picked(values: NDArray[Scalar], selected: Words | None) -> NDArray[Scalar]:

@@ -5,7 +5,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from eca.cli.file_options import with_file_options
-from eca.cli.options import Conf, Db, Json, Master, Partitions, RulesSource
+from eca.cli.options import (
+    Conf,
+    Db,
+    Json,
+    Master,
+    MaxMatches,
+    MaxState,
+    MaxWork,
+    Partitions,
+    RulesSource,
+)
+from eca_detectors.limits import Limits
 
 if TYPE_CHECKING:
     from eca_reading import FileOptions
@@ -58,15 +69,9 @@ def backfill(
     ] = None,
     as_json: Json = False,
     show: Annotated[int, typer.Option(min=0, help="How many matches the table shows.")] = 20,
-    max_state: Annotated[
-        int | None, typer.Option(min=1, help="Fail if an operator holds more, in one task.")
-    ] = None,
-    max_matches: Annotated[
-        int | None, typer.Option(min=1, help="Fail if a rule gives more matches at once.")
-    ] = None,
-    max_work: Annotated[
-        int | None, typer.Option(min=1, help="Fail if one event takes more candidates.")
-    ] = None,
+    max_state: MaxState = None,
+    max_matches: MaxMatches = None,
+    max_work: MaxWork = None,
     db: Db = None,
     master: Master = None,
     conf: Conf = None,
@@ -79,7 +84,6 @@ def backfill(
     from eca.cli.backfill_report import BackfillReport
     from eca.cli.spark_runner import SparkRunner
 
-    limits = {"max_state": max_state, "max_matches": max_matches, "max_work": max_work}
     request = backfill_job.BackfillRequest(
         rules=rules,
         names=names or [],
@@ -92,7 +96,7 @@ def backfill(
         diff=diff,
         fire=fire,
         partitions=partitions,
-        limits={name: limit for name, limit in limits.items() if limit is not None},
+        limits=Limits.given(max_state, max_matches, max_work),
     )
     runner = SparkRunner(master, conf)
     backfill_job.run(request, runner, BackfillReport(runner, output, as_json, show))

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from eca.cli.file_options import with_file_options
-from eca.cli.options import Db, Json, RulesSource
+from eca.cli.options import Db, Json, MaxMatches, MaxState, MaxWork, RulesSource
+from eca_detectors.limits import Limits
 
 if TYPE_CHECKING:
     from eca_reading import FileOptions
@@ -37,15 +38,9 @@ def detect(
         str, typer.Option(help="auto, sequential, pps, ups, speculative or gpu.")
     ] = "auto",
     threads: Annotated[int | None, typer.Option(min=1, help="Default: one for each core.")] = None,
-    max_state: Annotated[
-        int | None, typer.Option(min=1, help="Stop a rule if one of its operators holds more.")
-    ] = None,
-    max_matches: Annotated[
-        int | None, typer.Option(min=1, help="Stop a rule if it has more matches.")
-    ] = None,
-    max_work: Annotated[
-        int | None, typer.Option(min=1, help="Stop a rule if one event takes more candidates.")
-    ] = None,
+    max_state: MaxState = None,
+    max_matches: MaxMatches = None,
+    max_work: MaxWork = None,
     db: Db = None,
     *,
     file_options: "FileOptions",
@@ -53,7 +48,7 @@ def detect(
     """Find the matches of rules in files. No condition or action is run."""
     from eca.cli import file_detection
 
-    limits = {"max_state": max_state, "max_matches": max_matches, "max_work": max_work}
+    limits = Limits.given(max_state, max_matches, max_work)
     request = file_detection.DetectRequest(
         rules, files, file_options, until, strategy, threads, limits, db
     )

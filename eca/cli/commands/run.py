@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from eca.cli.options import Db, RulesSource
+from eca.cli.options import Db, MaxMatches, MaxState, MaxWork, RulesSource
 from eca.cli.rules_loader import load_rules
 
 
@@ -32,15 +32,9 @@ def run(
     db: Db = None,
     once: Annotated[bool, typer.Option("--once", help="Do all that is due, then exit.")] = False,
     concurrency: Annotated[int, typer.Option(min=1, help="Actions at a time.")] = 4,
-    max_state: Annotated[
-        int | None, typer.Option(min=1, help="Entries in one operator at which its rule stops.")
-    ] = None,
-    max_matches: Annotated[
-        int | None, typer.Option(min=1, help="Matches from one batch at which their rule stops.")
-    ] = None,
-    max_work: Annotated[
-        int | None, typer.Option(min=1, help="Candidates for one event at which their rule stops.")
-    ] = None,
+    max_state: MaxState = None,
+    max_matches: MaxMatches = None,
+    max_work: MaxWork = None,
     max_depth: Annotated[
         int, typer.Option(min=1, help="Firings in a chain, each caused by the one before.")
     ] = 16,

@@ -7,6 +7,7 @@ import typer
 
 from eca.cli.file_options import parse_time_flag, with_file_options
 from eca.cli.options import Conf, Db, Json, Master
+from eca.cli.output import plain_warnings, print_rows
 
 if TYPE_CHECKING:
     from eca_reading import FileOptions
@@ -29,8 +30,6 @@ def import_(
     file_options: "FileOptions",
 ) -> None:
     """Load past events for backfills. They fire no live rule, and nothing is added twice."""
-    from eca.cli.file_detection import plain_warnings
-    from eca.cli.output import print_rows
     from eca.cli.spark_runner import SparkRunner
     from eca_spark.import_job import import_files
     from eca_storage.database import resolve_url
@@ -65,8 +64,6 @@ def export(
 ) -> None:
     """Write the history and the imported events as Parquet, in a folder for each day."""
     from eca.backfills.history import latest_head
-    from eca.cli.file_detection import plain_warnings
-    from eca.cli.output import print_rows
     from eca.cli.spark_runner import SparkRunner
     from eca_spark import export_job, results
     from eca_storage import schema

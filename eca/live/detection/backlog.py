@@ -4,8 +4,8 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from eca_detectors.output import Output
 from eca_detectors.records import MatchRecord
+from eca_detectors.runtime import Output
 from eca_storage.stored_rules import Place, SetAsideEvent, StoredProgress
 
 _LEAST_SHARE = 16  # However many rules have a backlog, each has this much of a slice.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from eca.live.detection.backlog import BacklogSlice, MatchBacklog, RuleResult
 from eca.live.detection.groups import RuleGroup
 from eca.live.records import new_firing, position_of
-from eca_detectors import snapshot
+from eca_detectors.runtime import snapshot
 from eca_storage import database, firings, head, lanes, snapshots, stored_rules
 from eca_storage.database import Connection
 from eca_storage.head import Head

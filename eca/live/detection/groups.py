@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from eca.live.detection.backlog import PendingMatches, RuleResult
 from eca.phrases import lateness
-from eca_detectors.engine import Limits
 from eca_detectors.errors import PushLimitError
+from eca_detectors.limits import Limits
 from eca_detectors.plan import Plan
-from eca_detectors.rule_state import RuleState
+from eca_detectors.runtime import RuleState
 from eca_detectors.units import MAX_TIME
 from eca_runner import PlannedRule, Runner, RunResult
 from eca_storage.stored_rules import Place, SetAsideEvent, StoredProgress, StoredRule

@@ -15,7 +15,7 @@ from eca.live.detection.checkpoints import Checkpoints
 from eca.live.detection.groups import GroupMember
 from eca.live.detection.scheduler import Scheduler
 from eca.live.requirements import PlanSet
-from eca_detectors.engine import Limits
+from eca_detectors.limits import Limits
 from eca_storage import database, head, stored_rules
 from eca_storage.database import Connection
 from eca_storage.errors import FencedError

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from eca.live.detection.groups import GroupMember, RuleGroup
-from eca_detectors import snapshot as snapshot_format
-from eca_detectors.engine import Limits
 from eca_detectors.errors import EcaError, PushLimitError, SnapshotError
-from eca_detectors.rule_state import RuleState
+from eca_detectors.limits import Limits
+from eca_detectors.runtime import RuleState
+from eca_detectors.runtime import snapshot as snapshot_format
 from eca_runner import partition
 from eca_storage import history, snapshots
 from eca_storage.database import Connection

@@ -15,9 +15,9 @@ from eca.live.detection.backlog import MatchBacklog, RuleResult
 from eca.live.detection.batches import BackgroundJob, FeedReport, HistoryBatch, feed, next_batches
 from eca.live.detection.groups import GroupMember, RuleGroup
 from eca.live.detection.recovery import recover
-from eca_detectors.engine import Limits
 from eca_detectors.errors import LimitError
-from eca_detectors.rule_state import StateIds
+from eca_detectors.limits import Limits
+from eca_detectors.runtime import StateIds
 from eca_runner import partition
 from eca_storage.database import Connection
 from eca_storage.head import Head

@@ -13,7 +13,6 @@ from eca.phrases import counted, listed
 from eca.why import words
 from eca.why.findings import ExplainContext, OperatorFinding, finding_for, first_where
 from eca.why.replay import PROBE, RANK, Occurrence, ReplayInput
-from eca_detectors.operators.scan.pattern import all_leaves
 from eca_detectors.plan import Accept, Constant, Expression, Kind, Leaf, Op, Read, Terms, mentions
 from eca_detectors.plan.nodes import Scan
 from eca_detectors.units import from_micros
@@ -141,7 +140,7 @@ class _WindowExplainer:
         """Explains the last event that fitted the awaited leaf, but failed a term."""
         terms = [term for term in self._scan.where if name in mentions(term)]
         last = max(taken.seqs, key=self._replay.rank.__getitem__)
-        fitting = self._fitting(next(leaf for leaf in all_leaves(self._scan) if leaf.name == name))
+        fitting = self._fitting(next(leaf for leaf in self._scan.leaves if leaf.name == name))
         passed_over = [seq for seq in tried[tried.index(last) + 1 :] if seq in fitting]
         if not terms or not passed_over:
             return

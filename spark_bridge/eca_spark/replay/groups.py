@@ -9,12 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from eca_detectors.event_table import CELL_TYPES
+from eca_detectors.event_table import CELL_TYPES, contiguous
 from eca_detectors.plan import Plan, Reach, RulePlan
-from eca_detectors.sharding import route
+from eca_detectors.runtime import route
 from eca_detectors.units import FOREVER
-from eca_detectors.values.columns import contiguous
-from eca_detectors.values.rows import Words
 from eca_runner import PlannedRule, is_late
 from eca_storage.history import FIRST_IMPORTED_SEQ, Selection
 
@@ -26,7 +24,7 @@ class TimeRange:
     since: int = -FOREVER
     until: int = FOREVER
 
-    def holds(self, times: Words) -> NDArray[np.bool_]:
+    def holds(self, times: NDArray[np.int64]) -> NDArray[np.bool_]:
         return (times >= self.since) & (times <= self.until)
 
     def widened(self, by: Reach) -> "TimeRange":
@@ -108,7 +106,7 @@ class ShuffleGroup:
         types = pa.DictionaryArray.from_arrays(contiguous(table["type"]), self.types, safe=False)
         return table.set_column(0, "type", types)
 
-    def route(self, table: pa.Table, shards: int) -> tuple[Words, Words]:
+    def route(self, table: pa.Table, shards: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Pairs of a row and a shard that needs it, sorted by row."""
         if shards == 1:
             return np.arange(len(table)), np.zeros(len(table), np.int64)

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from eca_detectors.plan import RulePlan
-from eca_detectors.program.magnitudes import Magnitudes, exact_inputs
+from eca_detectors.runtime import Magnitudes, exact_inputs
 from eca_detectors.units import FOREVER
 from eca_spark.replay.groups import ShuffleGroup
 from eca_spark.replay.shuffle_blocks import runs

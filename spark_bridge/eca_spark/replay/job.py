@@ -8,11 +8,10 @@ from itertools import groupby
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession, functions
 
-from eca_detectors.engine import Limits
 from eca_detectors.errors import EcaError
-from eca_detectors.output import Output, arrow_schema
+from eca_detectors.limits import Limits
 from eca_detectors.plan import Plan
-from eca_detectors.set_aside import SetAside, warn_of
+from eca_detectors.runtime import Output, SetAside, arrow_schema, warn_of
 from eca_detectors.units import FOREVER
 from eca_runner import Runner, RunResult, planned_rules
 from eca_spark.replay import shuffle_blocks

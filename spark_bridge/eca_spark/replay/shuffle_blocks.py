@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from eca_detectors.engine import in_position_order
+from eca_detectors.runtime import in_position_order
 from eca_reading import concat_events
 from eca_spark.replay.groups import ShuffleGroup
 from eca_spark.replay.partitions import ReplayPartition

@@ -12,5 +12,3 @@ from eca_reading.files.input_file import InputFile
 from eca_reading.files.inspection import inspect_files
 from eca_reading.files.parts import FilePart
 from eca_reading.files.row_group_filter import filter_row_groups
-
-__all__ = ["FilePart", "InputFile", "filter_row_groups", "inspect_files"]

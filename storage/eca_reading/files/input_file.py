@@ -4,18 +4,16 @@ import bz2
 import codecs
 import gzip
 import io
-import json
 import lzma
-import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import IO, Any, TextIO
 
+import chardet
 import pyarrow as pa
 
 from eca_detectors.errors import EventError
@@ -32,6 +30,8 @@ MAX_COLUMNS = 10_000
 TextBlock = tuple[pa.Table, Callable[[int], int]]
 """Some rows of a text file, and a function that gives the line on which each begins."""
 
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_UTF16_SAMPLE = 4096
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh91AY&SY": bz2.open,
@@ -80,39 +80,25 @@ class InputFile:
             raise self._undecodable(encoding) from None
 
     def find_encoding(self, given: str | None) -> str:
-        """The given encoding; else UTF-16 or UTF-8 if the file is that; else Windows-1252.
-
-        Statistical detectors do not serve: on short files, charset_normalizer takes valid UTF-8 for
-        Windows-1252 and refuses valid Windows-1252.
-        """
+        """The given encoding, or else the one of `_ENCODINGS` that chardet finds."""
         if given is not None:
             try:
                 "".encode(given)
             except LookupError:
                 raise EventError(f"{given!r} is not an encoding; try utf-8 or cp1252") from None
             return "utf-8-sig" if codecs.lookup(given).name == "utf-8" else given
-        head = self.head(4096)
-        encoding = json.detect_encoding(head)  # by a byte-order mark, or by an ASCII first letter
-        if encoding == "utf-8" and head.count(0) > len(head) / 4:
-            encoding = json.detect_encoding(head[head.index(0) & ~1 :])
-        return "cp1252" if encoding == "utf-8" and self._is_windows_1252() else encoding
+        found = chardet.detect(self._first_non_ascii(), include_encodings=_ENCODINGS)
+        return codecs.lookup(found["encoding"] or "utf-8").name
 
-    def _is_windows_1252(self) -> bool:
-        """Whether the file is not UTF-8. It is refused if it looks mixed, or of another script."""
-        stray_bytes = utf8_bytes = 0
+    def _first_non_ascii(self) -> bytes:
+        """The first line that can show the encoding. UTF-16 has no lines of bytes: its start."""
+        if 0 in (head := self.head(_UTF16_SAMPLE)):
+            return head
         with self.open() as stream:
-            blocks = iter(partial(stream.read, BLOCK), b"")
-            for text in codecs.iterdecode(blocks, "utf-8", "surrogateescape"):
-                if not text.isascii():
-                    valid = text.encode(errors="ignore")
-                    utf8_bytes += len(valid) - len(text.encode("ascii", "ignore"))
-                    stray = len(text.encode(errors="replace")) - len(valid)
-                    stray_bytes += stray
-                    if stray and re.search("[\udc80-\udcff]{5}", text):
-                        raise self._undecodable("utf-8")
-        if 0 < stray_bytes < 50 * utf8_bytes:  # a few pairs of its letters happen to be valid UTF-8
-            raise self._undecodable("utf-8")
-        return stray_bytes > 0
+            while block := stream.read(BLOCK) + stream.readline(BLOCK):
+                if not block.isascii():
+                    return next(line for line in block.splitlines() if not line.isascii())
+        return b""
 
     def _undecodable(self, encoding: str) -> EventError:
         line = 1

@@ -38,8 +38,15 @@ def inspect_files(
     for file, sniffer in sniffers.items():
         if file.head(4) == b"PAR1":
             found += _inspect_parquet(file, options, sniffer)
-        else:
-            found += _inspect_text(file, options, sniffer, file.find_encoding(given.encoding))
+            continue
+        encoding = file.find_encoding(given.encoding)
+        found += _inspect_text(file, options, sniffer, encoding)
+        if encoding == "cp1252" and not given.encoding:  # Any other code page looks the same.
+            warnings.warn(
+                f"{file.name} is not UTF-8, and is read as Windows-1252; name its encoding with "
+                f"{option_hint('encoding', 'cp1252, or another')}",
+                stacklevel=2,
+            )
     informative = [sniffer for sniffer in sniffers.values() if sniffer.is_informative]
     parts, offset = [], 0
     for part in found:

@@ -21,7 +21,6 @@ from eca_detectors.operators.scan.pattern import (
     SOURCE,
     TARGET,
     ScanTables,
-    all_leaves,
     moves_by_name,
 )
 from eca_detectors.operators.scan.run import BLOCK, ENDS, ENTRY_MASK, ENTRY_WORDS, LEAF, TAKES
@@ -98,7 +97,7 @@ class OccurrenceBuilder:
         moves: list[tuple[int, int]] = []
         firsts, bindings, by_name = [], layout.bindings, moves_by_name(stream, layout)
         binds = [n < len(s.leaves) for s in scan.steps for n in range(len(s.leaves + s.forbidden))]
-        for number, leaf in enumerate(all_leaves(scan)):
+        for number, leaf in enumerate(scan.leaves):
             firsts.append(len(moves))
             if binds[number] and isinstance(group := bindings[leaf.name], TupleSlot):
                 self._groups[number] = group, group.members.sources(stream)

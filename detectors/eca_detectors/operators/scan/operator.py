@@ -57,6 +57,7 @@ _BUSY_KEYS = 16
 
 
 class Scanner(Operator):
+    has_deadlines = True
     _trails: Trails
 
     def __init__(self, stream: Stream, scan: Scan, layout: Layout, resources: Resources) -> None:

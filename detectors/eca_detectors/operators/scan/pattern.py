@@ -94,13 +94,9 @@ class ScanTables(NamedTuple):
     may_overflow: bool  # then no test is left out, so that what is set aside does not depend on it
 
 
-def all_leaves(scan: Scan) -> list[Leaf]:
-    return [leaf for step in scan.steps for leaf in (*step.leaves, *step.forbidden)]
-
-
 def bitmap_numbers(scan: Scan) -> dict[tuple[Accept, ...], int]:
     """The bitmap of each distinct leaf. Snapshots hold flags, so this numbering must not change."""
-    distinct = dict.fromkeys(leaf.accepts for leaf in all_leaves(scan))
+    distinct = dict.fromkeys(leaf.accepts for leaf in scan.leaves)
     return {accepts: bitmap for bitmap, accepts in enumerate(distinct, CONSUMED + 1)}
 
 
@@ -116,7 +112,7 @@ def moves_by_name(stream: Layout, layout: Layout) -> defaultdict[str, list[tuple
 
 class CompiledScan:
     def __init__(self, scan: Scan, stream: Layout, pool: Pool) -> None:
-        self._scan, self._stream, self._leaves = scan, stream, all_leaves(scan)
+        self._scan, self._stream, self._leaves = scan, stream, scan.leaves
         self._terms = list(_terms_by_leaf(scan))
         self._reads = [  # the names of other events that each leaf's terms read
             _names_read(terms) - {leaf.name}

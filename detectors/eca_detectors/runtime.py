@@ -1,0 +1,13 @@
+"""What other packages use of the compiled engine. Importing it loads Numba."""
+
+from eca_detectors import snapshot
+from eca_detectors.clock import in_position_order
+from eca_detectors.engine import Engine
+from eca_detectors.explain import NodeInfo, describe
+from eca_detectors.match_table import arrow_schema
+from eca_detectors.output import Output
+from eca_detectors.program.magnitudes import Magnitudes, exact_inputs
+from eca_detectors.rule_state import RuleState, StateIds, needs_own_engine
+from eca_detectors.set_aside import SetAside, warn_of
+from eca_detectors.sharding import Shard, route
+from eca_detectors.values.keys import key_texts
