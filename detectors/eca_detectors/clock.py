@@ -10,7 +10,8 @@ from eca_detectors.event_columns import EventColumns
 from eca_detectors.native.jit import kernel
 from eca_detectors.section import Interval
 from eca_detectors.units import FOREVER
-from eca_detectors.values.rows import NULL, Words, precedes
+from eca_detectors.values.order import precedes
+from eca_detectors.values.rows import NULL, Words
 
 _NO_ROWS = np.zeros(0, np.int64)
 

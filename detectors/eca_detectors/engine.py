@@ -14,10 +14,8 @@ from eca_detectors.clock import Clock
 from eca_detectors.errors import EcaError, LimitError
 from eca_detectors.event_columns import EventColumns
 from eca_detectors.event_table import Records
-from eca_detectors.gpu.offload import offload
-from eca_detectors.graph.deadlines import Deadlines
 from eca_detectors.graph.reuse import StateId
-from eca_detectors.graph.timing import TimedGraph
+from eca_detectors.graph.timing import Deadlines, TimedGraph
 from eca_detectors.limits import Limits
 from eca_detectors.operators.sink import MatchSink
 from eca_detectors.output import Output
@@ -26,18 +24,15 @@ from eca_detectors.rule_state import RuleState, StateIds
 from eca_detectors.section import Section
 from eca_detectors.sharding import Shard
 from eca_detectors.state.store import Store, bound_seqs, pool_handles
+from eca_detectors.strategies import planner
+from eca_detectors.strategies.offload import offload
 from eca_detectors.strategies.parallel import ParallelScheduler
-from eca_detectors.strategies.planner import (
-    Strategy,
-    allow_speculation,
-    assign,
-    key_shares,
-    strategy_named,
-)
+from eca_detectors.strategies.planner import Strategy
 from eca_detectors.strategies.section_size import SectionSizer
 from eca_detectors.strategies.sequential import SequentialScheduler
 from eca_detectors.units import FOREVER
-from eca_detectors.values.rows import Words, distinct
+from eca_detectors.values.arrays import distinct
+from eca_detectors.values.rows import Words
 
 MAX_THREADS = 1024
 
@@ -67,7 +62,7 @@ class Engine:
         state_id: StateId | None = None,
     ) -> None:
         self.plan = plan
-        self._strategy, self._threads = strategy_named(strategy), _thread_count(threads)
+        self._strategy, self._threads = planner.strategy_named(strategy), _thread_count(threads)
         self._clock, self._sizer = Clock(slack), SectionSizer(len(plan.schemas))
         self._new_graph = partial(TimedGraph, plan, slack, limits, shard)
         self._use(self._new_graph(state_id=state_id))
@@ -229,16 +224,16 @@ class Engine:
             self._unusable = "it has been closed"
 
     def _use(self, graph: TimedGraph) -> None:
-        self._graph, self._strategies = graph, assign(graph, self._strategy)
+        self._graph, self._strategies = graph, planner.assign(graph, self._strategy)
         self._deadlines = Deadlines(graph)
         self._offloaded = offload(graph, self._strategy, self._sizer)
         self._sequential = SequentialScheduler(graph, self._sizer)
-        allow_speculation(graph, self._strategy, self._threads)
+        planner.allow_speculation(graph, self._strategy, self._threads)
 
     def _spread_keys(self) -> None:
         """Splits keys among threads, unless a GPU may take a node: that needs all keys at once."""
         is_free = self._strategy is Strategy.AUTO and not self._offloaded
-        if is_free and (shares := key_shares(self.plan, self._threads)) > 1:
+        if is_free and (shares := planner.key_shares(self.plan, self._threads)) > 1:
             self._use(self._new_graph(shares=shares))
 
     @contextmanager

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from eca_detectors.event_table import Records, contiguous, table_of
-from eca_detectors.values.rows import Words, read_only
+from eca_detectors.values.arrays import read_only
+from eca_detectors.values.rows import Words
 
 FEW_EVENTS = 32
 """Up to this many, Python is quicker than the calls to Arrow."""

@@ -25,7 +25,7 @@ class ScalarFunction:
     sql: str | Callable[[], str]
     """A template with one `{}` for each argument, or a function that makes it.
 
-    Values are as in `eca.hooks.sql_values`: text, for one, has the collation "C".
+    Values are as in `eca.hooks.row_values`: text, for one, has the collation "C".
     """
     arrow: Callable[..., Any] | None = None
     """Computes it as events come in, from `pyarrow.compute` and the arguments' columns.

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from eca_detectors.event_table import contiguous, table_from_bytes, table_to_bytes
 from eca_detectors.plan import Kind, RulePlan
 from eca_detectors.values.columns import from_words
 from eca_detectors.values.keys import keys_to_arrow
@@ -106,16 +107,11 @@ class CompressedBatch:
 
 
 def _compress(column: Words | pa.Array) -> bytes:
-    table, sink = pa.record_batch({"column": column}), pa.BufferOutputStream()
-    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
-        writer.write_batch(table)
-    return bytes(sink.getvalue())
+    return table_to_bytes(pa.table({"column": column}), "lz4")
 
 
 def _decompress(data: bytes) -> pa.Array:
-    options = pa.ipc.IpcReadOptions(use_threads=False)
-    return pa.ipc.open_stream(data, options=options).read_next_batch().column(0)
+    return contiguous(table_from_bytes(data)["column"])
 
 
 class BatchBuilder:

@@ -21,8 +21,9 @@ import pyarrow as pa
 
 from eca_detectors.native.intrinsics import copy_bytes, shift_right, wrapping_add
 from eca_detectors.native.jit import WORD_BYTES, inlined, kernel
+from eca_detectors.values.arrays import read_only
 from eca_detectors.values.pool import text_buffers
-from eca_detectors.values.rows import Words, read_only
+from eca_detectors.values.rows import Words
 
 DIGEST_BYTES = 16
 

@@ -17,8 +17,9 @@ from eca_detectors.match_table import arrow_schema, to_table
 from eca_detectors.plan import Plan
 from eca_detectors.records import MatchRecord, key_cell, tick_seq
 from eca_detectors.set_aside import SetAside
+from eca_detectors.values.arrays import distinct
 from eca_detectors.values.keys import key_parts, key_text
-from eca_detectors.values.rows import DEADLINE, NULL, Words, distinct
+from eca_detectors.values.rows import DEADLINE, NULL, Words
 
 _NO_ROWS = np.zeros(0, np.int64)
 

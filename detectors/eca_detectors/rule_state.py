@@ -13,9 +13,9 @@ from eca_detectors.graph.context import OperatorLabel
 from eca_detectors.graph.graph import Graph
 from eca_detectors.plan import RulePlan
 from eca_detectors.plan.format import canonical_hash
-from eca_detectors.plan.nodes import Having
 from eca_detectors.state.entries import to_entries, to_rows
-from eca_detectors.values.rows import concat_rows, sort_rows
+from eca_detectors.values.arrays import concat_rows
+from eca_detectors.values.order import sort_rows
 
 Stores = Mapping[str, pa.Array]
 """One operator's state: the entries of each store that has any."""
@@ -116,8 +116,8 @@ def needs_own_engine(rule: RulePlan, slack: int) -> bool:
         return True
     # A consuming Scan holds matches back if state lies above it, and would for all who share it.
     top = rule.output
-    while isinstance(top, Having) and not top.properties.is_stateful:
-        top = top.operand
+    while len(top.children()) == 1 and not top.properties.is_stateful:
+        [top] = top.children()
     below = (node.properties for node in rule.nodes if node is not top)
     return any(each.consumes and each.looks_ahead for each in below)
 

@@ -9,9 +9,10 @@ from eca_detectors.event_columns import EventColumns
 from eca_detectors.event_table import contiguous
 from eca_detectors.plan import Kind, Plan
 from eca_detectors.section import Router
+from eca_detectors.values.arrays import distinct
 from eca_detectors.values.keys import is_pooled, key_words
 from eca_detectors.values.pool import HASH, Pool
-from eca_detectors.values.rows import Words, distinct
+from eca_detectors.values.rows import Words
 
 _FACTOR = np.uint64(0xD1342543DE82EF95)
 """It differs from that of `hash_slot`, or a shard's keys would crowd into part of a directory."""

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from eca_detectors.clock import Clock
 from eca_detectors.errors import LimitError, SnapshotError
-from eca_detectors.event_table import contiguous
+from eca_detectors.event_table import contiguous, table_from_bytes, table_to_bytes
 from eca_detectors.rule_state import RuleState, Stores
 
 VERSION = 1
@@ -45,7 +45,8 @@ def write(states: Iterable[RuleState], clock: Clock, stopped: Mapping[str, Limit
         archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest))
         for hashed, stores in operators.items():
             for name, entries in stores.items():
-                archive.writestr(zipfile.ZipInfo(f"{hashed}/{name}.arrow"), _stream(entries))
+                stream = table_to_bytes(pa.table({"entry": entries}), "zstd")
+                archive.writestr(zipfile.ZipInfo(f"{hashed}/{name}.arrow"), stream)
     return data.getvalue()
 
 
@@ -117,9 +118,7 @@ class _Operators(Mapping[str, Stores]):
 
     def _entries(self, file: str) -> pa.Array:
         with damage_reported():
-            table = pa.ipc.open_stream(self._archive.read(file)).read_all()
-            table.validate(full=True)
-            return contiguous(table["entry"])
+            return contiguous(table_from_bytes(self._archive.read(file))["entry"])
 
 
 def _add(operators: dict[str, Stores], state: RuleState) -> bool:
@@ -128,11 +127,3 @@ def _add(operators: dict[str, Stores], state: RuleState) -> bool:
         return False
     operators.update(state.operators)
     return True
-
-
-def _stream(entries: pa.Array) -> bytes:
-    table, sink = pa.table({"entry": entries}), pa.BufferOutputStream()
-    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
-        writer.write_table(table)
-    return bytes(sink.getvalue())

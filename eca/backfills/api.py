@@ -49,12 +49,12 @@ def backfill(
     max_work: int = DEFAULT_LIMITS.max_work,
     **options: Unpack[InputOptions],
 ) -> DataFrame:
-    """Runs rules over past events on Spark, and returns a DataFrame of their matches.
+    """Runs `rules` over past events in the session `spark`, and returns a DataFrame of matches.
 
     `source` is a database URL, the path or paths of event files, or a DataFrame. `since` and
     `until` (both included) select matches, not events. `as_live` leaves out of a database's history
-    what the worker did not see. `partitions` is about how many tasks share the work. The limits and
-    the reading `options` are those of `detect`.
+    what the worker did not see. `partitions` is about how many tasks share the work. The other
+    arguments are as for `detect`.
 
     No condition or action is run, and the session's settings are left alone. The events are checked
     at once; detection runs when the result is used.

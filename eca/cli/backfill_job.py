@@ -8,20 +8,20 @@ from eca.backfills.api import time_range
 from eca.backfills.history import StoredHistory
 from eca.catalog import catalog_for
 from eca.cli.backfill_report import BackfillReport
-from eca.cli.file_options import parse_time_flag
 from eca.cli.match_output import refuse_overwriting
 from eca.cli.output import note, plain_warnings, print_rows
 from eca.cli.rules_loader import load_rules
-from eca.cli.spark_runner import SparkRunner
 from eca.compiler import compile_plan
 from eca.phrases import suggestion
 from eca.rules import Rule, Rules
+from eca.time_flags import parse_time_flag
 from eca_detectors.errors import EcaError
 from eca_detectors.limits import Limits
 from eca_reading import FileOptions
 from eca_reading.files import inspect_files
 from eca_spark import results
 from eca_spark.replay import job
+from eca_spark.replay.job import ReplayJob
 from eca_spark.sources.files import FileSource
 from eca_storage.database import resolve_url
 
@@ -42,7 +42,7 @@ class BackfillRequest:
     limits: Limits
 
 
-def run(request: BackfillRequest, runner: SparkRunner, report: BackfillReport) -> None:
+def run(request: BackfillRequest, report: BackfillReport) -> None:
     """Runs the backfill. Every check comes before the slow start of Spark."""
     _check_flags(request, report)
     zone = request.options.timezone
@@ -50,14 +50,14 @@ def run(request: BackfillRequest, runner: SparkRunner, report: BackfillReport) -
     period = time_range(since, parse_time_flag("--until", request.until, zone))
     rules = _chosen_rules(load_rules(request.rules), request)
     plan = compile_plan(_as_rules(rules), catalog_for(request.db))
-    replay = job.ReplayJob(plan, period, partitions=request.partitions, limits=request.limits)
+    replay = ReplayJob(plan, period, partitions=request.partitions, limits=request.limits)
     with plain_warnings():
         if request.inputs:
-            _over_files(request, replay, runner, report)
+            _over_files(request, replay, report)
         else:
             past = StoredHistory.read(resolve_url(request.db), rules, plan)
             act = _fire if request.fire else _diff if request.diff else _over_history
-            act(past, replay, request.as_live, runner, report)
+            act(past, replay, request.as_live, report)
     _note_conditions(rules, request)
 
 
@@ -97,58 +97,40 @@ def _as_rules(chosen: Sequence[Rule]) -> Rules:
     return rules
 
 
-def _over_files(
-    request: BackfillRequest, replay: job.ReplayJob, runner: SparkRunner, report: BackfillReport
-) -> None:
+def _over_files(request: BackfillRequest, replay: ReplayJob, report: BackfillReport) -> None:
     parts = inspect_files(request.inputs, request.options, replay.plan)
     refuse_overwriting(report.output, parts)
-    with runner.session("Checking events") as spark:
+    with report.runner.session("Checking events") as spark:
         source = FileSource(spark, replay.plan, parts)
         report.matches(job.run(spark, replay, source, job.match_format(replay.plan)), replay.plan)
 
 
 def _over_history(
-    past: StoredHistory,
-    replay: job.ReplayJob,
-    as_live: bool,
-    runner: SparkRunner,
-    report: BackfillReport,
+    past: StoredHistory, replay: ReplayJob, as_live: bool, report: BackfillReport
 ) -> None:
-    with runner.session("Checking events") as spark:
+    with report.runner.session("Checking events") as spark:
         found = past.replay(spark, replay, job.match_format(replay.plan), as_live=as_live)
         report.matches(found, replay.plan)
 
 
-def _diff(
-    past: StoredHistory,
-    replay: job.ReplayJob,
-    _: bool,
-    runner: SparkRunner,
-    report: BackfillReport,
-) -> None:
+def _diff(past: StoredHistory, replay: ReplayJob, _: bool, report: BackfillReport) -> None:
     if new := [rule.name for rule in replay.plan.rules if rule.name not in past.installed]:
         note(f"note: not installed, and so replayed over all the history: {', '.join(new)}")
-    with runner.session("Checking events") as spark:
+    with report.runner.session("Checking events") as spark:
         report.changes(diff.compare(spark, past, replay), replay.plan)
 
 
-def _fire(
-    past: StoredHistory,
-    replay: job.ReplayJob,
-    as_live: bool,
-    runner: SparkRunner,
-    report: BackfillReport,
-) -> None:
+def _fire(past: StoredHistory, replay: ReplayJob, as_live: bool, report: BackfillReport) -> None:
     fire.check(past, replay, as_live=as_live)
     with (
-        runner.session("Checking events") as spark,
+        report.runner.session("Checking events") as spark,
         results.persisted(fire.candidates(spark, past, replay, as_live=as_live)) as marked,
     ):
-        runner.step("Detecting")
+        report.runner.step("Detecting")
         counts = results.count_by(marked, "rule", "new")
         new = sum(count for (_, is_new), count in counts.items() if is_new)
         note(f"Queuing {new:,} of {counts.total():,} matches; the others have fired already.")
-        runner.step("Queuing")
+        report.runner.step("Queuing")
         queued = fire.queue(past, replay, marked) if new else {}
     rows = [
         {

@@ -7,8 +7,6 @@ from typing import Annotated, Any
 
 import typer
 
-from eca_detectors.errors import EventError
-
 _FLAGS = {
     "type_column": ("NAME", "The column that holds each event's type. Default: type."),
     "time_column": ("NAME", "The column that holds each event's time. Default: time."),
@@ -52,16 +50,3 @@ def with_file_options(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
-
-
-def parse_time_flag(flag: str, text: str | None, timezone: str | None = None) -> int | None:
-    """Parse an ISO time (in `timezone` if it has no offset) or epoch seconds, as microseconds."""
-    from eca_reading import ConversionError, TextFormat, event_time
-
-    try:
-        return None if text is None else event_time(text, TextFormat(timezone=timezone))
-    except ConversionError:
-        raise EventError(
-            f"{flag}: {text!r} is not a time such as 2024-03-01, 2024-03-01T10:00+01:00, "
-            "or seconds since the epoch"
-        ) from None

@@ -1,7 +1,7 @@
 """The arguments and options that several commands share."""
 
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -67,6 +67,10 @@ Partitions = Annotated[
         rich_help_panel=_SPARK_PANEL,
     ),
 ]
+
+
+def time_flag(help: str) -> Any:
+    return typer.Option(metavar="TIME", help=help)
 
 
 def connect(db: str | None) -> "AbstractContextManager[Connection]":

@@ -8,8 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from eca_detectors.errors import EcaError
-from eca_spark.progress import report_progress
-from eca_spark.session import spark_session
+from eca_spark.session import report_progress, spark_session
 
 
 class SparkRunner:

@@ -3,18 +3,9 @@
 from dataclasses import replace
 
 from eca.compiler.constants import coerce, exactly
+from eca_detectors import plan
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import (
-    NUMBERS,
-    TIMES,
-    Call,
-    Constant,
-    Expression,
-    Kind,
-    Op,
-    Read,
-    common_kind,
-)
+from eca_detectors.plan import NUMBERS, TIMES, Call, Constant, Expression, Kind, Op, Read
 
 JSON_READS = {
     Kind.BOOL: Kind.BOOL,
@@ -37,7 +28,7 @@ def read_as(value: Expression, kind: Kind) -> Expression:
 def comparable(left: Expression, right: Expression) -> tuple[Expression, Expression]:
     left, right = alike(left, right)
     left, right = _in_time_units(left, right.kind), _in_time_units(right, left.kind)
-    if common_kind(left.kind, right.kind) is None:
+    if plan.common_kind(left.kind, right.kind) is None:
         raise RuleError(
             f"{describe(left.kind)} cannot be compared with {describe(right.kind)}: "
             "compare values of one type"

@@ -2,20 +2,10 @@
 
 from eca.compiler.coercion import describe, read_as
 from eca.language import limits
+from eca_detectors import plan
 from eca_detectors.errors import RuleError
 from eca_detectors.functions import FUNCTIONS, runs_in_arrow
-from eca_detectors.plan import (
-    TEXTS,
-    Call,
-    Constant,
-    Expression,
-    Kind,
-    Op,
-    Read,
-    common_kind,
-    reads,
-    subexpressions,
-)
+from eca_detectors.plan import TEXTS, Call, Constant, Expression, Kind, Op, Read
 
 
 def call(op: Op, *arguments: Expression) -> Expression:
@@ -34,7 +24,7 @@ def call(op: Op, *arguments: Expression) -> Expression:
 
 def _argument(value: Expression, kind: Kind) -> Expression:
     value = read_as(value, kind)
-    if common_kind(value.kind, kind) is not kind:
+    if plan.common_kind(value.kind, kind) is not kind:
         raise RuleError(
             f"this works on {describe(kind)}, not on {describe(value.kind)}: use a {kind} field"
         )
@@ -43,9 +33,9 @@ def _argument(value: Expression, kind: Kind) -> Expression:
 
 def _is_of_one_event(operands: tuple[Expression, ...]) -> bool:
     """Whether Arrow can compute them as one event comes in."""
-    return len({(read.name, read.previous) for read in reads(operands)}) == 1 and all(
+    return len({(read.name, read.previous) for read in plan.reads(operands)}) == 1 and all(
         isinstance(part, Read | Constant) or (isinstance(part, Call) and runs_in_arrow(part.op))
-        for part in subexpressions(operands)
+        for part in plan.subexpressions(operands)
     )
 
 

@@ -15,17 +15,7 @@ from eca.language.expressions import Expression
 from eca.language.leaves import Every, Leaf
 from eca_detectors import plan
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import (
-    SELF,
-    Accept,
-    Op,
-    Read,
-    Terms,
-    map_reads,
-    mentions,
-    nodes,
-    subexpressions,
-)
+from eca_detectors.plan import Accept, Op, Read, Terms, map_reads, mentions, nodes, subexpressions
 
 _Node = TypeVar("_Node", bound=plan.Node)
 
@@ -59,7 +49,7 @@ def push_down(node: _Node, where: Terms) -> tuple[_Node, Terms]:
     if not isinstance(node, plan.Leaf) or not where:
         return node, where
     own = [term for term in where if mentions(term) == {node.name} and not _looks_back(term)]
-    tests = tuple(map_reads(term, lambda read: replace(read, name=SELF)) for term in own)
+    tests = tuple(map_reads(term, lambda read: replace(read, name=plan.SELF)) for term in own)
     accepts = tuple(Accept(accept.type, accept.where + tests) for accept in node.accepts)
     return replace(node, accepts=accepts), tuple(term for term in where if term not in own)
 
@@ -77,7 +67,7 @@ def _leaf(
     leaf: Leaf, schema: LeafSchema, ctx: CompileContext, tests: list[Expression]
 ) -> plan.Leaf:
     place = f"the leaf {leaf.binding!r}"
-    scope = Scope(place, {SELF: BoundName((schema,))}, dict.fromkeys(leaf.names, SELF))
+    scope = Scope(place, {plan.SELF: BoundName((schema,))}, dict.fromkeys(leaf.names, plan.SELF))
     where = terms(tests, scope)
     accepts = tuple(
         Accept(type_, own + where)

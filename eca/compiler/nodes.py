@@ -1,4 +1,4 @@
-"""Compiles any pattern to its plan node."""
+"""Compiles rules to a plan, and any pattern to its node."""
 
 from functools import partial
 
@@ -6,17 +6,22 @@ from eca.compiler.coercion import as_time, describe
 from eca.compiler.context import CompileContext, CompiledPattern
 from eca.compiler.expressions import terms, translate
 from eca.compiler.joins import build_join, build_sequence
+from eca.compiler.keys import RuleKeys
 from eca.compiler.leaves import bare_leaf, build_leaf
 from eca.compiler.periods import optional_micros, period
 from eca.compiler.scans import build_scan
+from eca.compiler.schemas import Catalog, SchemaRegistry
 from eca.compiler.scope import Bindings, Scope, any_of
 from eca.language.leaves import Leaf
 from eca.language.operators import At, JoinPattern, Once, Or, Selector, Seq
-from eca.language.patterns import Pattern
+from eca.language.patterns import Pattern, checked_pattern
 from eca.language.scans import Scan
 from eca.language.syntax import brief
+from eca.rules import Rules
 from eca_detectors.errors import RuleError
-from eca_detectors.plan import TIMES, Pick, nodes
+from eca_detectors.plan import TIMES, Pick, Plan, RulePlan, nodes
+
+BARE_PATTERN = "pattern"
 
 
 def build(pattern: Pattern, ctx: CompileContext) -> CompiledPattern:
@@ -118,3 +123,40 @@ def _chooser(chooser: Selector, ctx: CompileContext) -> CompiledPattern:
         return operand
     node = nodes.Choose(operand.node, chooser.pick, period(chooser.per, chooser.tz))
     return CompiledPattern(node, operand.bindings)
+
+
+def compile_plan(pattern_or_rules: Pattern | Rules, catalog: Catalog | None = None) -> Plan:
+    """A bare pattern is one rule, named "pattern". `catalog` describes tables given by name."""
+    if isinstance(pattern_or_rules, Rules):
+        patterns = {rule.name: rule.pattern for rule in pattern_or_rules}
+    else:
+        patterns = {BARE_PATTERN: checked_pattern("detection", pattern_or_rules)}
+    schemas = SchemaRegistry(catalog)
+    rules = tuple(compile_rule(name, pattern, schemas) for name, pattern in patterns.items())
+    return Plan(rules, schemas.all())
+
+
+def compile_rule(name: str, pattern: Pattern, schemas: SchemaRegistry) -> RulePlan:
+    try:
+        keys = RuleKeys()
+        rule = _rule(name, pattern, CompileContext(schemas, keys))
+        # Each leaf carries the kinds common to all keys, which are known only now.
+        if (common := keys.reconciled()) is not None:
+            rule = _rule(name, pattern, CompileContext(schemas, RuleKeys(common)))
+    except RuleError as error:
+        raise RuleError(f"rule {name!r}: {error}") from None
+    return rule
+
+
+def _rule(name: str, pattern: Pattern, ctx: CompileContext) -> RulePlan:
+    root = build(pattern, ctx)
+    scope = result_scope("select", pattern, root.bindings, ctx.inside(pattern))
+    values = []
+    for label, value in pattern.modifiers.select:
+        if label in root.bindings:
+            raise RuleError(
+                f"{label!r} names both a leaf and a selected value, so match[{label!r}] "
+                "could mean either: rename one"
+            )
+        values.append((label, translate(value, scope)))
+    return RulePlan(name, root.node, tuple(values))

@@ -1,7 +1,5 @@
 """The names that an expression may use, and the fields that it may read through them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches

@@ -8,7 +8,6 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
-from eca.cli.file_options import parse_time_flag
 from eca.console import timeline
 from eca.console.rendering import is_from_script, render, visible
 from eca.console.security import is_public, own_page
@@ -17,6 +16,7 @@ from eca.firing_search import find_page
 from eca.live import admin
 from eca.live.status import read_status
 from eca.phrases import sentence
+from eca.time_flags import parse_time_flag
 from eca.why import firing_status
 from eca.why.keys import key_fields
 from eca.why.query import QueryLimits, ask_why

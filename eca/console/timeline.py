@@ -59,28 +59,13 @@ def of_firing(
 
 
 def of_answer(answer: Answer) -> list[TimelineEntry]:
-    entries = [
-        TimelineEntry(
-            event.time,
-            "event" if event.status == "read" else event.status,
-            event.title,
-            event.remarks,
-            event.data,
-            event.old,
-        )
-        for event in answer.events
-    ]
-    entries += [
-        TimelineEntry(f.time, f.outcome, f"{f.operator}: {f.text}") for f in answer.findings
-    ]
-    entries += [
-        TimelineEntry(
-            fate.time,
-            fate.state,
-            str(fate),
-            error=fate.error if fate.state != "done" else None,
-            firing=fate.id if fate.is_stored else None,
-        )
-        for fate in answer.firings
-    ]
+    entries = []
+    for e in answer.events:
+        label = "event" if e.status == "read" else e.status
+        entries.append(TimelineEntry(e.time, label, e.title, e.remarks, e.data, e.old))
+    for found in answer.findings:
+        entries.append(TimelineEntry(found.time, found.outcome, f"{found.operator}: {found.text}"))
+    for f in answer.firings:
+        error, link = f.error if f.state != "done" else None, f.id if f.is_stored else None
+        entries.append(TimelineEntry(f.time, f.state, str(f), error=error, firing=link))
     return sorted(entries, key=lambda entry: entry.time)

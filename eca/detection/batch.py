@@ -33,7 +33,7 @@ def detect(
     max_work: int = DEFAULT_LIMITS.max_work,
     **options: Unpack[InputOptions],
 ) -> Matches:
-    """The matches in a complete history, in time order. No condition or action is run.
+    """The matches of `pattern_or_rules` in a complete history, in time order. No action is run.
 
     `events` is an iterable of `Event`, an Arrow, pandas or Polars table, or the path of a file, a
     folder or a glob (or a list of paths), in any order. At their end all deadlines pass; with
@@ -41,7 +41,7 @@ def detect(
 
     `strategy` and `threads` choose how the work is run, and change no result. A rule that passes
     `max_state`, `max_matches` or `max_work` stops, and a `LimitError` is raised, whose `matches`
-    are those of the other rules. The remaining options say how to read tables and files:
+    are those of the other rules. The remaining `options` say how to read tables and files:
     `type_column`, `time_column`, `seq_column`, `event_type`, `time_format`, `timezone`, `null`,
     `decimal` and `encoding`. An event that does not fit its type raises `EventError`.
     """

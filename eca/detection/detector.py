@@ -35,8 +35,8 @@ class Detector:
     """Finds matches as events arrive. Each call returns the matches that are new.
 
     An event older than `clock - slack` is late: it takes no part, and goes to `on_late`, or else
-    into a warning. The other arguments are those of `detect`; `push` can override the options for
-    reading tables and files. No condition or action is run. Threads may share a Detector.
+    into a warning. The other arguments are as for `detect`. No condition or action is run. Threads
+    may share a Detector.
     """
 
     def __init__(
@@ -74,7 +74,7 @@ class Detector:
         """A Detector that continues from `state`, which `snapshot` returned, with the same slack.
 
         The rules must be those of the snapshot, or some of them. Raises `SnapshotError` if they are
-        not, or if the snapshot is damaged.
+        not, or if the snapshot is damaged. The other arguments are as for `Detector`.
         """
         plan = compile_plan(pattern_or_rules)
         limits = Limits(max_state, max_matches, max_work)
@@ -126,7 +126,8 @@ class Detector:
     def push(self, events: Any, **options: Unpack[InputOptions]) -> Matches:
         """Add events, and return the new matches. `events` is one `Event`, or what `detect` takes.
 
-        If one does not fit its type, `EventError` is raised and none of them is added.
+        If one does not fit its type, `EventError` is raised and none of them is added. `options`
+        for reading override the Detector's.
         """
         merged = self._options
         if options:

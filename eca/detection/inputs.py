@@ -8,22 +8,13 @@ from typing import Any, TypedDict
 
 import pyarrow as pa
 
+import eca_reading
 from eca.detection.store import EventStore, TableSegment
 from eca.events import Event
 from eca_detectors.errors import EventError
 from eca_detectors.event_table import Records, Row, table_of
 from eca_detectors.plan import Plan
-from eca_reading import (
-    FileOptions,
-    TableOptions,
-    as_table,
-    concat_events,
-    from_table,
-    records_of,
-    require_distinct_seqs,
-    shown,
-    warn_of_misspelt_types,
-)
+from eca_reading import FileOptions, TableOptions
 from eca_reading.files import inspect_files
 
 _PATH = (str, os.PathLike)
@@ -76,9 +67,9 @@ def read(events: Any, plan: Plan, options: FileOptions, last_seq: int) -> InputB
     if isinstance(events, (Event, *_PATH)):
         events = [events]
     elif not isinstance(events, list):
-        if (table := as_table(events)) is not None:
+        if (table := eca_reading.as_table(events)) is not None:
             table_options = options.table_options(of_file=False)
-            typed = from_table(table, plan, table_options, first_seq=last_seq + 1)
+            typed = eca_reading.from_table(table, plan, table_options, first_seq=last_seq + 1)
             return _from_segments([(typed, table, table_options)], last_seq)
         if isinstance(events, Mapping | bytes | io.IOBase) or not isinstance(events, Iterable):
             raise EventError(
@@ -99,17 +90,17 @@ def _from_files(
         for part in inspect_files(paths, options, plan)
         for events, raw in part.after(last_seq).read_whole(plan)
     ]
-    warn_of_misspelt_types((events for events, _, _ in batches), plan)
+    eca_reading.warn_of_misspelt_types((events for events, _, _ in batches), plan)
     return _from_segments(batches, last_seq)
 
 
 def _from_segments(
     batches: list[tuple[pa.Table, pa.Table, TableOptions]], last_seq: int
 ) -> InputBatch:
-    table = concat_events([events for events, _, _ in batches])
+    table = eca_reading.concat_events([events for events, _, _ in batches])
     has_seqs = any(options.seq_column or "seq" in raw.column_names for _, raw, options in batches)
     if has_seqs and len(table):
-        require_distinct_seqs(table["seq"])
+        eca_reading.require_distinct_seqs(table["seq"])
         last_seq = max(last_seq, int(table["seq"].to_numpy().max()))
     else:
         last_seq += len(table)
@@ -127,14 +118,14 @@ def _from_events(events: list[Any], plan: Plan, last_seq: int) -> InputBatch:
     for event in events:
         if not isinstance(event, Event):
             raise EventError(
-                f"row {len(rows) + 1}: {shown(event)} is not an Event(type, time, data)"
+                f"row {len(rows) + 1}: {eca_reading.shown(event)} is not an Event(type, time, data)"
             )
         seq = event._seq or last_seq + 1
         has_seqs = has_seqs or bool(event._seq)
         if seq > last_seq:
             last_seq = seq
         rows.append((event._type, event._micros, seq, event._data, event._old))
-    records = records_of(rows, plan)
+    records = eca_reading.records_of(rows, plan)
     if has_seqs:
-        require_distinct_seqs(records.table["seq"])
+        eca_reading.require_distinct_seqs(records.table["seq"])
     return InputBatch(records, last_seq, has_seqs, rows=rows)

@@ -23,7 +23,7 @@ import pyarrow as pa
 
 from eca.detection.store import EventStore, TableSegment
 from eca_detectors.errors import EventError, SnapshotError
-from eca_detectors.event_table import Row
+from eca_detectors.event_table import Row, table_from_bytes, table_to_bytes
 from eca_detectors.plan import Plan
 from eca_detectors.units import EARLIEST, FIRST_DAY, LAST_DAY, LATEST, MICROSECOND, to_datetime
 from eca_reading import TableOptions, TextFormat
@@ -67,7 +67,7 @@ def dump(snapshot: DetectorState) -> bytes:
         "events": [_write_row(row) for row in store.rows.values()],
         "readings": [_write_options(segment.options) for segment in store.segments],
     }
-    tables = [_write_table(t) for segment in store.segments for t in (segment.index, segment.raw)]
+    tables = [table_to_bytes(t) for each in store.segments for t in (each.index, each.raw)]
     sections = [json.dumps(header).encode(), snapshot.engine, *tables]
     body = b"".join(part for each in sections for part in (_LENGTH.pack(len(each)), each))
     return _PREFIX.pack(_MAGIC, _VERSION, hashlib.sha256(body).digest()) + body
@@ -78,7 +78,7 @@ def load(state: bytes, plan: Plan) -> DetectorState:
     try:
         text, engine, *streams = _sections(body)
         header = json.loads(text)
-        tables = [_read_table(stream) for stream in streams]
+        tables = [table_from_bytes(stream) for stream in streams]
         readings = map(_read_options, header["readings"])
         store = EventStore(plan)
         store.add(
@@ -135,19 +135,6 @@ def _write_row(row: Row) -> list[Any]:
             f"the {type_} event with seq {seq} holds {held}, which a snapshot cannot store; "
             "use numbers, text, times, UUIDs, bytes and collections of them"
         ) from None
-
-
-def _write_table(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return bytes(sink.getvalue())
-
-
-def _read_table(stream: bytes) -> pa.Table:
-    table = pa.ipc.open_stream(stream).read_all()
-    table.validate(full=True)
-    return table
 
 
 def _write_options(options: TableOptions) -> dict[str, Any]:

@@ -31,7 +31,7 @@ _SCHEMA_OF = sa.text(
 
 
 def attach(sessions: Any, rules: Rules, *, max_depth: int = 16) -> "Attachment":
-    """Runs the rules that have a `coupling` inside the transactions of these sessions.
+    """Runs those of `rules` that have a `coupling` inside the transactions of these sessions.
 
     `sessions` is a `sessionmaker`, a `scoped_session`, a `Session` or a subclass of it, or the
     async form of one. A chain of hooks, each triggered by the one before, raises at `max_depth`.

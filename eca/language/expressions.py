@@ -124,7 +124,7 @@ class Expression(SyntaxNode):
         return Operation("is_null", self)
 
     def is_distinct_from(self, other: object) -> Expression:
-        """Like `!=`, but null is a value like any other, so the answer is never null."""
+        """Whether it differs from `other`. Unlike `!=`, it takes null for a value like any."""
         return Operation("is_distinct_from", self, other)
 
     def startswith(self, prefix: str | Expression) -> Expression:
@@ -140,7 +140,7 @@ class Expression(SyntaxNode):
         return Operation("contains", self, part)
 
     def matches(self, regex: str) -> Expression:
-        """Whether the RE2 expression is found anywhere in the text."""
+        """Whether `regex`, in RE2's syntax, is found anywhere in the text."""
         return Operation("matches", self, regex)
 
     def lower(self) -> Expression:

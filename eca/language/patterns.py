@@ -12,10 +12,15 @@ from eca_detectors.errors import RuleError
 from eca_detectors.plan import Context
 
 ALL = Context.ALL
+"""The default: every candidate pairs with every arrival, and none is consumed."""
 RECENT = Context.RECENT
+"""An arrival pairs with the newest candidate, and none is consumed."""
 CHRONICLE = Context.CHRONICLE
+"""An arrival pairs with the oldest candidate, and the pair's events are consumed."""
 CONTINUOUS = Context.CONTINUOUS
+"""An arrival pairs with every candidate, and they stop waiting."""
 CUMULATIVE = Context.CUMULATIVE
+"""An arrival takes all candidates in one match, as tuples, and they stop waiting."""
 
 Key = tuple[str | Field, ...]
 
@@ -59,7 +64,10 @@ class Pattern(Part):
     modifiers = Modifiers()
 
     def where(self, /, *terms: Expression, **equal: object) -> Self:
-        """Adds tests that apply while matching. Events that fail are not chosen or consumed."""
+        """Adds `terms` that apply while matching. Events that fail are not chosen or consumed.
+
+        A leaf also takes keywords (`equal`), as in `where(status="open")`.
+        """
         if equal:
             field = next(iter(equal))
             raise RuleError(
@@ -69,7 +77,7 @@ class Pattern(Part):
         return self._modified(where=self.modifiers.where + checked_tests("where", terms))
 
     def by(self, *fields: str | Field) -> Self:
-        """Sets the key: only events with equal values in these fields combine.
+        """Sets the key: only events with equal values in these `fields` combine.
 
         `by()` says that the pattern has no key on purpose.
         """
@@ -81,17 +89,17 @@ class Pattern(Part):
         return self._modified(by=fields)
 
     def having(self, *terms: Expression) -> Self:
-        """Adds tests of finished occurrences, which may use aggregates."""
+        """Adds `terms` that test finished occurrences, and may use aggregates."""
         return self._modified(having=self.modifiers.having + checked_tests("having", terms))
 
     def select(self, /, **values: object) -> Self:
-        """Adds values to report with each match, as `match[name]`."""
+        """Adds `values` to report with each match, as `match[name]`."""
         for name in values:
             checked_name(name, "a selected value's name")
         return self._modified(select=tuple((dict(self.modifiers.select) | values).items()))
 
     def context(self, context: Context) -> Self:
-        """Sets the context of each `Before` and `And` in the pattern that has no nearer one."""
+        """Sets the `context` of each `Before` and `And` in the pattern that has no nearer one."""
         return self._modified(context=checked_context(context))
 
     def code(self, full: bool) -> str:

@@ -143,7 +143,7 @@ class Worker:
         return "it is not running" if self._running is None else self._running.trouble()
 
     def serve_metrics(self, port: int, host: str = "127.0.0.1") -> int:
-        """Serves /metrics and /health until the worker stops. Returns the port; 0 picks one."""
+        """Serves /metrics and /health on `host` until it stops. Returns `port`; 0 picks one."""
         from eca.live.endpoint import MetricsServer
 
         running = self._started()

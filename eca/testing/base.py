@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from datetime import datetime
+from textwrap import shorten
 from typing import Any
 
 from eca.compiler import Catalog
-from eca.events import Time, micros_to_time, time_to_micros
+from eca.events import Event, Time, micros_to_time, time_to_micros
 from eca.language.durations import Duration, to_micros
 from eca.language.syntax import brief
 from eca.live.definitions import define
@@ -20,6 +21,8 @@ from eca_runner import PlannedRule, merge_plans
 
 RuleRef = str | Function
 """A rule's name, or its action."""
+SHOWN = 40
+_WIDTH = 160
 
 
 class BaseSandbox(ABC):
@@ -70,7 +73,7 @@ class BaseSandbox(ABC):
         self._cleared |= self._firing_ids()
 
     def assert_fired(self, rule: RuleRef, *, key: Any = None, times: int = 1) -> Match:
-        """Asserts that the rule has fired exactly `times` times, and returns the last match.
+        """Asserts that `rule` has fired exactly `times` times, and returns the last match.
 
         With `key`, only the firings of that key count.
         """
@@ -80,7 +83,7 @@ class BaseSandbox(ABC):
         return self._expect(rule, key, times)[-1]
 
     def assert_not_fired(self, rule: RuleRef | None = None, *, key: Any = None) -> None:
-        """Asserts that the rule, or else every rule, has not fired: at all, or for `key`."""
+        """Asserts that `rule`, or else every rule, has not fired: at all, or for `key`."""
         __tracebackhide__ = True
         self._expect(rule, key, 0)
 
@@ -166,3 +169,36 @@ def _with_key(matches: list[Match], key: tuple[Any, ...] | None) -> list[Match]:
 
 def _times(count: int) -> str:
     return "once" if count == 1 else f"{count} times"
+
+
+def timeline(events: Iterable[Event], matches: Iterable[tuple[Match, str]], now: datetime) -> str:
+    """The latest events and matches as text. Each match is paired with its outcome."""
+    entries = [(event.time, _event(event)) for event in events]
+    entries += [(match.time, _match(match, outcome)) for match, outcome in matches]
+    entries.sort(key=lambda entry: entry[0])
+    lines = [f"  {_stamp(time)}  {shorten(text, _WIDTH)}" for time, text in entries[-SHOWN:]]
+    heading = f"The last {SHOWN} things that happened" if len(entries) > SHOWN else "What happened"
+    return "\n".join([f"{heading} (UTC):", *lines, f"  {_stamp(now)}  now"])
+
+
+def _stamp(time: datetime) -> str:
+    return time.replace(tzinfo=None).isoformat(" ", "milliseconds")
+
+
+def _event(event: Event) -> str:
+    fields = []
+    for name, value in event.data.items():
+        if event.old is not None and (old := event.old.get(name)) != value:
+            fields.append(f"{name}={_value(old)}->{_value(value)}")
+        elif value is not None:
+            fields.append(f"{name}={_value(value)}")
+    return " ".join([event.type, *fields])
+
+
+def _match(match: Match, outcome: str) -> str:
+    key = f" key={', '.join(map(_value, match.key))}" if match.key else ""
+    return f"=> {match.rule}{key}: {outcome}"
+
+
+def _value(value: object) -> str:
+    return repr(value) if isinstance(value, str) else str(value)

@@ -16,8 +16,7 @@ from eca.live.records import event_of, match_of, stored_seqs
 from eca.live.worker import Worker
 from eca.matches import Match
 from eca.rules import Rules
-from eca.testing.base import BaseSandbox
-from eca.testing.timeline import SHOWN, timeline
+from eca.testing.base import SHOWN, BaseSandbox, timeline
 from eca_detectors.errors import EcaError
 from eca_detectors.records import MatchRecord
 from eca_storage import database, firings, head, history, schema, stored_rules, urls
@@ -26,7 +25,7 @@ from eca_storage.testing import next_future_time, set_clock
 
 
 class LiveSandbox(BaseSandbox):
-    """Installs the rules in the database at `url` and runs a worker, until `close`.
+    """Installs `rules` in the database at `url` and runs a worker, until `close`.
 
     Use it only on a database made for the test: `advance` moves that database's clock for good.
     `tables` is a SQLAlchemy `MetaData`, or SQL, that creates the tables first. With `feed_existing`
@@ -83,7 +82,7 @@ class LiveSandbox(BaseSandbox):
         self._open.close()
 
     def execute(self, statement: Any, parameters: Any = None) -> list[tuple[Any, ...]]:
-        """Commits SQL or a SQLAlchemy statement and returns its rows. Settles before and after."""
+        """Commits a `statement` (SQL or SQLAlchemy's) with `parameters`; settles; returns rows."""
         self.settle()
         with self.engine.begin() as connection:
             runnable = sqlalchemy.text(statement) if isinstance(statement, str) else statement
@@ -100,7 +99,7 @@ class LiveSandbox(BaseSandbox):
         *,
         time: Time | None = None,
     ) -> None:
-        """Commits an event, as `eca.emit` does."""
+        """Commits an event, and settles. `type`, `data` and `time` are as for `eca.emit`."""
         emit(self._connection, type, data, time)
 
     def settle(self) -> None:

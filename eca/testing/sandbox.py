@@ -13,12 +13,10 @@ from eca.live.requirements import required_columns
 from eca.matches import Match
 from eca.phrases import counted, suggestion
 from eca.rules import Rules
-from eca.testing.base import BaseSandbox, RuleRef
+from eca.testing.base import BaseSandbox, RuleRef, timeline
 from eca.testing.detection import MemoryDetection
 from eca.testing.firings import ConditionResult, FiringLog
-from eca.testing.rows import MemoryTable, Row
-from eca.testing.tables import MemoryTables, TableDescriptions
-from eca.testing.timeline import timeline
+from eca.testing.tables import MemoryTable, MemoryTables, Row, TableDescriptions
 from eca_detectors.errors import EcaError, EventError
 from eca_detectors.limits import Limits
 from eca_reading import encode_json
@@ -30,7 +28,7 @@ Values = Mapping[str, Any]
 
 
 class Sandbox(BaseSandbox):
-    """Runs rules in memory: give it events and row changes, `advance` its clock, and assert.
+    """Runs `rules` in memory: give it events and row changes, `advance` its clock, and assert.
 
     `tables` describes the tables that rules give by name: a dict of each one's columns and their
     Python types, a SQLAlchemy `MetaData`, or a list of models and `Table`s. `existing` holds, by
@@ -76,7 +74,7 @@ class Sandbox(BaseSandbox):
     def emit(
         self, type: EventType | str, data: Values | None = None, /, *, time: Time | None = None
     ) -> None:
-        """Emits an event, as `eca.emit` does. With `time`, it may be late or wait for that time."""
+        """Emits an event of `type` with `data`. With `time`, it may be late or have to wait."""
         name = type.name if isinstance(type, EventType) else checked_name(type, "an event's type")
         known = self._schemas
         if not isinstance(type, EventType) and name not in known:
@@ -90,7 +88,7 @@ class Sandbox(BaseSandbox):
             self._arrive(name, text, time=at)
 
     def insert(self, table: Any, values: Values | None = None, /, **columns: Any) -> Row:
-        """Inserts a row, given as a dict or as keywords, and returns it with its defaults.
+        """Inserts a row, given as `values` or keywords (`columns`). Returns it with defaults.
 
         `table` is a name, a SQLAlchemy model or a `Table`.
         """
@@ -102,7 +100,7 @@ class Sandbox(BaseSandbox):
     def update(
         self, table: Any, which: Any, values: Values | None = None, /, **columns: Any
     ) -> None:
-        """Sets columns, given as a dict or as keywords, in the rows that `which` selects.
+        """Sets `values`, or keywords (`columns`), in the rows of `table` that `which` selects.
 
         `which` is a primary key, or a dict that selects all rows with its values.
         """
@@ -111,19 +109,19 @@ class Sandbox(BaseSandbox):
             self._change(rows, "update", new, old)
 
     def delete(self, table: Any, which: Any, /) -> None:
-        """Deletes the row with the primary key `which`, or all with the values of that dict."""
+        """Deletes the rows of `table` that `which` selects, as in `update`."""
         rows = self._tables.rows(table)
         for row in rows.delete(which):
             self._change(rows, "delete", row)
 
     def truncate(self, table: Any, /) -> None:
-        """Empties a table. Rules see one `Truncate` event, and no `Delete`."""
+        """Empties `table`. Rules see one `Truncate` event, and no `Delete`."""
         rows = self._tables.rows(table)
         rows.truncate()
         self._change(rows, "truncate", {})
 
     def run_actions(self, rule: RuleRef | None = None) -> None:
-        """Runs the actions that have not run yet, of one rule or all. Their errors propagate."""
+        """Runs the actions that have not run yet, of one `rule` or all. Errors propagate."""
         for firing in self._log.fired(self._names(rule)):
             if not firing.has_run and firing.match.id not in self._cleared:
                 self._log.run(firing)

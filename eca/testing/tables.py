@@ -1,21 +1,145 @@
-"""A sandbox's tables: models, and descriptions of those that rules give by name."""
+"""A sandbox's tables, and the rows of each, so that an update or a delete knows what it changes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from datetime import UTC, datetime
+from enum import Enum
 from typing import Any
 
 import sqlalchemy
 
 from eca.language.leaves import EventType
-from eca.language.tables import Table, table_of
+from eca.language.tables import Table, change_type, table_of
+from eca.phrases import suggestion
 from eca.rules import Exclusion
-from eca.testing.rows import MemoryTable
-from eca_detectors.errors import RuleError
-from eca_detectors.plan import Kind
+from eca.testing import defaults
+from eca_detectors.errors import EventError, RuleError
+from eca_detectors.plan import EventSchema, Kind
+from eca_reading import decode_json, encode_json
 from eca_storage.tables import TableName
 
+Row = dict[str, Any]
 TableDescriptions = Mapping[str, Mapping[str, Any]] | sqlalchemy.MetaData | Iterable[Any]
 """Each table's columns and their Python types, by its name; or a MetaData; or models and Tables."""
+
+
+class MemoryTable:
+    """A table in memory. `declared` gives its key and defaults, `read` the columns rules read."""
+
+    def __init__(
+        self,
+        table: Table,
+        declared: sqlalchemy.Table | None,
+        read: Collection[str],
+        excluded: Collection[str],
+    ) -> None:
+        self._table = table
+        self._kinds = dict(table.columns or {})
+        self._schema = EventSchema(table.name, tuple(self._kinds.items()))
+        self._read = read
+        self._excluded = excluded
+        self._rows: list[Row] = []
+        self._columns = {} if declared is None else {str(c.name): c for c in declared.columns}
+        if declared is None:
+            self._key = ["id"] if "id" in self._kinds else []
+            self._serial = "id" if self._kinds.get("id") is Kind.INT else None
+        else:
+            self._key = [str(column.name) for column in declared.primary_key]
+            self._serial = getattr(declared.autoincrement_column, "name", None)
+        self._last_serial = 0
+
+    def type_of(self, operation: str) -> str:
+        return change_type(self._table.schema, self._table.name, operation)
+
+    def captured(self, row: Row) -> str:
+        """The row as the capture trigger would write it."""
+        return encode_json({k: v for k, v in row.items() if k not in self._excluded}, self._schema)
+
+    def insert(self, values: Mapping[str, Any], now: datetime) -> Row:
+        row = dict.fromkeys(self._kinds)
+        for name, column in self._columns.items():
+            if name not in values and name != self._serial:
+                row[name] = self._known(name, defaults.on_insert(column, now))
+        if self._serial:
+            row[self._serial] = self._last_serial + 1
+        row = self._stored(row | dict(values))
+        self._refuse_duplicate(row, self._rows)
+        if self._serial:
+            self._last_serial = max(self._last_serial, row[self._serial] or 0)
+        self._rows.append(row)
+        return row
+
+    def update(self, which: Any, values: Mapping[str, Any], now: datetime) -> list[tuple[Row, Row]]:
+        """Updates the rows, and returns each as it is now and as it was."""
+        changes = []
+        for place in self._find(which):
+            old = self._rows[place]
+            touched = {
+                name: self._known(name, defaults.on_update(column, now, old[name]))
+                for name, column in self._columns.items()
+                if name not in values
+            }
+            new = self._stored(old | touched | dict(values))
+            self._refuse_duplicate(new, self._rows[:place] + self._rows[place + 1 :])
+            self._rows[place] = new
+            changes.append((new, old))
+        return changes
+
+    def delete(self, which: Any) -> list[Row]:
+        return [self._rows.pop(place) for place in reversed(self._find(which))][::-1]
+
+    def truncate(self) -> None:
+        self._rows.clear()
+
+    def _find(self, which: Any) -> list[int]:
+        if not isinstance(which, Mapping):
+            parts = which if isinstance(which, tuple) else (which,)
+            if len(parts) != len(self._key):
+                has = f"the primary key {self._key}" if self._key else "no primary key"
+                raise EventError(
+                    f"{self._table.name} has {has}: give the key's values, or a dict of columns"
+                )
+            which = dict(zip(self._key, parts, strict=True))
+        wanted = self._stored(which)
+        places = [at for at, row in enumerate(self._rows) if _equal_on(row, wanted, which)]
+        if not places:
+            raise EventError(
+                f"{self._table.name} has no row with {dict(which)}: "
+                "insert it first, or give it in existing="
+            )
+        return places
+
+    def _stored(self, values: Mapping[str, Any]) -> Row:
+        """Checks the values, and converts them to what Postgres would return."""
+        for name in values.keys() - self._kinds.keys():
+            hint = suggestion(str(name), self._kinds)
+            raise EventError(f"{self._table.name} has no column {name!r}{hint}")
+        plain = {name: self._plain(value) for name, value in values.items()}
+        return decode_json(encode_json(plain, self._schema), self._schema)
+
+    def _plain(self, value: Any) -> Any:
+        if isinstance(value, Enum):
+            return self._table.labels.get((type(value), value.name), value.value)
+        if isinstance(value, datetime) and value.tzinfo is None:
+            return value.replace(tzinfo=UTC)
+        return value
+
+    def _known(self, name: str, default: Any) -> Any:
+        if default is defaults.UNKNOWN and name in self._read:
+            raise EventError(
+                f"a rule reads {self._table.name}.{name}, whose default a Sandbox cannot "
+                "compute: give the column a value"
+            )
+        return None if default is defaults.UNKNOWN else default
+
+    def _refuse_duplicate(self, row: Row, others: list[Row]) -> None:
+        key = {name: row[name] for name in self._key if row[name] is not None}
+        if key and len(key) == len(self._key) and any(_equal_on(row, o, key) for o in others):
+            raise EventError(f"{self._table.name} has a row with {key} already")
+
+
+def _equal_on(one: Row, other: Row, columns: Collection[str]) -> bool:
+    return all(one.get(name) == other.get(name) for name in columns)
 
 
 class MemoryTables:

@@ -1,4 +1,4 @@
-"""Parses a key that is given as text, and finds the events that have it."""
+"""Parses a key that is given as text, and finds its latest events in the history."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+import eca_reading
 from eca.explain.formulas import field
 from eca.phrases import counted
 from eca_detectors.errors import EcaError, EventError
@@ -15,14 +16,12 @@ from eca_detectors.event_table import CELL_TYPES
 from eca_detectors.plan import Accept, EventSchema, Kind, Leaf, Plan, RulePlan
 from eca_detectors.records import Cell, MatchRecord
 from eca_detectors.runtime import key_texts
-from eca_reading import (
-    ConversionError,
-    TextFormat,
-    canonical_json,
-    from_history,
-    parse_json,
-    to_cell,
-)
+from eca_reading import ConversionError, TextFormat
+from eca_storage import history
+from eca_storage.database import Connection
+
+_FIRST_STRIDE = 5_000
+_MOST_BYTES = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,9 @@ def read_cell(text: str, kind: Kind) -> Cell:
     try:
         is_json = kind is Kind.JSON
         cell: Cell = (
-            canonical_json(parse_json(text)) if is_json else to_cell(text, kind, TextFormat())
+            eca_reading.canonical_json(eca_reading.parse_json(text))
+            if is_json
+            else eca_reading.to_cell(text, kind, TextFormat())
         )
     except (ConversionError, EventError, ValueError):
         return None
@@ -92,7 +93,7 @@ class KeyReader:
         """Of the history's rows, those with the key, and those with no key at all."""
         if not self._key.kinds or not len(rows):
             return rows, rows.slice(0, 0)
-        events, _ = from_history(rows, self._plan)
+        events, _ = eca_reading.from_history(rows, self._plan)
         own, keyed = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
         for leaf in self._leaves:
             columns = [part.column for part in leaf.key]
@@ -126,3 +127,35 @@ def _as_text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return str(value.total_seconds() if isinstance(value, timedelta) else value)
+
+
+@dataclass(frozen=True)
+class KeyHistory:
+    rows: pa.Table  # of the history, in seq order
+    after: int  # The rows are all of the key's events after this seq.
+    keyless: list[int]  # events of the same types whose key is null or cannot be read
+
+
+def read_key_history(
+    connection: Connection, reader: KeyReader, selection: history.Selection, seqs: range, most: int
+) -> KeyHistory:
+    """The last `most` of the key's events among `seqs`."""
+    rows, keyless = history.SCHEMA.empty_table(), list[int]()
+    floor, after, stride = seqs.start - 1, seqs.stop - 1, _FIRST_STRIDE
+    while selection.types and after > floor and len(rows) <= most and rows.nbytes < _MOST_BYTES:
+        upto, after = after, max(after - stride, floor)
+        found, lacking = history.SCHEMA.empty_table(), list[int]()
+        for batch in history.read(connection, after, upto, selection):
+            own, without = reader.split(batch)
+            found = _last(pa.concat_tables([found, own]), most + 1)
+            lacking += without["seq"].to_pylist()
+        rows, keyless = pa.concat_tables([found, rows]), lacking + keyless
+        stride = min(2 * stride, history.BATCH_ROWS)
+    if len(rows) > most:
+        after = rows["seq"][len(rows) - most - 1].as_py()
+    return KeyHistory(_last(rows, most), after if selection.types else floor, keyless)
+
+
+def _last(rows: pa.Table, count: int) -> pa.Table:
+    """The last rows, as a copy, since a slice would keep all the others alive."""
+    return rows if len(rows) <= count else rows.take(pa.array(range(len(rows) - count, len(rows))))

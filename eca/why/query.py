@@ -14,8 +14,7 @@ from eca.why import firing_status, words
 from eca.why.analysis import Analysis, analyze
 from eca.why.answer import Answer
 from eca.why.event_status import RuleProgress, event_statuses
-from eca.why.key_history import read_key_history
-from eca.why.keys import KeyReader, key_fields, parse_key
+from eca.why.keys import KeyReader, key_fields, parse_key, read_key_history
 from eca_detectors.plan import format as plan_format
 from eca_reading import from_history
 from eca_storage import head, history, why_queries, workers

@@ -14,8 +14,9 @@ from eca_detectors.errors import EventError
 from eca_reading import FileOptions
 from eca_reading.files import FilePart, InputFile, inspect_files
 from eca_spark.import_ledger import EventFile, Load, identify, replaced, reserve
-from eca_spark.row_numbers import NUMBER, NumberedFrame, require_distinct_seqs
+from eca_spark.sources.base import require_distinct_seqs
 from eca_spark.sources.files import bundles
+from eca_spark.sources.frames import NUMBER, NumberedFrame
 from eca_spark.sources.history import MAX_CONNECTIONS
 from eca_spark.tasks import Batches, Work, gather, map_tables, plain_errors, spread
 from eca_storage import database, history, imports, schema

@@ -1,17 +1,18 @@
 """Readers for each event type of a plan, which check its fields and fill the inputs' cells."""
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
 
-from eca_detectors.event_table import CELL_TYPES
+from eca_detectors.event_table import CELL_TYPES, Records, Row
 from eca_detectors.plan import EventSchema, Input, Kind, Plan
 from eca_reading import columns, values
-from eca_reading.errors import ConversionError
+from eca_reading.errors import ConversionError, row_number
 from eca_reading.json_text import parse_json, with_floats, write_json
 from eca_reading.options import NameIndex
 from eca_reading.text_format import PLAIN, TextFormat
@@ -156,3 +157,33 @@ def type_readers(plan: Plan) -> dict[str, TypeReader]:
         _readers[id(plan)] = readers
         weakref.finalize(plan, _readers.pop, id(plan), None)
     return readers
+
+
+def from_rows(rows: Sequence[Row], plan: Plan) -> pa.Table:
+    return records_of(rows, plan).table
+
+
+def records_of(rows: Sequence[Row], plan: Plan) -> Records:
+    """The events' cells, at a cost that does not grow with the plan. Raises EventError."""
+    readers = type_readers(plan)
+    present: dict[str, TypeReader] = {}
+    cells: list[Data] = []
+    ignored: Data = {}
+    for type_, _, _, data, old in rows:
+        if (reader := readers.get(type_)) is None:
+            cells.append(ignored)
+            continue
+        present[type_] = reader
+        try:
+            cells.append(reader.cells(data, old))
+        except ConversionError as error:
+            raise error.at(f"{row_number(len(cells))} ({type_})") from None
+    return Records(rows, cells, *_column_types(tuple(present.values())))
+
+
+@lru_cache(maxsize=4096)
+def _column_types(readers: tuple[TypeReader, ...]) -> tuple[dict[str, pa.DataType], pa.StructType]:
+    types = {"type": pa.string(), "time": pa.int64(), "seq": pa.int64()}
+    for reader in readers:
+        types |= reader.cell_types
+    return types, pa.struct(types)

@@ -8,19 +8,8 @@ from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
 from fractions import Fraction
 
+from eca_detectors import units
 from eca_detectors.plan import INFINITE_TIME
-from eca_detectors.units import (
-    DAY,
-    EARLIEST,
-    EPOCH,
-    FIRST_DAY,
-    LAST_DAY,
-    LATEST,
-    MAX_TIME,
-    MICROSECOND,
-    MIN_TIME,
-    SECOND,
-)
 from eca_reading.errors import ConversionError
 from eca_reading.text_format import EPOCH_UNITS, SPREADSHEET, TextFormat, find_zone, parse_number
 
@@ -53,31 +42,39 @@ _MONTHS = "january february march april may june july august september october n
 _INFINITIES = {"infinity": INFINITE_TIME, "-infinity": -INFINITE_TIME}
 _HUGE = 10**20
 _CYCLE_YEARS = 400  # after which the calendar repeats
-_CYCLE = (_CYCLE_YEARS * 365 + calendar.leapdays(0, _CYCLE_YEARS)) * DAY
+_CYCLE = (_CYCLE_YEARS * 365 + calendar.leapdays(0, _CYCLE_YEARS)) * units.DAY
 
 _DAYS, _HOURS = (
-    "".join(rf"(?:(-?[0-9]{{1,20}}(?:\.[0-9]{{1,20}})?){unit})?" for unit in units)
-    for units in ("YMWD", "HMS")
+    "".join(rf"(?:(-?[0-9]{{1,20}}(?:\.[0-9]{{1,20}})?){unit})?" for unit in letters)
+    for letters in ("YMWD", "HMS")
 )
 _ISO_DURATION = re.compile(f"P(?!$){_DAYS}(?:T(?!$){_HOURS})?")
 # A year is 365 days and a month 30, as psycopg has it when it makes a timedelta.
-_DURATION_UNITS = (365 * DAY, 30 * DAY, 7 * DAY, DAY, 3600 * SECOND, 60 * SECOND, SECOND)
+_DURATION_UNITS = (
+    365 * units.DAY,
+    30 * units.DAY,
+    7 * units.DAY,
+    units.DAY,
+    3600 * units.SECOND,
+    60 * units.SECOND,
+    units.SECOND,
+)
 
 
 def from_date(day: date) -> int:
-    if day is FIRST_DAY or day is LAST_DAY:
-        return INFINITE_TIME if day is LAST_DAY else -INFINITE_TIME
-    return (day.toordinal() - EPOCH.toordinal()) * DAY
+    if day is units.FIRST_DAY or day is units.LAST_DAY:
+        return INFINITE_TIME if day is units.LAST_DAY else -INFINITE_TIME
+    return (day.toordinal() - units.EPOCH.toordinal()) * units.DAY
 
 
 def from_datetime(moment: datetime, zone: str | None = None) -> int:
     """Microseconds since the epoch. A naive time is read in `zone`."""
-    if moment is EARLIEST or moment is LATEST:
-        return INFINITE_TIME if moment is LATEST else -INFINITE_TIME
+    if moment is units.EARLIEST or moment is units.LATEST:
+        return INFINITE_TIME if moment is units.LATEST else -INFINITE_TIME
     if moment.utcoffset() is None:
         moment = _localize(moment, zone)
     # Not `moment - EPOCH`, which overflows for pandas' subclass outside its nanosecond range.
-    return datetime.__sub__(moment, EPOCH) // MICROSECOND
+    return datetime.__sub__(moment, units.EPOCH) // units.MICROSECOND
 
 
 def from_epoch(number: int | float | Decimal, fmt: TextFormat) -> int:
@@ -92,7 +89,7 @@ def from_epoch(number: int | float | Decimal, fmt: TextFormat) -> int:
         micros = round(number * (nanos / 1000))
     else:
         micros = math.floor(Fraction(number) * nanos / 1000) if number.adjusted() > -20 else 0
-    if not MIN_TIME <= micros <= MAX_TIME:
+    if not units.MIN_TIME <= micros <= units.MAX_TIME:
         raise ConversionError(
             number, "is not a time in the years 1 to 9999 (is it in milliseconds?)"
         )

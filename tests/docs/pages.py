@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
+SOURCE = ("eca", "detectors", "storage", "migrations", "spark_bridge")
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")])
 
 _FENCE = re.compile(r"^(<!-- not run -->\n+)?( *)```(\w*)\n(.*?)^\2```$", re.M | re.S)

@@ -7,8 +7,10 @@ from urllib.parse import unquote
 import pytest
 import typer
 
+import eca
+from docs import make_reference
 from eca.cli.app import build
-from tests.docs.pages import PAGES, ROOT, blocks, name_of, prose, run_python, run_tests
+from tests.docs.pages import PAGES, ROOT, SOURCE, blocks, name_of, prose, run_python, run_tests
 
 TESTED_APART = {"docs/backfill.md", "docs/cookbook.md", "docs/quickstart.md"}
 WITH_PYTHON = [p for p in PAGES if blocks(p, "python") and name_of(p) not in TESTED_APART]
@@ -77,3 +79,25 @@ def test_the_readme_lists_every_page():
     listed = set(re.findall(r"^\|.*", prose(ROOT / "README.md"), re.M))
     pages = [name_of(page) for page in ROOT.glob("docs/*.md")]
     assert [page for page in pages if not any(f"({page})" in row for row in listed)] == []
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if "examples" not in p.parts], ids=name_of)
+def test_the_source_files_that_a_page_names_exist(page):
+    folders = (*SOURCE, "tests", "benchmarks", "docs", "examples")
+    known = [
+        f"{path}{'/' * path.is_dir()}" for name in folders for path in (ROOT / name).rglob("*")
+    ]
+    known += [f"{ROOT / name}/" for name in folders]
+    named = re.findall(r"`((?:\w+/)+(?:\w+\.(?:py|sql|json|cu))?)`", prose(page))
+    assert [name for name in named if not any(path.endswith(f"/{name}") for path in known)] == []
+
+
+def test_the_reference_is_that_of_the_code():
+    for path, text in make_reference.render().items():
+        assert path.read_text(encoding="utf-8") == text, "run docs/make_reference.py"
+
+
+def test_the_reference_refuses_an_argument_that_is_not_described(monkeypatch):
+    monkeypatch.setattr(eca.emit, "__doc__", "Emits `type` with `data` on a `connection`.")
+    with pytest.raises(make_reference.UndocumentedError, match="emit does not describe `time`"):
+        make_reference.render()

@@ -3,8 +3,9 @@ import sys
 
 import pytest
 
-from eca_detectors.gpu import offload, probe, segments
+from eca_detectors.gpu import probe, segments
 from eca_detectors.gpu.device import open_device
+from eca_detectors.strategies import offload
 from eca_detectors.strategies.section_size import SectionSizer
 from tests.gpu.shim import Gpu
 

@@ -5,10 +5,11 @@ import sys
 import pytest
 
 from eca import CHRONICLE, Before
-from eca_detectors.gpu import offload, placement
+from eca_detectors.gpu import placement
 from eca_detectors.gpu.placement import CostPlacement, Stopwatch
 from eca_detectors.gpu.probe import DeviceProbe
 from eca_detectors.operators.probe import Probe
+from eca_detectors.strategies import offload
 from eca_detectors.strategies.section_size import SectionSizer
 from tests.engine.support import A, B, Driver, random_events
 from tests.gpu.test_state import batches, on_cpu, table

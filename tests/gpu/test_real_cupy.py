@@ -72,7 +72,7 @@ def test_gpu_strategy_without_cupy_says_what_to_install(monkeypatch):
 def test_auto_does_not_import_cupy_for_a_light_rule_even_beside_a_driver():
     script = """
 import sys, eca
-from eca_detectors.gpu import offload
+from eca_detectors.strategies import offload
 offload.may_have_gpu = lambda: True
 A, B = eca.EventType("A"), eca.EventType("B")
 assert len(eca.detect(eca.Before(A, B), [eca.Event("A", 1), eca.Event("B", 2)])) == 1

@@ -20,7 +20,7 @@ from eca_detectors.output import Output
 from eca_detectors.plan import Kind, Pick
 from eca_detectors.state.buckets import BucketStore, Retention
 from eca_detectors.values.layout import ComputedSlot, Layout
-from eca_detectors.values.rows import sort_rows
+from eca_detectors.values.order import sort_rows
 from tests.engine.dead_ends import DEAD_ENDS, blocks
 from tests.engine.support import A, B, C, Driver, random_events
 

@@ -19,8 +19,8 @@ import eca
 from eca.compiler import compile_plan
 from eca_reading import FileOptions
 from eca_reading.files import inspect_files
-from eca_spark import progress
 from eca_spark.replay import job
+from eca_spark.session import report_progress
 from eca_spark.sources.files import FileSource
 from eca_storage.toolchain import java_home
 from tests.live.support import wait_until
@@ -95,7 +95,7 @@ def test_progress_is_reported(spark, tmp_path):
         (tmp_path / "seen").touch()
 
     heard = []
-    with progress.report_progress(spark, listener):
+    with report_progress(spark, listener):
         spark.range(0, 3, 1, 3).mapInArrow(wait_to_be_seen, "id long").collect()
     assert heard[0] == (0, 3)
 

@@ -21,8 +21,10 @@ from eca_detectors.gpu.source import SORT_FAN_IN, SegmentView, StoreView, packed
 from eca_detectors.plan import Pick
 from eca_detectors.state.buckets import Retention
 from eca_detectors.units import FOREVER
+from eca_detectors.values.arrays import concat_rows
 from eca_detectors.values.layout import Layout
-from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, Words, concat_rows, count_before
+from eca_detectors.values.order import count_before
+from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, Words
 
 _GROWTH = 2
 _LEAST_TO_SWEEP = 1024

@@ -11,7 +11,8 @@ from eca_detectors.gpu.segments import DeviceSegment, SegmentStore
 from eca_detectors.gpu.source import TILE_ROWS, WINDOW_BLOCK, WINDOW_START, WINDOW_WORDS, packed
 from eca_detectors.operators.base import Heartbeat
 from eca_detectors.operators.window import VALUE, WindowAggregate
-from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, empty_rows
+from eca_detectors.values.arrays import empty_rows
+from eca_detectors.values.rows import KEY, SEQ, TIME, Rows
 
 
 class DeviceWindow:

@@ -9,8 +9,7 @@ from eca_detectors.graph.context import BuildContext, GraphNode
 from eca_detectors.graph.joins import build_join
 from eca_detectors.graph.required_fields import RequiredFields, SourceKey, source_key, unnamed
 from eca_detectors.graph.reuse import ALL_KEYS, KeyPartitions, StateId, StateVariants, Streams
-from eca_detectors.graph.scans import build_scan
-from eca_detectors.graph.sequences import build_sequence
+from eca_detectors.graph.sequences import build_scan, build_sequence
 from eca_detectors.operators.base import Resources, Stream
 from eca_detectors.operators.buffers import ReorderBuffer
 from eca_detectors.operators.distinct import Distinct

@@ -8,14 +8,8 @@ from eca_detectors.graph.builder import GraphBuilder
 from eca_detectors.graph.context import OperatorLabel
 from eca_detectors.graph.reuse import StateId
 from eca_detectors.limits import Limits
-from eca_detectors.operators.base import (
-    Deferred,
-    Heartbeat,
-    Operator,
-    Resources,
-    SourceOperator,
-    all_holds,
-)
+from eca_detectors.operators import base
+from eca_detectors.operators.base import Deferred, Heartbeat, Operator, Resources, SourceOperator
 from eca_detectors.plan import Plan
 from eca_detectors.section import Section
 from eca_detectors.set_aside import SetAside
@@ -75,7 +69,7 @@ class Graph:
         if number in self.stopped:
             return operator.nothing
         heartbeat = Heartbeat(
-            section.interval.heartbeat, all_holds(holds) if operator.may_hold else None
+            section.interval.heartbeat, base.all_holds(holds) if operator.may_hold else None
         )
         try:
             if isinstance(operator, SourceOperator):
@@ -88,7 +82,7 @@ class Graph:
             self.fail(number, error)
             return operator.nothing
         if operator.has_holds_read:
-            self.holds[number] = all_holds([heartbeat.holds, operator.own_holds()])
+            self.holds[number] = base.all_holds([heartbeat.holds, operator.own_holds()])
         self.due[number] = operator.due
         return result
 
@@ -97,7 +91,7 @@ class Graph:
         for number, operator in enumerate(self.operators):
             if operator.has_holds_read:
                 inherited = [self.holds[each] for each in self.inputs[number]]
-                self.holds[number] = all_holds([*inherited, operator.own_holds()])
+                self.holds[number] = base.all_holds([*inherited, operator.own_holds()])
 
     def finish(self, number: int, result: Rows | Deferred) -> Rows:
         """Does the work that a step left unfinished."""

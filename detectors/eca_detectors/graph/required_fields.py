@@ -4,49 +4,37 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from eca_detectors.plan import (
-    EVENT_TIME,
-    SELF,
-    Accept,
-    Aggregate,
-    Expression,
-    Input,
-    Kind,
-    Leaf,
-    Node,
-    RulePlan,
-    Window,
-)
+from eca_detectors import plan
 from eca_detectors.plan.nodes import Scan, Ticks
 from eca_detectors.program.reads import PREVIOUS, aggregates_read, slots_read
 from eca_detectors.values.layout import Feature, FieldSlot
 
-SourceKey = tuple[str, tuple[Input, ...], tuple[Kind, ...]]
+SourceKey = tuple[str, tuple[plan.Input, ...], tuple[plan.Kind, ...]]
 """A type, and how it is keyed."""
 
 
-def unnamed(node: Node) -> Node:
+def unnamed(node: plan.Node) -> plan.Node:
     """A leaf's rows do not hold its name, so leaves that differ only in name are one node."""
-    if isinstance(node, Leaf | Ticks) and node.name != SELF:
-        return replace(node, name=SELF)
+    if isinstance(node, plan.Leaf | Ticks) and node.name != plan.SELF:
+        return replace(node, name=plan.SELF)
     return node
 
 
-def source_key(leaf: Leaf, accept: Accept) -> SourceKey:
+def source_key(leaf: plan.Leaf, accept: plan.Accept) -> SourceKey:
     return accept.type, leaf.key, leaf.key_kinds
 
 
-def fields_read(expressions: Iterable[Expression]) -> Iterator[FieldSlot]:
+def fields_read(expressions: Iterable[plan.Expression]) -> Iterator[FieldSlot]:
     """The fields of bound events that expressions read, for aggregates too."""
     for slot in slots_read(expressions):
         if isinstance(slot, FieldSlot):
             yield slot
             continue
         match slot.label:
-            case Aggregate(over=str(name), input=Input() as input_):
+            case plan.Aggregate(over=str(name), input=plan.Input() as input_):
                 yield FieldSlot(name, input_)
-            case Aggregate(over=Window(upto=str(upto))):
-                yield FieldSlot(upto, EVENT_TIME)
+            case plan.Aggregate(over=plan.Window(upto=str(upto))):
+                yield FieldSlot(upto, plan.EVENT_TIME)
 
 
 def in_stable_order(features: Iterable[Feature]) -> tuple[Feature, ...]:
@@ -55,38 +43,38 @@ def in_stable_order(features: Iterable[Feature]) -> tuple[Feature, ...]:
 
 
 class RequiredFields:
-    def __init__(self, rules: Iterable[RulePlan]) -> None:
-        self._of_node: dict[Node, set[FieldSlot]] = {}
+    def __init__(self, rules: Iterable[plan.RulePlan]) -> None:
+        self._of_node: dict[plan.Node, set[FieldSlot]] = {}
         self._of_source: defaultdict[SourceKey, set[Feature]] = defaultdict(set)
         for rule in rules:
             self._add(rule.output, set())
 
-    def fields(self, node: Node) -> set[FieldSlot]:
+    def fields(self, node: plan.Node) -> set[FieldSlot]:
         return self._of_node[unnamed(node)]
 
-    def features(self, node: Node, name: str) -> tuple[Feature, ...]:
+    def features(self, node: plan.Node, name: str) -> tuple[Feature, ...]:
         return in_stable_order(field.feature for field in self.fields(node) if field.name == name)
 
     def source_features(self, key: SourceKey) -> tuple[Feature, ...]:
         return in_stable_order(self._of_source[key])
 
-    def _add(self, node: Node, wanted: set[FieldSlot]) -> None:
+    def _add(self, node: plan.Node, wanted: set[FieldSlot]) -> None:
         names = node.names()
         fields = {field for field in wanted if field.name in names}
-        if isinstance(node, Leaf | Ticks):
-            fields = {FieldSlot(SELF, field.feature) for field in fields}
+        if isinstance(node, plan.Leaf | Ticks):
+            fields = {FieldSlot(plan.SELF, field.feature) for field in fields}
         known = self._of_node.get(node := unnamed(node))
         if known is not None and fields <= known:
             return
         self._of_node[node] = fields = fields | (known or set())
-        if isinstance(node, Leaf):
+        if isinstance(node, plan.Leaf):
             for accept in node.accepts:
                 read = (*fields, *fields_read(accept.where))
                 self._of_source[source_key(node, accept)] |= {field.feature for field in read}
             return
         below = fields | set(fields_read(node.expressions()))
         # A tuple is sorted by the times of its events.
-        below |= {FieldSlot(name, EVENT_TIME) for name, several in names.items() if several}
+        below |= {FieldSlot(name, plan.EVENT_TIME) for name, several in names.items() if several}
         if isinstance(node, Scan):
             self._add_stream(node, below)
             return
@@ -94,7 +82,7 @@ class RequiredFields:
             self._add(child, below)
         # A window reads its leaf's events itself, also where the pattern binds that name.
         for each in aggregates_read(node.expressions()):
-            if isinstance(each.over, Window) and each.input is not None:
+            if isinstance(each.over, plan.Window) and each.input is not None:
                 self._add(each.over.leaf, {FieldSlot(each.over.leaf.name, each.input)})
 
     def _add_stream(self, scan: Scan, wanted: set[FieldSlot]) -> None:
@@ -102,7 +90,7 @@ class RequiredFields:
         by_type: defaultdict[str, set[FieldSlot]] = defaultdict(set)
         for leaf in (*scan.children(), *scan.watched()):
             names = (leaf.name, PREVIOUS) if leaf.name in bound else (leaf.name,)
-            own = [FieldSlot(SELF, field.feature) for field in wanted if field.name in names]
+            own = [FieldSlot(plan.SELF, field.feature) for field in wanted if field.name in names]
             for accept in leaf.accepts:
                 by_type[accept.type].update(own, fields_read(accept.where))
         for type_, leaf in scan.stream_leaves().items():

@@ -26,10 +26,11 @@ from eca_detectors.set_aside import seq_name
 from eca_detectors.state.buckets import Retention
 from eca_detectors.state.store import Store
 from eca_detectors.units import FOREVER
+from eca_detectors.values.arrays import empty_rows
 from eca_detectors.values.keys import key_parts, key_text, keys_to_arrow
 from eca_detectors.values.layout import Layout, TupleSlot
 from eca_detectors.values.pool import Pool
-from eca_detectors.values.rows import DEADLINE, KEY, SEQ, TIME, Rows, Words, empty_rows
+from eca_detectors.values.rows import DEADLINE, KEY, SEQ, TIME, Rows, Words
 from eca_detectors.values.tuples import member_count
 
 Deferred = Callable[[], Rows]

@@ -6,8 +6,9 @@ import numpy as np
 
 from eca_detectors.operators.base import Heartbeat, Operator, Stream
 from eca_detectors.state.row_queue import RowQueue
+from eca_detectors.values.arrays import project_rows
 from eca_detectors.values.layout import POSITION, Layout, PositionSlot
-from eca_detectors.values.rows import DEADLINE, SEQ, TIME, Rows, project_rows
+from eca_detectors.values.rows import DEADLINE, SEQ, TIME, Rows
 
 FORMED = PositionSlot("formed")
 """The position that an occurrence had before it was postponed."""

@@ -16,19 +16,9 @@ from eca_detectors.program.instructions import LANES, UNDECIDED, passing
 from eca_detectors.program.reads import is_held, slot_of
 from eca_detectors.state.lookups import BLOCK
 from eca_detectors.values.layout import POOLED_KINDS, Layout
+from eca_detectors.values.order import precedes, search_from, search_front
 from eca_detectors.values.pool import PoolView
-from eca_detectors.values.rows import (
-    DEADLINE,
-    KEY,
-    NO_SOURCE,
-    NULL,
-    TIME,
-    Rows,
-    Words,
-    precedes,
-    search_from,
-    search_front,
-)
+from eca_detectors.values.rows import DEADLINE, KEY, NO_SOURCE, NULL, TIME, Rows, Words
 from eca_detectors.values.tuples import event_count, event_seq, holds_event
 
 EACH, FIRST, LAST = range(3)

@@ -11,9 +11,10 @@ from eca_detectors.plan import Kind
 from eca_detectors.state.buckets import BucketStore, Retention
 from eca_detectors.state.directory import BucketView, bucket_key, has_room, locate, push
 from eca_detectors.units import FOREVER
+from eca_detectors.values.arrays import empty_rows
 from eca_detectors.values.layout import Layout
 from eca_detectors.values.pool import Pool, PoolView
-from eca_detectors.values.rows import HEADER_WORDS, KEY, SEQ, TIME, Rows, Words, empty_rows
+from eca_detectors.values.rows import HEADER_WORDS, KEY, SEQ, TIME, Rows, Words
 from eca_detectors.values.tuples import binding_table, event_count, event_seq
 
 _FEW = 256

@@ -17,67 +17,24 @@ from typing import NamedTuple
 import numpy as np
 
 from eca_detectors.native.jit import inlined, kernel
+from eca_detectors.operators import candidates, consumed_events
 from eca_detectors.operators.base import Heartbeat, Operator, Resources, Stream, describe_event
-from eca_detectors.operators.candidates import (
-    ARRIVED,
-    EACH,
-    FOUND,
-    MAX_PAIRS,
-    Criteria,
-    candidate_range,
-    examined,
-    lower_bound,
-    new_pairs,
-    next_candidate,
-    open_cursor,
-    undecided_lane,
-    upper_bound,
-    write_results,
-)
-from eca_detectors.operators.consumed_events import (
-    ConsumedEvents,
-    ConsumedView,
-    has_room_for,
-    is_consumed,
-    mark_consumed,
-)
+from eca_detectors.operators.candidates import ARRIVED, EACH, FOUND, MAX_PAIRS, Criteria
+from eca_detectors.operators.consumed_events import ConsumedEvents, ConsumedView
 from eca_detectors.operators.step import ProbeStep
 from eca_detectors.plan import Pick
 from eca_detectors.program.instructions import CODE, CODE_END
 from eca_detectors.program.overflow import drained, new_log, note_blamed, room_in
-from eca_detectors.state.directory import (
-    DELETED,
-    ENTRY_EXTENT,
-    FULL,
-    BucketView,
-    bounds,
-    bucket_key,
-    close_gaps,
-    drop_front,
-    locate,
-    prefetch_ahead,
-    push,
-)
+from eca_detectors.state import directory
+from eca_detectors.state.directory import DELETED, ENTRY_EXTENT, FULL, BucketView
 from eca_detectors.state.lookups import AT, BLOCK, HIGH, LOW, SLOT, find_buckets, new_block
 from eca_detectors.state.store import Store
 from eca_detectors.units import FOREVER
+from eca_detectors.values.arrays import concat_rows, empty_rows, first_rows
 from eca_detectors.values.layout import PositionSlot
+from eca_detectors.values.order import left_is_next, precedes, search_front
 from eca_detectors.values.pool import PoolView
-from eca_detectors.values.rows import (
-    DEADLINE,
-    HEADER_WORDS,
-    KEY,
-    SEQ,
-    TIME,
-    Rows,
-    Words,
-    concat_rows,
-    empty_rows,
-    first_rows,
-    left_is_next,
-    precedes,
-    search_front,
-)
+from eca_detectors.values.rows import DEADLINE, HEADER_WORDS, KEY, SEQ, TIME, Rows, Words
 from eca_detectors.values.tuples import binding_table
 
 ARRIVAL = PositionSlot("arrival")
@@ -222,11 +179,11 @@ def _merge_and_pair(
         if left.meter[_WORK] > left.meter[_PUSH_WORK]:
             status = _PAST_PUSH_WORK
         elif left_is_next(left.rows, at_left, right.rows, at_right):
-            prefetch_ahead(left.waiting, left.rows, at_left, left.waiting.indexed)
+            directory.prefetch_ahead(left.waiting, left.rows, at_left, left.waiting.indexed)
             status = _arrive(left, at_left, right, not ordered, True, consumed, pool, out, count)
             at_left += status >= 0
         else:
-            prefetch_ahead(left.waiting, right.rows, at_right, right.criteria.indexed)
+            directory.prefetch_ahead(left.waiting, right.rows, at_right, right.criteria.indexed)
             status = _arrive(right, at_right, left, True, not ordered, consumed, pool, out, count)
             at_right += status >= 0
         if arrival and status > 0:
@@ -249,13 +206,13 @@ def _arrive(
     count: int,
 ) -> int:
     """Pairs one arrival, or else stores it. Returns the number of results, or a negative status."""
-    if is_consumed(consumed, own.rows, at, own.bindings, pool):
+    if consumed_events.is_consumed(consumed, own.rows, at, own.bindings, pool):
         return 0
     paired = _take_partners(own, at, other, consumed, pool, out, count) if probes else 0
     if paired or not waits:
         return paired
-    key = bucket_key(own.rows, at, own.waiting.indexed)
-    return own.no_room if push(own.waiting, key, own.rows, at) == FULL else 0
+    key = directory.bucket_key(own.rows, at, own.waiting.indexed)
+    return own.no_room if directory.push(own.waiting, key, own.rows, at) == FULL else 0
 
 
 @inlined
@@ -269,48 +226,54 @@ def _take_partners(
     count: int,
 ) -> int:
     criteria, rows, stored = own.criteria, own.rows, other.waiting.rows
-    slot, begin, end = locate(other.waiting, bucket_key(rows, at, criteria.indexed))
+    slot, begin, end = directory.locate(
+        other.waiting, directory.bucket_key(rows, at, criteria.indexed)
+    )
     if begin == end:
         return 0
     hint = own.hint[0] if begin < own.hint[0] < end else end
-    low, high = candidate_range(criteria, rows, at, stored, begin, end, hint)
+    low, high = candidates.candidate_range(criteria, rows, at, stored, begin, end, hint)
     own.hint[0] = high
     if count + (high - low if criteria.pick == EACH else 1) > len(out):
         return _NO_ROOM_OUT
     if own.program[CODE_END] > CODE and high - low > room_in(own.log):
         return _NO_ROOM_LOG
-    paired, first_deleted, last_deleted, pair = 0, end, 0, new_pairs()
-    cursor, found, skipped = open_cursor(criteria, low, high), 0, 0
+    paired, first_deleted, last_deleted, pair = 0, end, 0, candidates.new_pairs()
+    cursor, found, skipped = candidates.open_cursor(criteria, low, high), 0, 0
     while paired == 0 or criteria.pick == EACH:
-        found, cursor = next_candidate(criteria, own.program, pool, rows, at, stored, cursor)
+        found, cursor = candidates.next_candidate(
+            criteria, own.program, pool, rows, at, stored, cursor
+        )
         if not found:
             break
-        if is_consumed(consumed, stored, found, other.bindings, pool):
+        if consumed_events.is_consumed(consumed, stored, found, other.bindings, pool):
             skipped += 1
         else:
-            lane = undecided_lane(own.program, cursor, found)
+            lane = candidates.undecided_lane(own.program, cursor, found)
             if lane:
                 note_blamed(own.log, own.program, lane)
                 continue
-            if not has_room_for(
+            if not consumed_events.has_room_for(
                 consumed, rows, at, own.bindings, stored, found, other.bindings, pool
             ):
                 paired = _NO_ROOM_CONSUMED
                 break
             pair[0, ARRIVED], pair[0, FOUND] = at, found
-            write_results(criteria, rows, stored, pair, 1, out, count + paired)
-            mark_consumed(consumed, rows, at, own.bindings, rows[at, TIME], pool)
-            mark_consumed(consumed, stored, found, other.bindings, rows[at, TIME], pool)
+            candidates.write_results(criteria, rows, stored, pair, 1, out, count + paired)
+            consumed_events.mark_consumed(consumed, rows, at, own.bindings, rows[at, TIME], pool)
+            consumed_events.mark_consumed(
+                consumed, stored, found, other.bindings, rows[at, TIME], pool
+            )
             paired += 1
         stored[found, SEQ] = DELETED
         first_deleted, last_deleted = min(first_deleted, found), max(last_deleted, found)
     # What lies before this arrival's window lies before every later one's too.
-    drop_front(other.waiting, slot, begin, low, end)
+    directory.drop_front(other.waiting, slot, begin, low, end)
     if last_deleted:
-        close_gaps(other.waiting, slot, low, end, first_deleted, last_deleted)
+        directory.close_gaps(other.waiting, slot, low, end, first_deleted, last_deleted)
     if paired < 0:
         return paired
-    work = examined(criteria, low, high, found) - skipped
+    work = candidates.examined(criteria, low, high, found) - skipped
     return paired if _is_within_budget(own.meter, rows, at, work) else _PAST_MAX_WORK
 
 
@@ -343,7 +306,7 @@ def _take_from_queues(step: ProbeStep, arrivals: Rows, arrival_word: int) -> Row
 
 @kernel
 def _take(criteria: Criteria, store: BucketView, rows: Rows, arrival_word: int, out: Rows) -> int:
-    block, pairs, written = new_block(), new_pairs(), 0
+    block, pairs, written = new_block(), candidates.new_pairs(), 0
     for first in range(0, len(rows), BLOCK):
         listed = find_buckets(store, rows, first, criteria.indexed, False, block)
         count, entry = _dequeue(criteria, store, rows, block, listed), 0
@@ -355,7 +318,7 @@ def _take(criteria: Criteria, store: BucketView, rows: Rows, arrival_word: int, 
                 if block[entry, LOW] == block[entry, HIGH]:
                     entry += 1
                 paired += 1
-            write_results(criteria, rows, store.rows, pairs, paired, out, written)
+            candidates.write_results(criteria, rows, store.rows, pairs, paired, out, written)
             for pair in range(paired if arrival_word else 0):
                 out[written + pair, arrival_word] = pairs[pair, ARRIVED]
             written += paired
@@ -368,8 +331,9 @@ def _dequeue(criteria: Criteria, store: BucketView, rows: Rows, block: Words, li
     count, stored = 0, store.rows
     for entry in range(listed):
         at, slot = block[entry, AT], block[entry, SLOT]
-        begin, end = bounds(store.directory[slot, ENTRY_EXTENT])  # an earlier entry may have taken
-        time, seq = lower_bound(criteria, rows, at)
+        # Read only now, since an earlier entry may have taken rows.
+        begin, end = directory.bounds(store.directory[slot, ENTRY_EXTENT])
+        time, seq = candidates.lower_bound(criteria, rows, at)
         low = search_front(stored, begin, end, time, seq)
         while (
             not criteria.is_plain
@@ -377,7 +341,7 @@ def _dequeue(criteria: Criteria, store: BucketView, rows: Rows, block: Words, li
             and stored[low, criteria.candidate_start] < rows[at, TIME] - criteria.within
         ):
             low += 1
-        time, seq = upper_bound(criteria, rows, at)
+        time, seq = candidates.upper_bound(criteria, rows, at)
         if criteria.pick == EACH:
             high = search_front(stored, low, end, time, seq)
         else:
@@ -386,7 +350,7 @@ def _dequeue(criteria: Criteria, store: BucketView, rows: Rows, block: Words, li
                 (low < end) & precedes(stored[oldest, TIME], stored[oldest, SEQ], time, seq)
             )
         # What lies before this arrival's window lies before every later one's too.
-        drop_front(store, slot, begin, high, end)
+        directory.drop_front(store, slot, begin, high, end)
         block[count, AT], block[count, LOW], block[count, HIGH] = at, low, high
         count += low < high
     return count

@@ -6,7 +6,8 @@ from eca_detectors.native.jit import inlined, kernel
 from eca_detectors.operators.base import Heartbeat, Operator, Stream
 from eca_detectors.state.buckets import BucketStore, Retention
 from eca_detectors.state.directory import FULL, BucketView, bucket_key, locate, push
-from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, copy_row, empty_rows, first_rows
+from eca_detectors.values.arrays import copy_row, empty_rows, first_rows
+from eca_detectors.values.rows import KEY, SEQ, TIME, Rows
 
 
 class Distinct(Operator):

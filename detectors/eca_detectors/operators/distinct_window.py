@@ -10,24 +10,20 @@ import math
 from eca_detectors import opcodes
 from eca_detectors.native.intrinsics import as_float, load
 from eca_detectors.native.jit import inlined, kernel
+from eca_detectors.operators import window as windowing
 from eca_detectors.operators.base import Resources, Stream, describe_event, is_same_event
 from eca_detectors.operators.distinct import same_bucket
 from eca_detectors.operators.folds import Fold, take_carry
-from eca_detectors.operators.window import (
-    VALUE,
-    WindowAggregate,
-    WindowBatch,
-    finish_sum,
-    window_rows,
-    write_count,
-)
+from eca_detectors.operators.window import VALUE, WindowAggregate, WindowBatch
 from eca_detectors.plan import Aggregate
 from eca_detectors.program.scalars import add, copy_value
 from eca_detectors.state.buckets import BucketStore
 from eca_detectors.state.directory import BucketView, bucket_key, locate
 from eca_detectors.state.lookups import BLOCK, HIGH, LOW, PLACE, new_block
 from eca_detectors.units import FOREVER
-from eca_detectors.values.rows import SEQ, TIME, Rows, address, precedes, search
+from eca_detectors.values.arrays import address
+from eca_detectors.values.order import precedes, search
+from eca_detectors.values.rows import SEQ, TIME, Rows
 
 # The last measured range, kept after the value of a bucket's first row. It is relative to that
 # row, and so is valid until the next sweep.
@@ -86,11 +82,11 @@ def _measure(
     (max_work, push_work), out = budgets, windows.out
     block, hints, overflowed, work, event_work, previous = new_block(), (0, 0), False, 0, 0, _NONE
     for first in range(0, len(out), BLOCK):
-        count, hints = window_rows(values, windows, first, block, hints)
+        count, hints = windowing.window_rows(values, windows, first, block, hints)
         for entry in range(count):
             at, window = first + entry, (block[entry, LOW], block[entry, PLACE], block[entry, HIGH])
             carry, moves = _slide(fold, values.rows, by_value, generation, windows, at, window)
-            overflowed, work = overflowed | finish_sum(windows, at, carry), work + moves
+            overflowed, work = overflowed | windowing.finish_sum(windows, at, carry), work + moves
             if window[1] < window[2]:
                 is_same = previous != _NONE and is_same_event(out, previous, at)
                 event_work, previous = (event_work + moves) * is_same, at
@@ -115,7 +111,7 @@ def _slide(
     """
     (first, low, high), moves = window, 0
     kept = VALUE + len(by_value.indexed)
-    write_count(windows, at, 0)
+    windowing.write_count(windows, at, 0)
     if low == high:
         return 0, 0
     measured = rows[first, kept:]
@@ -143,7 +139,7 @@ def _slide(
             begin, end = (begin + 1, end) if row == begin else (begin, end - 1)
     measured[_GENERATION] = generation
     measured[_LOW], measured[_HIGH] = low - first, high - first
-    write_count(windows, at, measured[_COUNT])
+    windowing.write_count(windows, at, measured[_COUNT])
     copy_value(address(windows.out, at, windows.total_offset), total, fold.size)
     return measured[_CARRY], moves
 

@@ -12,17 +12,9 @@ from eca_detectors.native.intrinsics import as_float, load, store, wrapping_add
 from eca_detectors.native.jit import WORD_BYTES, inlined
 from eca_detectors.plan import Aggregate, Function, Kind
 from eca_detectors.program import instructions as op
+from eca_detectors.program import scalars
 from eca_detectors.program.assembler import ADDITIONS, SUBTRACTIONS
-from eca_detectors.program.scalars import (
-    SUMS,
-    add,
-    compare_floats,
-    compare_texts,
-    compare_words,
-    copy_value,
-    is_null,
-    word_at,
-)
+from eca_detectors.program.scalars import SUMS
 from eca_detectors.values.layout import POOLED_KINDS, words_of
 from eca_detectors.values.pool import PoolView
 from eca_detectors.values.rows import NULL
@@ -57,13 +49,13 @@ def fold_of(aggregate: Aggregate) -> Fold:
 @inlined
 def fold_in(fold: Fold, total: int, value: int, pool: PoolView) -> int:
     """Folds the value at one address into the total at another. Returns the carry to add."""
-    if is_null(total, fold.size):
-        copy_value(total, value, fold.size)
+    if scalars.is_null(total, fold.size):
+        scalars.copy_value(total, value, fold.size)
     elif fold.opcode in SUMS:
-        add(fold.opcode, total, total, value)
+        scalars.add(fold.opcode, total, total, value)
         return take_carry(fold, total)
     elif _compare(fold, value, total, pool) == fold.inverse:
-        copy_value(total, value, fold.size)
+        scalars.copy_value(total, value, fold.size)
     return 0
 
 
@@ -72,7 +64,7 @@ def take_carry(fold: Fold, total: int) -> int:
     """Takes the high bits off a total, so that the next addition fits, and returns them."""
     if fold.opcode != opcodes.ADD_DECIMALS:
         return 0  # Ints have 64 bits to spare.
-    top = word_at(total, _TOP)
+    top = scalars.word_at(total, _TOP)
     carry = int(top >= 1 << _CARRY_BITS) - int(top < -1 << _CARRY_BITS)
     store(total + _TOP * WORD_BYTES, top - (carry << _CARRY_BITS))
     return carry
@@ -83,7 +75,7 @@ def put_carry_back(total: int, carry: int) -> bool:
     """Adds the carry back into a total. Returns whether that overflows."""
     if not carry:
         return False
-    top = word_at(total, _TOP)
+    top = scalars.word_at(total, _TOP)
     whole = wrapping_add(top, carry << _CARRY_BITS)
     store(total + _TOP * WORD_BYTES, whole)
     has_wrapped = whole >> _CARRY_BITS != carry + (top >> _CARRY_BITS)
@@ -93,10 +85,10 @@ def put_carry_back(total: int, carry: int) -> bool:
 @inlined
 def _compare(fold: Fold, one: int, other: int, pool: PoolView) -> int:
     if fold.opcode == opcodes.COMPARE_WORDS:
-        return compare_words(one, other, fold.size)
+        return scalars.compare_words(one, other, fold.size)
     if fold.opcode == opcodes.COMPARE_TEXTS:
-        return compare_texts(one, other, pool.spans.ctypes.data, pool.words.ctypes.data)
-    outcome = compare_floats(as_float(load(one)), as_float(load(other)))
+        return scalars.compare_texts(one, other, pool.spans.ctypes.data, pool.words.ctypes.data)
+    outcome = scalars.compare_floats(as_float(load(one)), as_float(load(other)))
     if outcome != op.UNORDERED:
         return outcome
     # As in Postgres, NaN is the largest, so that the order of folding does not matter.

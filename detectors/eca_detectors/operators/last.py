@@ -13,19 +13,10 @@ from eca_detectors.plan import Period
 from eca_detectors.state.buckets import BucketStore, Retention
 from eca_detectors.state.directory import FULL, BucketView, locate, push
 from eca_detectors.units import FOREVER
+from eca_detectors.values.arrays import copy_row, empty_rows
+from eca_detectors.values.order import sort_rows
 from eca_detectors.values.periods import period_bounds
-from eca_detectors.values.rows import (
-    DEADLINE,
-    HEADER_WORDS,
-    KEY,
-    SEQ,
-    TIME,
-    Rows,
-    Words,
-    copy_row,
-    empty_rows,
-    sort_rows,
-)
+from eca_detectors.values.rows import DEADLINE, HEADER_WORDS, KEY, SEQ, TIME, Rows, Words
 
 
 class LastInPeriod(Operator):

@@ -27,15 +27,9 @@ from eca_detectors.plan import Pick
 from eca_detectors.state.buckets import BucketStore, Retention
 from eca_detectors.state.directory import BucketView
 from eca_detectors.units import FOREVER
-from eca_detectors.values.rows import (
-    DEADLINE,
-    KEY,
-    Rows,
-    concat_rows,
-    count_before,
-    empty_rows,
-    sort_rows,
-)
+from eca_detectors.values.arrays import concat_rows, empty_rows
+from eca_detectors.values.order import count_before, sort_rows
+from eca_detectors.values.rows import DEADLINE, KEY, Rows
 
 _MAX_UNCOUNTED_WORDS = 1 << 23
 """Results beyond this are counted before they are kept, since they may be far too many."""

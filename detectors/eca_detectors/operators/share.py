@@ -7,8 +7,9 @@ from eca_detectors.native.intrinsics import shift_right, wrapping_multiply
 from eca_detectors.native.jit import inlined, kernel
 from eca_detectors.operators.base import Stream
 from eca_detectors.operators.stateless import Stateless
+from eca_detectors.values.arrays import copy_row, empty_rows
 from eca_detectors.values.counting_sort import rows_of_each
-from eca_detectors.values.rows import KEY, Rows, Words, copy_row, empty_rows
+from eca_detectors.values.rows import KEY, Rows, Words
 
 _FACTOR = 0x2545F4914F6CDD1D
 """It differs from those of directories and shards, or a share's keys would cluster there."""

@@ -16,11 +16,12 @@ from eca_detectors.operators.base import Deferred, SourceOperator
 from eca_detectors.plan import Call, Constant, Input, Kind, Read, reads
 from eca_detectors.section import Section
 from eca_detectors.sharding import Shard, shard_of
+from eca_detectors.values.arrays import empty_rows
 from eca_detectors.values.columns import column_type, to_words
 from eca_detectors.values.keys import is_pooled, key_words
 from eca_detectors.values.layout import FieldSlot, Layout
 from eca_detectors.values.pool import Pool, is_plain_text
-from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, Words, empty_rows
+from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, Words
 
 _INTEGERS = (Kind.INT, Kind.TIME, Kind.DATE, Kind.DURATION)
 

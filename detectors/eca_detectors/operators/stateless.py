@@ -10,20 +10,11 @@ from eca_detectors.plan import Expression, Terms
 from eca_detectors.program.instructions import LANES, UNDECIDED, passing
 from eca_detectors.program.overflow import LOGGED, drained, new_log, note_blamed
 from eca_detectors.program.program import Program
+from eca_detectors.values import arrays
 from eca_detectors.values.layout import START, Layout, Slot
+from eca_detectors.values.order import merge_rows
 from eca_detectors.values.pool import Pool
-from eca_detectors.values.rows import (
-    TIME,
-    Rows,
-    Words,
-    copy_row,
-    empty_rows,
-    first_rows,
-    merge_rows,
-    project_row,
-    project_rows,
-    widen_rows,
-)
+from eca_detectors.values.rows import TIME, Rows, Words
 
 _Result = TypeVar("_Result")
 
@@ -57,12 +48,12 @@ class Filter(Stateless):
         self._sources = layout.sources(operand.layout)
 
     def apply(self, *inputs: Rows) -> Rows:
-        out = empty_rows(len(inputs[0]), self.layout.width)
+        out = arrays.empty_rows(len(inputs[0]), self.layout.width)
         with self._program.loaded() as program:
             count = self.with_overflow_log(
                 lambda log: _filter(program, inputs[0], self._sources, out, log)
             )
-        return first_rows(out, count)
+        return arrays.first_rows(out, count)
 
 
 class Project(Stateless):
@@ -73,7 +64,7 @@ class Project(Stateless):
         self._sources = layout.sources(operand.layout)
 
     def apply(self, *inputs: Rows) -> Rows:
-        return project_rows(inputs[0], self._sources)
+        return arrays.project_rows(inputs[0], self._sources)
 
 
 class DurationFilter(Stateless):
@@ -97,9 +88,9 @@ class Compute(Stateless):
 
     def apply(self, *inputs: Rows) -> Rows:
         def call(log: Words) -> Rows:
-            out = widen_rows(inputs[0], self.layout.width)
+            out = arrays.widen_rows(inputs[0], self.layout.width)
             with self._program.loaded() as program:
-                return first_rows(out, _compute(program, out, log))
+                return arrays.first_rows(out, _compute(program, out, log))
 
         return self.with_overflow_log(call)
 
@@ -111,7 +102,7 @@ def _filter(program: Words, rows: Rows, sources: Words, out: Rows, log: Words) -
         lanes = passing(program, rows, first, min(LANES, len(rows) - first), rows, 0)
         note_blamed(log, program, program[UNDECIDED])
         while lanes:
-            project_row(out, count, rows, first + lowest_bit(lanes), sources)
+            arrays.project_row(out, count, rows, first + lowest_bit(lanes), sources)
             lanes ^= 1 << lowest_bit(lanes)
             count += 1
     return count
@@ -129,7 +120,7 @@ def _compute(program: Words, rows: Rows, log: Words) -> int:
             count += size
             continue
         while lanes:
-            copy_row(rows, count, rows, first + lowest_bit(lanes))
+            arrays.copy_row(rows, count, rows, first + lowest_bit(lanes))
             lanes ^= 1 << lowest_bit(lanes)
             count += 1
     return count

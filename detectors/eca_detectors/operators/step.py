@@ -10,45 +10,17 @@ from eca_detectors.native.intrinsics import choose
 from eca_detectors.native.jit import inlined, kernel
 from eca_detectors.operators import candidates
 from eca_detectors.operators.base import Stream
-from eca_detectors.operators.candidates import (
-    ARRIVED,
-    EACH,
-    FOUND,
-    LAST,
-    MAX_PAIRS,
-    NO_BINDINGS,
-    PICKS,
-    UNBOUNDED,
-    Criteria,
-    examined,
-    lower_bound,
-    new_pairs,
-    next_candidate,
-    open_cursor,
-    undecided_lane,
-    upper_bound,
-    write_results,
-)
 from eca_detectors.plan import Pick, Terms
 from eca_detectors.program.program import Program
+from eca_detectors.state import lookups
 from eca_detectors.state.buckets import BucketStore, Retention
 from eca_detectors.state.directory import BucketView
-from eca_detectors.state.lookups import (
-    AT,
-    BLOCK,
-    HIGH,
-    LOW,
-    PLACE,
-    TARGET_SEQ,
-    TARGET_TIME,
-    find_buckets,
-    new_block,
-    search_each,
-)
+from eca_detectors.state.lookups import AT, BLOCK, HIGH, LOW, PLACE, TARGET_SEQ, TARGET_TIME
 from eca_detectors.units import FOREVER
+from eca_detectors.values.arrays import empty_rows, first_rows
 from eca_detectors.values.layout import START, Layout, PositionSlot, Slot, from_second
 from eca_detectors.values.pool import Pool, PoolView
-from eca_detectors.values.rows import TIME, Rows, Words, empty_rows, first_rows
+from eca_detectors.values.rows import TIME, Rows, Words
 from eca_detectors.values.tuples import binding_table
 
 MAX_CHUNK_ROWS = 1 << 17
@@ -121,24 +93,26 @@ class ProbeStep:
         self.program = Program(pool, waiting, arrival, terms=plan.terms)
         starts_matter = plan.within < FOREVER and waiting[START] != TIME
         is_plain = plan.tests_nothing and not starts_matter
-        self.criteria = Criteria(
+        self.criteria = candidates.Criteria(
             upper=arrival[plan.upper],
             delay=plan.delay,
             edge=plan.edge,
-            lower=UNBOUNDED if plan.lower is None else arrival[plan.lower],
+            lower=candidates.UNBOUNDED if plan.lower is None else arrival[plan.lower],
             lower_excluded=int(not binds),
             gap=plan.gap,
             within=plan.within,
             start=arrival[START],
             candidate_start=waiting[START],
-            pick=PICKS[plan.pick],
+            pick=candidates.PICKS[plan.pick],
             backward=int(plan.pick is Pick.LAST),
             is_plain=int(is_plain),
             indexed=np.array(index, np.int64),
-            bindings=binding_table(arrival) if plan.may_share_events else NO_BINDINGS,
-            candidate_bindings=binding_table(waiting) if plan.may_share_events else NO_BINDINGS,
+            bindings=binding_table(arrival) if plan.may_share_events else candidates.NO_BINDINGS,
+            candidate_bindings=binding_table(waiting)
+            if plan.may_share_events
+            else candidates.NO_BINDINGS,
             sources=result.sources(arrival, waiting if binds else None, positions),
-            result_start=result[START] if binds and not starts_earlier else UNBOUNDED,
+            result_start=result[START] if binds and not starts_earlier else candidates.UNBOUNDED,
         )
 
     def extend(self, rows: Rows, store: BucketView, budget: BulkBudget) -> Iterator[Rows]:
@@ -168,7 +142,7 @@ def _precedes_start(plan: StepPlan, arrival: Layout) -> bool:
 
 @kernel
 def _extend(
-    criteria: Criteria,
+    criteria: candidates.Criteria,
     program: Words,
     pool: PoolView,
     store: BucketView,
@@ -180,46 +154,57 @@ def _extend(
     out: Rows,
 ) -> tuple[int, int, int, int]:
     """Returns the arrival to resume at, the offset in its range, the result count and the work."""
-    block, pairs, hints, work = new_block(), new_pairs(), (0, 0), 0
+    block, pairs, hints, work = lookups.new_block(), candidates.new_pairs(), (0, 0), 0
     gives_none, written, paired = role & StepRole.FORBID.value != 0, 0, 0
     for first in range(start, len(rows), BLOCK):
-        count = find_buckets(store, rows, first, criteria.indexed, gives_none, block)
+        count = lookups.find_buckets(store, rows, first, criteria.indexed, gives_none, block)
         count, hints = _within_bounds(criteria, rows, store.rows, gives_none, block, count, hints)
-        if criteria.is_plain and criteria.pick != EACH and written + count <= len(out):
+        if criteria.is_plain and criteria.pick != candidates.EACH and written + count <= len(out):
             count = _pair_single(role, block, count, pairs)
-            write_results(criteria, rows, store.rows, pairs, count, out, written)
+            candidates.write_results(criteria, rows, store.rows, pairs, count, out, written)
             written += count
             continue
         for entry in range(count):
             at, low, high = block[entry, AT], block[entry, LOW], block[entry, HIGH]
-            cursor = open_cursor(criteria, low + resume, high)
-            work += high - low if criteria.pick == EACH and not resume else 0
+            cursor = candidates.open_cursor(criteria, low + resume, high)
+            work += high - low if criteria.pick == candidates.EACH and not resume else 0
             resume = 0
             while True:
-                found, cursor = next_candidate(
+                found, cursor = candidates.next_candidate(
                     criteria, program, pool, rows, at, store.rows, cursor
                 )
-                work += examined(criteria, low, high, found) if criteria.pick != EACH else 0
-                if work > max_work or undecided_lane(program, cursor, found):
+                work += (
+                    candidates.examined(criteria, low, high, found)
+                    if criteria.pick != candidates.EACH
+                    else 0
+                )
+                if work > max_work or candidates.undecided_lane(program, cursor, found):
                     return _GAVE_UP, 0, 0, work
                 if role & (StepRole.BIND.value if found else StepRole.FORBID.value):
-                    if paired == MAX_PAIRS or written + paired == len(out):
-                        write_results(criteria, rows, store.rows, pairs, paired, out, written)
+                    if paired == candidates.MAX_PAIRS or written + paired == len(out):
+                        candidates.write_results(
+                            criteria, rows, store.rows, pairs, paired, out, written
+                        )
                         written, paired = written + paired, 0
                     if written == len(out):
-                        return at, found - low if criteria.pick == EACH else 0, written, work
-                    pairs[paired, ARRIVED], pairs[paired, FOUND] = at, found
+                        return (
+                            at,
+                            found - low if criteria.pick == candidates.EACH else 0,
+                            written,
+                            work,
+                        )
+                    pairs[paired, candidates.ARRIVED], pairs[paired, candidates.FOUND] = at, found
                     paired += 1
-                if criteria.pick != EACH or not found:
+                if criteria.pick != candidates.EACH or not found:
                     break
-        write_results(criteria, rows, store.rows, pairs, paired, out, written)
+        candidates.write_results(criteria, rows, store.rows, pairs, paired, out, written)
         written, paired = written + paired, 0
     return len(rows), 0, written, work
 
 
 @inlined
 def _within_bounds(
-    criteria: Criteria,
+    criteria: candidates.Criteria,
     rows: Rows,
     stored: Rows,
     keeps_empty: bool,
@@ -230,19 +215,19 @@ def _within_bounds(
     """Narrows each entry's bucket to the rows between its arrival's bounds."""
     low_hint, high_hint = hints
     for entry in range(count):
-        block[entry, TARGET_TIME], block[entry, TARGET_SEQ] = upper_bound(
+        block[entry, TARGET_TIME], block[entry, TARGET_SEQ] = candidates.upper_bound(
             criteria, rows, block[entry, AT]
         )
-    high_hint = search_each(stored, block, count, high_hint)
+    high_hint = lookups.search_each(stored, block, count, high_hint)
     # Of plain candidates, only the newest can be the last.
-    most = 1 if criteria.is_plain and criteria.pick == LAST else len(stored)
+    most = 1 if criteria.is_plain and criteria.pick == candidates.LAST else len(stored)
     for entry in range(count):
         block[entry, HIGH] = block[entry, PLACE]
         block[entry, LOW] = max(block[entry, LOW], block[entry, PLACE] - most)
-        block[entry, TARGET_TIME], block[entry, TARGET_SEQ] = lower_bound(
+        block[entry, TARGET_TIME], block[entry, TARGET_SEQ] = candidates.lower_bound(
             criteria, rows, block[entry, AT]
         )
-    low_hint = search_each(stored, block, count, low_hint)
+    low_hint = lookups.search_each(stored, block, count, low_hint)
     kept = 0
     for entry in range(count):
         at, low, high = block[entry, AT], block[entry, PLACE], block[entry, HIGH]
@@ -257,7 +242,7 @@ def _pair_single(role: int, block: Words, count: int, pairs: Words) -> int:
     paired = 0
     for entry in range(count):
         is_found = block[entry, LOW] < block[entry, HIGH]
-        pairs[paired, ARRIVED] = block[entry, AT]
-        pairs[paired, FOUND] = choose(is_found, block[entry, LOW], 0)
+        pairs[paired, candidates.ARRIVED] = block[entry, AT]
+        pairs[paired, candidates.FOUND] = choose(is_found, block[entry, LOW], 0)
         paired += role & choose(is_found, StepRole.BIND.value, StepRole.FORBID.value) != 0
     return paired

@@ -11,18 +11,10 @@ from eca_detectors.native.jit import kernel
 from eca_detectors.operators.base import Heartbeat, Operator, Stream
 from eca_detectors.state.buckets import BucketStore, Retention
 from eca_detectors.state.directory import FULL, BucketView, drop_front, locate, push
+from eca_detectors.values.arrays import copy_row, empty_rows, first_rows
 from eca_detectors.values.layout import Layout
-from eca_detectors.values.rows import (
-    HEADER_WORDS,
-    KEY,
-    TIME,
-    Rows,
-    Words,
-    copy_row,
-    empty_rows,
-    first_rows,
-    left_is_next,
-)
+from eca_detectors.values.order import left_is_next
+from eca_detectors.values.rows import HEADER_WORDS, KEY, TIME, Rows, Words
 
 
 class Throttle(Operator):

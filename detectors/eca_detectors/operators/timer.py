@@ -17,21 +17,10 @@ from eca_detectors.state.buckets import BucketStore, Retention
 from eca_detectors.state.directory import FULL, BucketView, drop_front, locate, push
 from eca_detectors.state.row_queue import RowQueue
 from eca_detectors.units import MAX_TIME
+from eca_detectors.values.arrays import copy_row, empty_rows, project_rows
 from eca_detectors.values.layout import START, ComputedSlot, Layout
-from eca_detectors.values.rows import (
-    DEADLINE,
-    HEADER_WORDS,
-    KEY,
-    NULL,
-    SEQ,
-    TIME,
-    Rows,
-    Words,
-    copy_row,
-    empty_rows,
-    left_is_next,
-    project_rows,
-)
+from eca_detectors.values.order import left_is_next
+from eca_detectors.values.rows import DEADLINE, HEADER_WORDS, KEY, NULL, SEQ, TIME, Rows, Words
 
 WHEN = ComputedSlot("when", Kind.TIME)
 

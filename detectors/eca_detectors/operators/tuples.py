@@ -10,9 +10,10 @@ from eca_detectors.operators.stateless import Stateless
 from eca_detectors.plan import SELF, Aggregate
 from eca_detectors.program.overflow import blamed
 from eca_detectors.program.reads import counted, slot_of
+from eca_detectors.values.arrays import address, project_rows
 from eca_detectors.values.layout import START, FieldSlot, Layout, SeqSlot, TupleSlot
 from eca_detectors.values.pool import PoolView
-from eca_detectors.values.rows import NULL, Rows, Words, address, project_rows
+from eca_detectors.values.rows import NULL, Rows, Words
 from eca_detectors.values.tuples import gather_tuples, members_of, owners_of
 
 

@@ -21,33 +21,16 @@ from eca_detectors.plan import EVENT_TIME, Aggregate, Window
 from eca_detectors.program.overflow import blamed
 from eca_detectors.program.reads import counted, slot_of
 from eca_detectors.program.scalars import copy_value, is_null
+from eca_detectors.state import lookups
 from eca_detectors.state.buckets import BucketStore, Retention
 from eca_detectors.state.directory import BucketView
-from eca_detectors.state.lookups import (
-    BLOCK,
-    HIGH,
-    PLACE,
-    TARGET_SEQ,
-    TARGET_TIME,
-    find_buckets,
-    new_block,
-    search_each,
-)
+from eca_detectors.state.lookups import BLOCK, HIGH, PLACE, TARGET_SEQ, TARGET_TIME
+from eca_detectors.values.arrays import address, project_rows, widen_rows
 from eca_detectors.values.layout import ComputedSlot, FieldSlot, Layout, SeqSlot
+from eca_detectors.values.order import search
 from eca_detectors.values.periods import period_bounds
 from eca_detectors.values.pool import PoolView
-from eca_detectors.values.rows import (
-    HEADER_WORDS,
-    NULL,
-    SEQ,
-    TIME,
-    Rows,
-    Words,
-    address,
-    project_rows,
-    search,
-    widen_rows,
-)
+from eca_detectors.values.rows import HEADER_WORDS, NULL, SEQ, TIME, Rows, Words
 
 VALUE = HEADER_WORDS
 
@@ -159,16 +142,16 @@ def window_rows(
 ) -> tuple[int, tuple[int, int]]:
     """Finds the windows from `first`: each is PLACE to HIGH, in the bucket that begins at LOW."""
     low_hint, high_hint = hints
-    count = find_buckets(values, windows.out, first, values.indexed, True, block)
+    count = lookups.find_buckets(values, windows.out, first, values.indexed, True, block)
     for entry in range(count):
         # No row lies before the time NULL, so such a window comes out empty.
         block[entry, TARGET_TIME] = windows.times[first + entry]
         block[entry, TARGET_SEQ] = windows.seqs[first + entry] + 1
-    high_hint = search_each(values.rows, block, count, high_hint)
+    high_hint = lookups.search_each(values.rows, block, count, high_hint)
     for entry in range(count):
         block[entry, HIGH] = block[entry, PLACE]
         block[entry, TARGET_TIME], block[entry, TARGET_SEQ] = windows.starts[first + entry], NULL
-    return count, (search_each(values.rows, block, count, low_hint), high_hint)
+    return count, (lookups.search_each(values.rows, block, count, low_hint), high_hint)
 
 
 @inlined
@@ -190,7 +173,7 @@ def _measure(
     fold: Fold, values: BucketView, windows: WindowBatch, start: int, pool: PoolView
 ) -> tuple[int, bool]:
     """Returns the first window that needs wider rows, or their count; and if a sum overflowed."""
-    rows, overflowed, block, hints = values.rows, False, new_block(), (0, 0)
+    rows, overflowed, block, hints = values.rows, False, lookups.new_block(), (0, 0)
     is_wide, credit = rows.shape[1] > VALUE + fold.size, FEW_ROWS * FEW_ROWS
     for first in range(start, len(windows.out), BLOCK):
         count, hints = window_rows(values, windows, first, block, hints)

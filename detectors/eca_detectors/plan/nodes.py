@@ -8,27 +8,12 @@ from itertools import combinations
 from typing import NamedTuple, cast
 
 from eca_detectors.frozen import frozen
-from eca_detectors.plan.base import (
-    EVENT_TIME,
-    Call,
-    Constant,
-    Context,
-    Expression,
-    Leaf,
-    Node,
-    Op,
-    Period,
-    Pick,
-    Properties,
-    Read,
-    Terms,
-    windows,
-)
+from eca_detectors.plan import base
 from eca_detectors.units import FOREVER, or_forever, total
 
 
 @frozen
-class Ticks(Node):
+class Ticks(base.Node):
     """`Every`: binds `name` to each time of a `cron` schedule, or each multiple of `interval`."""
 
     name: str
@@ -36,13 +21,13 @@ class Ticks(Node):
     interval: int | None = None
     zone: str = "UTC"
 
-    def children(self) -> tuple[Node, ...]:
+    def children(self) -> tuple[base.Node, ...]:
         return ()
 
-    def watched(self) -> tuple[Leaf, ...]:
+    def watched(self) -> tuple[base.Leaf, ...]:
         return ()
 
-    def expressions(self) -> Terms:
+    def expressions(self) -> base.Terms:
         return ()
 
     def names(self) -> dict[str, bool]:
@@ -51,8 +36,8 @@ class Ticks(Node):
     def bound_types(self) -> set[str | None]:
         return {None}
 
-    def _properties(self) -> Properties:
-        return Properties(
+    def _properties(self) -> base.Properties:
+        return base.Properties(
             span=0,
             looks_back=FOREVER,
             may_repeat=False,
@@ -69,26 +54,26 @@ class Ticks(Node):
 
 
 @frozen
-class Union(Node):
+class Union(base.Node):
     """`Or`. A name that holds a tuple in one operand holds one in all."""
 
-    operands: tuple[Node, ...]
+    operands: tuple[base.Node, ...]
 
-    def children(self) -> tuple[Node, ...]:
+    def children(self) -> tuple[base.Node, ...]:
         return self.operands
 
-    def watched(self) -> tuple[Leaf, ...]:
+    def watched(self) -> tuple[base.Leaf, ...]:
         return ()
 
-    def expressions(self) -> Terms:
+    def expressions(self) -> base.Terms:
         return ()
 
-    def _properties(self) -> Properties:
+    def _properties(self) -> base.Properties:
         overlaps = any(
             share_types(one, other) and one.names().keys() & other.names().keys()
             for one, other in combinations(self.operands, 2)
         )
-        return Properties(
+        return base.Properties(
             span=max(operand.properties.span for operand in self.operands),
             looks_back=_looks_back(self.operands),
             may_repeat=overlaps or _may_repeat(self.operands),
@@ -105,42 +90,46 @@ class Union(Node):
 
 
 @frozen
-class Join(Node):
+class Join(base.Node):
     """`Before` if `ordered`, else `And`. `pick` and `gap` come from a chooser on the left."""
 
-    left: Node
-    right: Node
+    left: base.Node
+    right: base.Node
     ordered: bool
-    context: Context = Context.ALL
+    context: base.Context = base.Context.ALL
     within: int | None = None
-    where: Terms = ()
-    pick: Pick = Pick.EACH
+    where: base.Terms = ()
+    pick: base.Pick = base.Pick.EACH
     gap: int | None = None
 
-    def children(self) -> tuple[Node, ...]:
+    def children(self) -> tuple[base.Node, ...]:
         return self.left, self.right
 
-    def watched(self) -> tuple[Leaf, ...]:
+    def watched(self) -> tuple[base.Leaf, ...]:
         return ()
 
-    def expressions(self) -> Terms:
+    def expressions(self) -> base.Terms:
         return self.where
 
     def names(self) -> dict[str, bool]:
         bound = super().names()
-        if self.context is Context.CUMULATIVE:
+        if self.context is base.Context.CUMULATIVE:
             bound |= dict.fromkeys(self.left.names() if self.ordered else bound, True)
         return bound
 
     @property
     def consumes(self) -> bool:
-        return self.context not in (Context.ALL, Context.RECENT)
+        return self.context not in (base.Context.ALL, base.Context.RECENT)
 
     @property
-    def effective_pick(self) -> Pick:
+    def effective_pick(self) -> base.Pick:
         """Which of its candidates an arrival pairs with."""
-        by_context = {Context.RECENT: Pick.LAST, Context.CHRONICLE: Pick.FIRST}
-        return by_context.get(self.context, Pick.EACH) if self.pick is Pick.EACH else self.pick
+        by_context = {base.Context.RECENT: base.Pick.LAST, base.Context.CHRONICLE: base.Pick.FIRST}
+        return (
+            by_context.get(self.context, base.Pick.EACH)
+            if self.pick is base.Pick.EACH
+            else self.pick
+        )
 
     @property
     def max_wait(self) -> int:
@@ -158,21 +147,24 @@ class Join(Node):
     def keeps_one(self) -> bool:
         """Whether only the oldest or the newest occurrence that waits on a key can be picked."""
         return not (
-            self.consumes or self.where or self.effective_pick is Pick.EACH or self.may_share_events
+            self.consumes
+            or self.where
+            or self.effective_pick is base.Pick.EACH
+            or self.may_share_events
         )
 
-    def _properties(self) -> Properties:
+    def _properties(self) -> base.Properties:
         children = self.children()
         by_gap = total(or_forever(self.gap), self.left.properties.span)
         # Different occurrences may add up to the same tuples.
-        sums_repeat = self.context is Context.CUMULATIVE and not self.ordered
-        return Properties(
+        sums_repeat = self.context is base.Context.CUMULATIVE and not self.ordered
+        return base.Properties(
             span=min(or_forever(self.within), max(self.right.properties.span, by_gap)),
             looks_back=FOREVER if self.consumes else total(_looks_back(children), self.max_wait),
             may_repeat=sums_repeat or _may_repeat(children),
-            uses_events_once=self.context is Context.CHRONICLE,
+            uses_events_once=self.context is base.Context.CHRONICLE,
             looks_ahead=0,
-            is_monotone=self.context is Context.ALL and self.pick is Pick.EACH,
+            is_monotone=self.context is base.Context.ALL and self.pick is base.Pick.EACH,
             is_stateful=True,
             is_unbounded=self.max_wait == FOREVER and not self.keeps_one,
             combines=True,
@@ -193,25 +185,25 @@ class Lag(NamedTuple):
 class Step:
     """A step of a `Sequence`, with the terms of which it is the leftmost step mentioned."""
 
-    node: Node
-    where: Terms = ()
-    pick: Pick = Pick.EACH
+    node: base.Node
+    where: base.Terms = ()
+    pick: base.Pick = base.Pick.EACH
     gap: int | None = None
 
     def keeps_one(self, lag: Lag) -> bool:
         """Whether only the oldest or the newest candidate of a key can be picked."""
-        if self.pick is Pick.LAST:
+        if self.pick is base.Pick.LAST:
             return not self.where and lag.end < FOREVER
         # A gap can rule the oldest out.
-        return not self.where and self.pick is Pick.FIRST and self.gap is None
+        return not self.where and self.pick is base.Pick.FIRST and self.gap is None
 
 
 @dataclass(frozen=True)
 class Absence:
     """`Not` in a `Sequence`, with the terms that mention it."""
 
-    leaf: Leaf
-    where: Terms = ()
+    leaf: base.Leaf
+    where: base.Terms = ()
     within: int | None = None
 
     def keeps_one(self, lag: Lag) -> bool:
@@ -220,19 +212,19 @@ class Absence:
 
 
 @frozen
-class Sequence(Node):
+class Sequence(base.Node):
     """`Seq`. Its terminator is the last step that is not an absence."""
 
     steps: tuple[Step | Absence, ...]
     within: int | None = None
 
-    def children(self) -> tuple[Node, ...]:
+    def children(self) -> tuple[base.Node, ...]:
         return tuple(step.node for step in self.steps if isinstance(step, Step))
 
-    def watched(self) -> tuple[Leaf, ...]:
+    def watched(self) -> tuple[base.Leaf, ...]:
         return tuple(step.leaf for step in self.steps if isinstance(step, Absence))
 
-    def expressions(self) -> Terms:
+    def expressions(self) -> base.Terms:
         return tuple(term for step in self.steps for term in step.where)
 
     @property
@@ -276,21 +268,21 @@ class Sequence(Node):
                 return min(self.properties.span, lag)
         return self.properties.span
 
-    def _properties(self) -> Properties:
+    def _properties(self) -> base.Properties:
         children, (lags, formed) = self.children(), self.lags()
         deadlines = [
             or_forever(self.within) if each.within is None else total(formed, each.within)
             for each in self.trailing
         ]
         earliest = max((lag.begin for lag in lags.values()), default=0)
-        return Properties(
+        return base.Properties(
             span=max([formed, *deadlines]),
             looks_back=total(_looks_back(children), earliest, self.trailing_wait),
             may_repeat=_may_repeat(children),
             uses_events_once=len(children) == 1 and children[0].properties.uses_events_once,
             looks_ahead=0,
             is_monotone=all(
-                isinstance(step, Step) and step.pick is Pick.EACH for step in self.steps
+                isinstance(step, Step) and step.pick is base.Pick.EACH for step in self.steps
             ),
             is_stateful=True,
             is_unbounded=any(
@@ -305,38 +297,38 @@ class Sequence(Node):
 
 
 @frozen
-class Choose(Node):
+class Choose(base.Node):
     """`First` or `Last` per key and period, or per key in the whole history."""
 
-    operand: Node
-    pick: Pick
-    period: Period | None = None
+    operand: base.Node
+    pick: base.Pick
+    period: base.Period | None = None
 
-    def children(self) -> tuple[Node, ...]:
+    def children(self) -> tuple[base.Node, ...]:
         return (self.operand,)
 
-    def watched(self) -> tuple[Leaf, ...]:
+    def watched(self) -> tuple[base.Leaf, ...]:
         return ()
 
-    def expressions(self) -> Terms:
+    def expressions(self) -> base.Terms:
         return ()
 
-    def _properties(self) -> Properties:
+    def _properties(self) -> base.Properties:
         operand = self.operand.properties
         length = self.period.max_length if self.period else FOREVER
-        return Properties(
+        return base.Properties(
             span=operand.span,
             looks_back=total(operand.looks_back, length),
             may_repeat=operand.may_repeat,
             uses_events_once=operand.uses_events_once,
-            looks_ahead=length if self.pick is Pick.LAST else 0,
+            looks_ahead=length if self.pick is base.Pick.LAST else 0,
             is_monotone=False,
             is_stateful=True,
             is_unbounded=False,
             combines=False,
             consumes=False,
             has_deadlines=False,
-            needs_end=self.pick is Pick.LAST and self.period is None,
+            needs_end=self.pick is base.Pick.LAST and self.period is None,
         )
 
 
@@ -344,50 +336,50 @@ class Choose(Node):
 class ScanStep:
     """One leaf, or those of an `AllOf`; and the leaves of the `Not`s that follow it."""
 
-    leaves: tuple[Leaf, ...]
+    leaves: tuple[base.Leaf, ...]
     repeated: bool = False  # binds a tuple
     least: int = 1
     most: int | None = 1
     each: bool = False
-    forbidden: tuple[Leaf, ...] = ()
+    forbidden: tuple[base.Leaf, ...] = ()
 
 
 @frozen
-class Scan(Node):
+class Scan(base.Node):
     """Its windows last for the time `within`, or for `count` events of the stream."""
 
     steps: tuple[ScanStep, ...]
     within: int | None = None
     count: int | None = None
     every: int | None = None
-    where: Terms = ()
+    where: base.Terms = ()
     consume: tuple[str, ...] = ()
     contiguous: bool = False
 
-    def children(self) -> tuple[Leaf, ...]:
+    def children(self) -> tuple[base.Leaf, ...]:
         return tuple(leaf for step in self.steps for leaf in step.leaves)
 
-    def watched(self) -> tuple[Leaf, ...]:
+    def watched(self) -> tuple[base.Leaf, ...]:
         return tuple(leaf for step in self.steps for leaf in step.forbidden)
 
-    def expressions(self) -> Terms:
+    def expressions(self) -> base.Terms:
         return self.where
 
     def names(self) -> dict[str, bool]:
         return {leaf.name: step.repeated for step in self.steps for leaf in step.leaves}
 
     @property
-    def leaves(self) -> list[Leaf]:
+    def leaves(self) -> list[base.Leaf]:
         """Bound and forbidden alike, in the order of the steps."""
         return [leaf for step in self.steps for leaf in (*step.leaves, *step.forbidden)]
 
-    def stream_leaves(self) -> dict[str, Leaf]:
+    def stream_leaves(self) -> dict[str, base.Leaf]:
         """A leaf for each type. A Scan reads every event of its types, and tests them itself."""
         return {a.type: leaf.unfiltered(a.type) for leaf in self.leaves for a in leaf.accepts}
 
-    def _properties(self) -> Properties:
+    def _properties(self) -> base.Properties:
         is_local = self.every is None and not self.consume
-        return Properties(
+        return base.Properties(
             span=or_forever(self.within),
             looks_back=or_forever(self.within) if is_local else FOREVER,
             may_repeat=False,
@@ -404,25 +396,25 @@ class Scan(Node):
 
 
 @frozen
-class Once(Node):
+class Once(base.Node):
     """One occurrence for a key, then none for `cooldown`, or until `until` occurs."""
 
-    operand: Node
+    operand: base.Node
     cooldown: int | None = None
-    until: Leaf | None = None
+    until: base.Leaf | None = None
 
-    def children(self) -> tuple[Node, ...]:
+    def children(self) -> tuple[base.Node, ...]:
         return (self.operand,)
 
-    def watched(self) -> tuple[Leaf, ...]:
+    def watched(self) -> tuple[base.Leaf, ...]:
         return (self.until,) if self.until else ()
 
-    def expressions(self) -> Terms:
+    def expressions(self) -> base.Terms:
         return ()
 
-    def _properties(self) -> Properties:
+    def _properties(self) -> base.Properties:
         operand = self.operand.properties
-        return Properties(
+        return base.Properties(
             span=operand.span,
             looks_back=FOREVER,
             may_repeat=operand.may_repeat,
@@ -439,33 +431,35 @@ class Once(Node):
 
 
 @frozen
-class Timer(Node):
+class Timer(base.Node):
     """`At`. `when` is a TIME or DATE, and holds no aggregate."""
 
-    operand: Node
-    when: Expression
-    unless: Leaf | None = None
+    operand: base.Node
+    when: base.Expression
+    unless: base.Leaf | None = None
 
-    def children(self) -> tuple[Node, ...]:
+    def children(self) -> tuple[base.Node, ...]:
         return (self.operand,)
 
-    def watched(self) -> tuple[Leaf, ...]:
+    def watched(self) -> tuple[base.Leaf, ...]:
         return (self.unless,) if self.unless else ()
 
-    def expressions(self) -> Terms:
+    def expressions(self) -> base.Terms:
         return (self.when,)
 
     @property
     def fixed_delay(self) -> int | None:
         """The delay, if the timer is set to its event's own time plus a constant."""
         match self.operand, self.when:
-            case Leaf(), Call(Op.ADD, operands=(Read(input=read), Constant(value=int(delay)))):
-                return max(delay, 0) if read == EVENT_TIME else None
+            case base.Leaf(), base.Call(
+                base.Op.ADD, operands=(base.Read(input=read), base.Constant(value=int(delay)))
+            ):
+                return max(delay, 0) if read == base.EVENT_TIME else None
         return None
 
-    def _properties(self) -> Properties:
+    def _properties(self) -> base.Properties:
         operand = self.operand.properties
-        return Properties(
+        return base.Properties(
             span=or_forever(self.fixed_delay),
             looks_back=FOREVER,
             may_repeat=operand.may_repeat,
@@ -482,28 +476,28 @@ class Timer(Node):
 
 
 @frozen
-class Having(Node):
+class Having(base.Node):
     """The occurrences that pass `terms`, which may hold aggregates."""
 
-    operand: Node
-    terms: Terms
+    operand: base.Node
+    terms: base.Terms
 
-    def children(self) -> tuple[Node, ...]:
+    def children(self) -> tuple[base.Node, ...]:
         return (self.operand,)
 
-    def watched(self) -> tuple[Leaf, ...]:
-        return tuple(window.leaf for window in windows(self.terms))
+    def watched(self) -> tuple[base.Leaf, ...]:
+        return tuple(window.leaf for window in base.windows(self.terms))
 
-    def expressions(self) -> Terms:
+    def expressions(self) -> base.Terms:
         return self.terms
 
     def lag_of(self, name: str) -> int:
         return self.operand.lag_of(name)
 
-    def _properties(self) -> Properties:
+    def _properties(self) -> base.Properties:
         operand = self.operand.properties
-        ranges = [window.looks_back(self.operand) for window in windows(self.terms)]
-        return Properties(
+        ranges = [window.looks_back(self.operand) for window in base.windows(self.terms)]
+        return base.Properties(
             span=operand.span,
             looks_back=max([operand.looks_back, *ranges]),
             may_repeat=operand.may_repeat,
@@ -519,28 +513,28 @@ class Having(Node):
         )
 
 
-AnyNode = Leaf | Ticks | Union | Join | Sequence | Choose | Scan | Once | Timer | Having
+AnyNode = base.Leaf | Ticks | Union | Join | Sequence | Choose | Scan | Once | Timer | Having
 
 
-def concrete(node: Node) -> AnyNode:
+def concrete(node: base.Node) -> AnyNode:
     """The same node, typed so that mypy checks a `match` over it for a missing kind."""
     return cast(AnyNode, node)
 
 
-def share_types(one: Node, other: Node) -> bool:
+def share_types(one: base.Node, other: base.Node) -> bool:
     return not one.bound_types().isdisjoint(other.bound_types())
 
 
-def are_exclusive(*nodes: Node) -> bool:
+def are_exclusive(*nodes: base.Node) -> bool:
     """Whether an event is in at most one occurrence of all these nodes together."""
     return all(node.properties.uses_events_once for node in nodes) and not any(
         share_types(one, other) for one, other in combinations(nodes, 2)
     )
 
 
-def _looks_back(nodes: tuple[Node, ...]) -> int:
+def _looks_back(nodes: tuple[base.Node, ...]) -> int:
     return max(node.properties.looks_back for node in nodes)
 
 
-def _may_repeat(nodes: tuple[Node, ...]) -> bool:
+def _may_repeat(nodes: tuple[base.Node, ...]) -> bool:
     return any(node.properties.may_repeat for node in nodes)

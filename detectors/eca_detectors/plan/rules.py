@@ -7,17 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from eca_detectors.plan.base import (
-    Aggregate,
-    Expression,
-    Input,
-    Leaf,
-    Node,
-    Read,
-    Window,
-    reads,
-    subexpressions,
-)
+from eca_detectors.plan import base
+from eca_detectors.plan.base import Aggregate, Expression, Input, Leaf, Node, Read, Window
 from eca_detectors.plan.kinds import Kind
 from eca_detectors.plan.nodes import Having
 from eca_detectors.units import FOREVER, total
@@ -108,8 +99,8 @@ class RulePlan:
             by_name.setdefault(leaf.name, []).append(leaf)
             for accept in leaf.accepts:
                 yield from ((accept.type, input_) for input_ in leaf.key)
-                yield from ((accept.type, read.input) for read in reads(accept.where))
-        for part in subexpressions(each for node in self.nodes for each in node.expressions()):
+                yield from ((accept.type, read.input) for read in base.reads(accept.where))
+        for part in base.subexpressions(each for node in self.nodes for each in node.expressions()):
             match part:
                 case Read(previous=True, input=Input() as input_):
                     read_from = leaves

@@ -7,27 +7,14 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from eca_detectors import plan
 from eca_detectors.functions import FUNCTIONS
-from eca_detectors.plan import (
-    DECIMAL_DIGITS,
-    Aggregate,
-    Call,
-    Constant,
-    Expression,
-    Function,
-    Input,
-    Kind,
-    Op,
-    Read,
-    RulePlan,
-    subexpressions,
-)
 
-_LARGEST_INPUT = {Kind.INT: 2.0**63, Kind.DECIMAL: 10.0**DECIMAL_DIGITS}
+_LARGEST_INPUT = {plan.Kind.INT: 2.0**63, plan.Kind.DECIMAL: 10.0**plan.DECIMAL_DIGITS}
 # Just below what `wide` holds, and what a column of selected ints does
-_LARGEST_RESULT = {Kind.INT: 1.7e38, Kind.DECIMAL: 5.7e38}
+_LARGEST_RESULT = {plan.Kind.INT: 1.7e38, plan.Kind.DECIMAL: 5.7e38}
 _LARGEST_SELECTED = 9.2e18
-_FINEST = 10.0**-DECIMAL_DIGITS
+_FINEST = 10.0**-plan.DECIMAL_DIGITS
 
 
 @dataclass
@@ -38,14 +25,16 @@ class Magnitudes:
     places: dict[str, int] = field(default_factory=dict)  # no decimal has more
     events: int = 2**32
 
-    def measure(self, events: pa.Table, inputs: Iterable[Input]) -> None:
+    def measure(self, events: pa.Table, inputs: Iterable[plan.Input]) -> None:
         """Widens the bounds to hold an event table's values."""
         for name, kind in {(each.column, each.kind) for each in inputs}:
             largest, places = 0.0, 0
             if name in events.column_names and events[name].null_count < len(events):
-                cells = events[name].cast(pa.int64() if kind is Kind.INT else pa.large_string())
+                cells = events[name].cast(
+                    pa.int64() if kind is plan.Kind.INT else pa.large_string()
+                )
                 largest = pc.max(pc.abs(cells.cast(pa.float64(), safe=False))).as_py() or 0.0
-                if kind is Kind.DECIMAL:
+                if kind is plan.Kind.DECIMAL:
                     places = pc.max(pc.binary_length(cells)).as_py() or 0
             self.include(Magnitudes({name: largest}, {name: places}))
 
@@ -54,93 +43,101 @@ class Magnitudes:
             self.largest[name] = max(self.largest.get(name, 0.0), largest)
             self.places[name] = max(self.places.get(name, 0), other.places[name])
 
-    def may_overflow(self, expressions: Iterable[Expression]) -> bool:
+    def may_overflow(self, expressions: Iterable[plan.Expression]) -> bool:
         return any(self._bound(expression) == math.inf for expression in expressions)
 
-    def may_set_aside(self, rule: RulePlan) -> bool:
-        ints = [v for v in rule.output.expressions() if v.kind is Kind.INT and is_computed(v)]
+    def may_set_aside(self, rule: plan.RulePlan) -> bool:
+        ints = [v for v in rule.output.expressions() if v.kind is plan.Kind.INT and is_computed(v)]
         is_too_wide = any(self._bound(value) > _LARGEST_SELECTED for value in ints)
         return is_too_wide or self.may_overflow(_expressions(rule))
 
-    def _bound(self, expression: Expression) -> float:
+    def _bound(self, expression: plan.Expression) -> float:
         """An upper bound on an exact number's absolute value; infinity if any part may overflow."""
         kind = expression.kind
         match expression:
-            case Constant():
+            case plan.Constant():
                 bound = abs(float(expression.value or 0)) if kind in _LARGEST_INPUT else 0.0
-            case Read():
+            case plan.Read():
                 bound = self._of_input(expression.input)
-            case Aggregate(Function.COUNT):
+            case plan.Aggregate(plan.Function.COUNT):
                 bound = float(self.events)
-            case Aggregate(function, input=input_):
+            case plan.Aggregate(function, input=input_):
                 assert input_ is not None
                 bound = self._of_input(input_)
-                total = bound * self.events if function in (Function.SUM, Function.AVG) else bound
+                total = (
+                    bound * self.events
+                    if function in (plan.Function.SUM, plan.Function.AVG)
+                    else bound
+                )
                 if total > _LARGEST_RESULT.get(input_.kind, 0.0):
                     return math.inf
-                bound = total if function is Function.SUM else bound
-            case Call(operation, operands=operands):
+                bound = total if function is plan.Function.SUM else bound
+            case plan.Call(operation, operands=operands):
                 bounds = [self._bound(operand) for operand in operands]
                 if math.inf in bounds:
                     return math.inf
-                if operation is Op.FROM_SECONDS and operands[0].kind is Kind.INT:
-                    return 0.0 if bounds[0] * 1e6 <= _LARGEST_RESULT[Kind.INT] else math.inf
+                if operation is plan.Op.FROM_SECONDS and operands[0].kind is plan.Kind.INT:
+                    return 0.0 if bounds[0] * 1e6 <= _LARGEST_RESULT[plan.Kind.INT] else math.inf
                 bound = self._of_operation(expression, bounds) if kind in _LARGEST_INPUT else 0.0
         if kind not in _LARGEST_RESULT:
             return 0.0
         return bound if bound <= _LARGEST_RESULT[kind] else math.inf
 
-    def _of_input(self, input_: Input) -> float:
+    def _of_input(self, input_: plan.Input) -> float:
         most = _LARGEST_INPUT.get(input_.kind, 0.0)
         return min(self.largest.get(input_.column, most), most)
 
-    def _of_operation(self, call: Call, bounds: list[float]) -> float:
+    def _of_operation(self, call: plan.Call, bounds: list[float]) -> float:
         if call.op in FUNCTIONS:
             return _LARGEST_INPUT[call.kind]
-        if call.op is Op.MULTIPLY:
+        if call.op is plan.Op.MULTIPLY:
             return math.prod(bounds)
-        if call.op is not Op.DIVIDE:
+        if call.op is not plan.Op.DIVIDE:
             return sum(bounds)
         match divisor := call.operands[1]:
-            case Constant():
+            case plan.Constant():
                 return bounds[0] / (bounds[1] or 1.0)
-            case Aggregate(Function.AVG, input=Input() as input_):
+            case plan.Aggregate(plan.Function.AVG, input=plan.Input() as input_):
                 return bounds[0] * self.events / self._step_of(input_)
         return bounds[0] / self._step(divisor)
 
-    def _step(self, expression: Expression) -> float:
+    def _step(self, expression: plan.Expression) -> float:
         """A power of ten that every value is a multiple of, and so none but zero lies below."""
         match expression:
-            case _ if expression.kind is Kind.INT:
+            case _ if expression.kind is plan.Kind.INT:
                 return 1.0
-            case Constant():
+            case plan.Constant():
                 return max(10.0 ** -len(str(expression.value)), _FINEST)
-            case Read():
+            case plan.Read():
                 return self._step_of(expression.input)
-            case Aggregate(function, input=Input() as input_) if function is not Function.AVG:
+            case plan.Aggregate(function, input=plan.Input() as input_) if (
+                function is not plan.Function.AVG
+            ):
                 return self._step_of(input_)
-            case Call(Op.MULTIPLY):
+            case plan.Call(plan.Op.MULTIPLY):
                 return max(math.prod(map(self._step, expression.operands)), _FINEST)
-            case Call(Op.ADD | Op.SUBTRACT | Op.NEGATE | Op.ABS | Op.COALESCE):
+            case plan.Call(
+                plan.Op.ADD | plan.Op.SUBTRACT | plan.Op.NEGATE | plan.Op.ABS | plan.Op.COALESCE
+            ):
                 return min(map(self._step, expression.operands))
         return _FINEST
 
-    def _step_of(self, input_: Input) -> float:
-        return max(10.0 ** -self.places.get(input_.column, DECIMAL_DIGITS), _FINEST)
+    def _step_of(self, input_: plan.Input) -> float:
+        return max(10.0 ** -self.places.get(input_.column, plan.DECIMAL_DIGITS), _FINEST)
 
 
-def is_computed(value: Expression) -> bool:
-    return not isinstance(value, Read | Constant)
+def is_computed(value: plan.Expression) -> bool:
+    return not isinstance(value, plan.Read | plan.Constant)
 
 
-def exact_inputs(rule: RulePlan) -> set[Input]:
+def exact_inputs(rule: plan.RulePlan) -> set[plan.Input]:
     """The ints and decimals that its expressions read."""
-    parts = subexpressions(_expressions(rule))
-    inputs = (part.input for part in parts if isinstance(part, Read | Aggregate))
+    parts = plan.subexpressions(_expressions(rule))
+    inputs = (part.input for part in parts if isinstance(part, plan.Read | plan.Aggregate))
     return {input_ for input_ in inputs if input_ is not None and input_.kind in _LARGEST_INPUT}
 
 
-def _expressions(rule: RulePlan) -> Iterator[Expression]:
+def _expressions(rule: plan.RulePlan) -> Iterator[plan.Expression]:
     for node in rule.nodes:
         yield from node.expressions()
     for leaf in rule.leaves:

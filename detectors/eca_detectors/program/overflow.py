@@ -9,16 +9,13 @@ import numpy as np
 
 from eca_detectors.native.intrinsics import lowest_bit
 from eca_detectors.native.jit import WORD_BYTES, inlined, kernel
-from eca_detectors.plan import (
-    DECIMAL_DIGITS,
-    Expression,
-    Kind,
-)
+from eca_detectors.plan import DECIMAL_DIGITS, Expression, Kind
 from eca_detectors.program.instructions import BLAMED
 from eca_detectors.program.reads import slots_read
 from eca_detectors.program.scalars import is_null, word_at
+from eca_detectors.values.arrays import address, distinct
 from eca_detectors.values.layout import START, FieldSlot, Layout, SeqSlot, words_of
-from eca_detectors.values.rows import DEADLINE, SEQ, TIME, Rows, Words, address, distinct
+from eca_detectors.values.rows import DEADLINE, SEQ, TIME, Rows, Words
 
 TOO_MANY_DIGITS = "a sum or product has more than 38 digits; scale it down, or use floats"
 TOO_MANY_BITS = "a selected integer needs more than 64 bits; declare its field Decimal"

@@ -4,18 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TypeGuard
 
+from eca_detectors import plan
 from eca_detectors.functions import runs_in_arrow
-from eca_detectors.plan import (
-    SELF,
-    Aggregate,
-    Call,
-    Expression,
-    Function,
-    Kind,
-    Read,
-    map_reads,
-    reads,
-)
+from eca_detectors.plan import SELF, Aggregate, Call, Expression, Function, Kind, Read
 from eca_detectors.values.layout import ComputedSlot, FieldSlot
 
 PREVIOUS = "\0previous"
@@ -42,8 +33,8 @@ def slot_of(expression: Read | Aggregate | Call) -> FieldSlot | ComputedSlot:
         case Read():
             return FieldSlot(_name(expression), expression.input)
         case Call():
-            [name] = set(map(_name, reads([expression])))
-            unnamed = (map_reads(operand, _unnamed) for operand in expression.operands)
+            [name] = set(map(_name, plan.reads([expression])))
+            unnamed = (plan.map_reads(operand, _unnamed) for operand in expression.operands)
             return FieldSlot(name, replace(expression, operands=tuple(unnamed)))
 
 

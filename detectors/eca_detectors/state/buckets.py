@@ -16,48 +16,14 @@ from numpy.typing import NDArray
 
 from eca_detectors.native.jit import kernel
 from eca_detectors.plan import Pick
-from eca_detectors.state.directory import (
-    ENTRY_EXTENT,
-    ENTRY_KEY,
-    EXPIRED_BEFORE,
-    FULL,
-    KEYS,
-    PREFETCH_DISTANCE,
-    SIZE,
-    SUPERSEDED_BEFORE,
-    TOP,
-    BucketView,
-    Cutoffs,
-    bounds,
-    bucket_key,
-    copy_to_top,
-    extent_of,
-    first_needed,
-    locate,
-    locate_from,
-    new_view,
-    prefetch_ahead,
-    prefetch_entry,
-    prefetch_row,
-    publish,
-    push,
-)
+from eca_detectors.state import directory
+from eca_detectors.state.directory import BucketView, Cutoffs
 from eca_detectors.state.lookups import BLOCK, BUCKET_KEY, SLOT, home_slots, new_block
 from eca_detectors.units import FOREVER
+from eca_detectors.values.arrays import copy_row, empty_rows
 from eca_detectors.values.layout import Layout
-from eca_detectors.values.rows import (
-    DEADLINE,
-    KEY,
-    NULL,
-    SEQ,
-    TIME,
-    Rows,
-    Words,
-    copy_row,
-    empty_rows,
-    search,
-    sort_rows,
-)
+from eca_detectors.values.order import search, sort_rows
+from eca_detectors.values.rows import DEADLINE, KEY, NULL, SEQ, TIME, Rows, Words
 
 _KEY, _BEGIN, _END = range(3)
 
@@ -109,14 +75,14 @@ class BucketStore:
         self.clear()
 
     def __len__(self) -> int:
-        return int(self.view.counters[SIZE])
+        return int(self.view.counters[directory.SIZE])
 
     @property
     def newest(self) -> int:
         return self._last_position[0]
 
     def clear(self) -> None:
-        self.view = new_view(0, 0, self._width, self._index)
+        self.view = directory.new_view(0, 0, self._width, self._index)
         self.generation += 1
         self._last_position = -FOREVER, NULL
         self._last_added = 0
@@ -140,7 +106,7 @@ class BucketStore:
         """Sets whether `add` may overwrite unneeded rows: not while other threads read."""
         is_allowed &= self.retention.keep is not Pick.FIRST
         counters, cutoffs = self.view.counters, self._cutoffs if is_allowed else _NO_CUTOFFS
-        counters[EXPIRED_BEFORE], counters[SUPERSEDED_BEFORE] = cutoffs
+        counters[directory.EXPIRED_BEFORE], counters[directory.SUPERSEDED_BEFORE] = cutoffs
 
     def replace(self, rows: Rows) -> None:
         self.clear()
@@ -181,10 +147,10 @@ class BucketStore:
         old, (kept, size) = self.view, self._kept()
         keys = len(kept)
         # As many keys as there were before this sweep is the best guess at what will come.
-        guess = max(int(old.counters[KEYS]), _FEW)
+        guess = max(int(old.counters[directory.KEYS]), _FEW)
         expected_keys = max(keys + keys // 2, min(guess, keys + incoming))
         room = 5 * size + keys + 3 * incoming
-        self.view = new_view(expected_keys + new_keys, room, self._width, self._index)
+        self.view = directory.new_view(expected_keys + new_keys, room, self._width, self._index)
         if keys:
             _copy_buckets(old.rows, kept, self.view)
         self.generation += 1
@@ -200,7 +166,7 @@ class BucketStore:
         return self._without_scratch(self._collect(extents, size))
 
     def _prefers_bulk_load(self, rows: Rows) -> bool:
-        keys = int(self.view.counters[KEYS])
+        keys = int(self.view.counters[directory.KEYS])
         return (
             len(self) <= _MAX_RELOAD_RATIO * len(rows)
             and (not keys or len(self) + len(rows) <= _LONG_BUCKET * keys)
@@ -211,7 +177,7 @@ class BucketStore:
         """Sweeps and adds in one go."""
         old = None if self.retention.keep is Pick.FIRST else _needed_rows(self.view, self._cutoffs)
         old = self._collect(*self._kept()) if old is None else old
-        keys = int(self.view.counters[KEYS])
+        keys = int(self.view.counters[directory.KEYS])
         self.view = _bulk_load([old, rows], self._width, self._index, keys + keys // 8 or len(rows))
         self.generation += 1
         self.due = FOREVER  # until `record_added` schedules the next sweep
@@ -225,7 +191,7 @@ class BucketStore:
 
     def _kept(self) -> tuple[Words, int]:
         """Returns the range of each bucket that is still needed, and their total of rows."""
-        extents = empty_rows(int(self.view.counters[KEYS]), 3)
+        extents = empty_rows(int(self.view.counters[directory.KEYS]), 3)
         if not len(extents):
             return extents, 0
         count, size = _kept(self.view, self._cutoffs, self.retention.keep is Pick.FIRST, extents)
@@ -243,8 +209,11 @@ class BucketStore:
 @kernel
 def _add(store: BucketView, rows: Rows, start: int) -> int:
     for at in range(start, len(rows)):
-        prefetch_ahead(store, rows, at, store.indexed)
-        if push(store, bucket_key(rows, at, store.indexed), rows, at) == FULL:
+        directory.prefetch_ahead(store, rows, at, store.indexed)
+        if (
+            directory.push(store, directory.bucket_key(rows, at, store.indexed), rows, at)
+            == directory.FULL
+        ):
             return at
     return len(rows)
 
@@ -257,19 +226,21 @@ def _kept(
     # Without a branch, since about every other entry is unused.
     for slot in range(len(store.directory)):
         if count < len(extents):
-            extents[count, _KEY] = store.directory[slot, ENTRY_KEY]
-            extents[count, _BEGIN], extents[count, _END] = bounds(
-                store.directory[slot, ENTRY_EXTENT]
+            extents[count, _KEY] = store.directory[slot, directory.ENTRY_KEY]
+            extents[count, _BEGIN], extents[count, _END] = directory.bounds(
+                store.directory[slot, directory.ENTRY_EXTENT]
             )
             count += extents[count, _BEGIN] < extents[count, _END]
     kept = size = 0
     for at in range(count):
-        prefetch_row(store.rows, extents[min(at + 2 * PREFETCH_DISTANCE, count - 1), _BEGIN])
+        directory.prefetch_row(
+            store.rows, extents[min(at + 2 * directory.PREFETCH_DISTANCE, count - 1), _BEGIN]
+        )
         begin, end = extents[at, _BEGIN], extents[at, _END]
         if keeps_oldest:
             end = begin + 1
         else:
-            begin = first_needed(store.rows, begin, end, cutoffs)
+            begin = directory.first_needed(store.rows, begin, end, cutoffs)
         extents[kept, _KEY] = extents[at, _KEY]
         extents[kept, _BEGIN], extents[kept, _END] = begin, end
         kept, size = kept + (begin < end), size + end - begin
@@ -280,20 +251,24 @@ def _kept(
 def _copy_buckets(rows: Rows, extents: Words, store: BucketView) -> None:
     for at in range(len(extents)):
         key, count = extents[at, _KEY], extents[at, _END] - extents[at, _BEGIN]
-        prefetch_row(rows, extents[min(at + 2 * PREFETCH_DISTANCE, len(extents) - 1), _BEGIN])
-        slot, _, _ = locate(store, key)
-        begin = copy_to_top(store, rows, extents[at, _BEGIN], extents[at, _END], count // 2 + 1)
-        store.directory[slot, ENTRY_KEY] = key
-        publish(store, slot, begin, begin + count)
-        store.counters[SIZE] += count
-    store.counters[KEYS] = len(extents)
+        directory.prefetch_row(
+            rows, extents[min(at + 2 * directory.PREFETCH_DISTANCE, len(extents) - 1), _BEGIN]
+        )
+        slot, _, _ = directory.locate(store, key)
+        begin = directory.copy_to_top(
+            store, rows, extents[at, _BEGIN], extents[at, _END], count // 2 + 1
+        )
+        store.directory[slot, directory.ENTRY_KEY] = key
+        directory.publish(store, slot, begin, begin + count)
+        store.counters[directory.SIZE] += count
+    store.counters[directory.KEYS] = len(extents)
 
 
 @kernel
 def _extents_since(store: BucketView, firsts: Rows, extents: Words) -> int:
     size = 0
     for at in range(len(firsts)):
-        _, begin, end = locate(store, firsts[at, KEY])
+        _, begin, end = directory.locate(store, firsts[at, KEY])
         extents[at, _BEGIN] = search(store.rows, begin, end, firsts[at, TIME], NULL)
         extents[at, _END] = end
         size += end - extents[at, _BEGIN]
@@ -314,9 +289,11 @@ def _bulk_load(parts: Sequence[Rows], width: int, index: Words, expected_keys: i
     size = sum(map(len, parts))
     slots = [np.empty(len(part), np.uint32) for part in parts]
     # `_count` may overshoot half of the directory by a block, and must not fill it.
-    store = new_view(max(min(expected_keys, size), BLOCK), size, width, index)
+    store = directory.new_view(max(min(expected_keys, size), BLOCK), size, width, index)
     while not all(_count(store, part, own) for part, own in zip(parts, slots, strict=True)):
-        store = new_view(min(4 * int(store.counters[KEYS]), size), size, width, index)
+        store = directory.new_view(
+            min(4 * int(store.counters[directory.KEYS]), size), size, width, index
+        )
     _lay_out(store)
     for part, own in zip(parts, slots, strict=True):
         _scatter(store, part, own)
@@ -325,8 +302,8 @@ def _bulk_load(parts: Sequence[Rows], width: int, index: Words, expected_keys: i
 
 def _needed_rows(store: BucketView, cutoffs: Cutoffs) -> Rows | None:
     """The rows still needed, in one pass; or None if there are gaps between the buckets."""
-    size = int(store.counters[SIZE])
-    if store.counters[TOP] != size + 1:
+    size = int(store.counters[directory.SIZE])
+    if store.counters[directory.TOP] != size + 1:
         return None
     out = empty_rows(size, store.rows.shape[1])
     return out[: _keep_needed(store.rows[1 : size + 1], cutoffs, out)]
@@ -335,18 +312,20 @@ def _needed_rows(store: BucketView, cutoffs: Cutoffs) -> Rows | None:
 @kernel
 def _count(store: BucketView, rows: Rows, slots: _Slots) -> bool:
     """Counts each key's rows in its extent. Returns whether the directory had room."""
-    keys, most = store.counters[KEYS], len(store.directory) // 2
+    keys, most = store.counters[directory.KEYS], len(store.directory) // 2
     block = new_block()
     for first in range(0, len(rows), BLOCK):
         for entry in range(home_slots(store, rows, first, store.indexed, block)):
-            slot, _, count = locate_from(store, block[entry, BUCKET_KEY], block[entry, SLOT])
-            store.directory[slot, ENTRY_KEY] = block[entry, BUCKET_KEY]
-            store.directory[slot, ENTRY_EXTENT] = count + 1
+            slot, _, count = directory.locate_from(
+                store, block[entry, BUCKET_KEY], block[entry, SLOT]
+            )
+            store.directory[slot, directory.ENTRY_KEY] = block[entry, BUCKET_KEY]
+            store.directory[slot, directory.ENTRY_EXTENT] = count + 1
             slots[first + entry] = slot
             keys += count == 0
         if keys > most:
             break
-    store.counters[KEYS] = keys
+    store.counters[directory.KEYS] = keys
     return bool(keys <= most)
 
 
@@ -355,22 +334,24 @@ def _lay_out(store: BucketView) -> None:
     """Turns each count into an empty bucket with that much room."""
     top = 1
     for slot in range(len(store.directory)):
-        count = store.directory[slot, ENTRY_EXTENT]
-        store.directory[slot, ENTRY_EXTENT] = extent_of(top, top) * (count > 0)
+        count = store.directory[slot, directory.ENTRY_EXTENT]
+        store.directory[slot, directory.ENTRY_EXTENT] = directory.extent_of(top, top) * (count > 0)
         top += count
-    store.counters[TOP], store.counters[SIZE] = top, top - 1
+    store.counters[directory.TOP], store.counters[directory.SIZE] = top, top - 1
 
 
 @kernel
 def _scatter(store: BucketView, rows: Rows, slots: _Slots) -> None:
     for at in range(len(rows)):
-        if at + 2 * PREFETCH_DISTANCE < len(rows):
-            prefetch_entry(store, slots[at + 2 * PREFETCH_DISTANCE])
-            _, soon = bounds(store.directory[slots[at + PREFETCH_DISTANCE], ENTRY_EXTENT])
-            prefetch_row(store.rows, soon)
-            prefetch_row(store.rows, soon + 1)
-        _, end = bounds(store.directory[slots[at], ENTRY_EXTENT])
-        store.directory[slots[at], ENTRY_EXTENT] += 1
+        if at + 2 * directory.PREFETCH_DISTANCE < len(rows):
+            directory.prefetch_entry(store, slots[at + 2 * directory.PREFETCH_DISTANCE])
+            _, soon = directory.bounds(
+                store.directory[slots[at + directory.PREFETCH_DISTANCE], directory.ENTRY_EXTENT]
+            )
+            directory.prefetch_row(store.rows, soon)
+            directory.prefetch_row(store.rows, soon + 1)
+        _, end = directory.bounds(store.directory[slots[at], directory.ENTRY_EXTENT])
+        store.directory[slots[at], directory.ENTRY_EXTENT] += 1
         copy_row(store.rows, end, rows, at)
         for word in range(rows.shape[1], store.rows.shape[1]):
             store.rows[end, word] = NULL

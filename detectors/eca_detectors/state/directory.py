@@ -15,20 +15,9 @@ import numpy as np
 
 from eca_detectors.native.intrinsics import acquire, choose, hash_slot, prefetch, release, scramble
 from eca_detectors.native.jit import WORD_BYTES, inlined
-from eca_detectors.values.rows import (
-    KEY,
-    NULL,
-    SEQ,
-    TIME,
-    Rows,
-    Words,
-    address,
-    copy_row,
-    empty_rows,
-    precedes,
-    search,
-    search_front,
-)
+from eca_detectors.values.arrays import address, copy_row, empty_rows
+from eca_detectors.values.order import precedes, search, search_front
+from eca_detectors.values.rows import KEY, NULL, SEQ, TIME, Rows, Words
 
 TOP, KEYS, SIZE, EXPIRED_BEFORE, SUPERSEDED_BEFORE = range(5)
 ENTRY_KEY, ENTRY_EXTENT = range(2)

@@ -11,35 +11,28 @@ import pyarrow as pa
 
 from eca_detectors.plan import Call, Constant, Input, Op, Read
 from eca_detectors.plan.format import canonical_hash
+from eca_detectors.values import layout as layouts
+from eca_detectors.values.arrays import empty_rows
 from eca_detectors.values.columns import from_words, to_words
 from eca_detectors.values.keys import keys_from_arrow, keys_to_arrow
-from eca_detectors.values.layout import (
-    ComputedSlot,
-    FieldSlot,
-    Layout,
-    PositionSlot,
-    SeqSlot,
-    Slot,
-    TupleSlot,
-)
 from eca_detectors.values.pool import Pool
-from eca_detectors.values.rows import KEY, NULL, SEQ, TIME, Rows, Words, empty_rows
+from eca_detectors.values.rows import KEY, NULL, SEQ, TIME, Rows, Words
 from eca_detectors.values.tuples import intern_tuples, members_of
 
 
-def to_entries(rows: Rows, layout: Layout, pool: Pool) -> pa.Array:
+def to_entries(rows: Rows, layout: layouts.Layout, pool: Pool) -> pa.Array:
     columns = {
         **_position(rows[:, TIME : SEQ + 1]),
         "key": keys_to_arrow(rows[:, KEY], layout.key_kinds, pool),
     }
     for slot in layout.slots:
         words = rows[:, layout.span(slot)]
-        if isinstance(slot, FieldSlot | ComputedSlot):
+        if isinstance(slot, layouts.FieldSlot | layouts.ComputedSlot):
             column = from_words(words, slot.kind, pool)
-        elif isinstance(slot, TupleSlot):
+        elif isinstance(slot, layouts.TupleSlot):
             offsets, members = members_of(words[:, 0], slot, pool)
             column = pa.LargeListArray.from_arrays(offsets, to_entries(members, slot.members, pool))
-        elif isinstance(slot, PositionSlot):
+        elif isinstance(slot, layouts.PositionSlot):
             column = _struct(_position(words))
         else:
             column = pa.array(words[:, 0].copy(), mask=words[:, 0] == NULL)
@@ -47,40 +40,42 @@ def to_entries(rows: Rows, layout: Layout, pool: Pool) -> pa.Array:
     return _struct(columns)
 
 
-def to_rows(entries: pa.Array, layout: Layout, pool: Pool, *, fill: bool = False) -> Rows:
+def to_rows(entries: pa.Array, layout: layouts.Layout, pool: Pool, *, fill: bool = False) -> Rows:
     """Reverses `to_entries`. A missing column is a KeyError, but with `fill` a field is null."""
     rows = empty_rows(len(entries), layout.width)
     rows[:, TIME], rows[:, SEQ] = entries.field("time"), entries.field("seq")
     rows[:, KEY] = keys_from_arrow(entries.field("key"), layout.key_kinds, pool)
     for slot in layout.slots:
         name, words = _column_name(slot), rows[:, layout.span(slot)]
-        if fill and isinstance(slot, FieldSlot) and entries.type.get_field_index(name) < 0:
+        if fill and isinstance(slot, layouts.FieldSlot) and entries.type.get_field_index(name) < 0:
             words[:] = NULL
             continue
         column = entries.field(name)
-        if isinstance(slot, FieldSlot | ComputedSlot):
+        if isinstance(slot, layouts.FieldSlot | layouts.ComputedSlot):
             words[:] = to_words(column, slot.kind, pool)
-        elif isinstance(slot, TupleSlot):
+        elif isinstance(slot, layouts.TupleSlot):
             members = to_rows(column.values, slot.members, pool, fill=fill)
             words[:, 0] = intern_tuples(column.offsets.to_numpy(), members, pool)
-        elif isinstance(slot, PositionSlot):
+        elif isinstance(slot, layouts.PositionSlot):
             words[:, 0], words[:, 1] = column.field("time"), column.field("seq")
         else:
             words[:, 0] = column.fill_null(NULL)
     return rows
 
 
-def _column_name(slot: Slot) -> str:
+def _column_name(slot: layouts.Slot) -> str:
     match slot:
-        case SeqSlot(name) | TupleSlot(name):
+        case layouts.SeqSlot(name) | layouts.TupleSlot(name):
             return json.dumps(["name", name])
-        case FieldSlot(name, Input() as input_):
+        case layouts.FieldSlot(name, Input() as input_):
             return json.dumps(["field", name, input_.column])
-        case FieldSlot(name, Call(Op.MATCHES, _, (Read(input=input_), Constant(value=regex)))):
+        case layouts.FieldSlot(
+            name, Call(Op.MATCHES, _, (Read(input=input_), Constant(value=regex)))
+        ):
             return json.dumps(["field", name, input_.column, regex])  # As format 1 names it.
-        case FieldSlot(name, call):
+        case layouts.FieldSlot(name, call):
             return json.dumps(["field", name, canonical_hash(call)])
-        case PositionSlot(label) | ComputedSlot(str(label)):
+        case layouts.PositionSlot(label) | layouts.ComputedSlot(str(label)):
             return json.dumps(["own", label])
         case _:
             raise TypeError(f"state cannot hold {slot}")

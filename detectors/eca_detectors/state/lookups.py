@@ -7,15 +7,10 @@ counts only those that go on. Meanwhile it prefetches what the next stage reads.
 
 from eca_detectors.native.intrinsics import choose, highest_bit
 from eca_detectors.native.jit import inlined, stack_array
-from eca_detectors.state.directory import (
-    BucketView,
-    home_slot,
-    locate_from,
-    mix_word,
-    prefetch_bucket,
-    prefetch_entry,
-)
-from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, Words, precedes, search_from
+from eca_detectors.state import directory
+from eca_detectors.state.directory import BucketView
+from eca_detectors.values.order import precedes, search_from
+from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, Words
 
 BLOCK = 128  # few enough for their buckets to stay in the nearest cache
 
@@ -38,10 +33,10 @@ def home_slots(store: BucketView, rows: Rows, first: int, index: Words, block: W
     for word in range(len(index)):
         for entry in range(size):
             value = rows[first + entry, index[word]]
-            block[entry, BUCKET_KEY] = mix_word(block[entry, BUCKET_KEY], value)
+            block[entry, BUCKET_KEY] = directory.mix_word(block[entry, BUCKET_KEY], value)
     for entry in range(size):
-        block[entry, SLOT] = slot = home_slot(store, block[entry, BUCKET_KEY])
-        prefetch_entry(store, slot)
+        block[entry, SLOT] = slot = directory.home_slot(store, block[entry, BUCKET_KEY])
+        directory.prefetch_entry(store, slot)
     return size
 
 
@@ -52,8 +47,10 @@ def find_buckets(
     """Sets LOW and HIGH to the bucket of each row from `first`. Returns the number of entries."""
     count = 0
     for entry in range(home_slots(store, rows, first, index, block)):
-        slot, begin, end = locate_from(store, block[entry, BUCKET_KEY], block[entry, SLOT])
-        prefetch_bucket(store.rows, begin, end)
+        slot, begin, end = directory.locate_from(
+            store, block[entry, BUCKET_KEY], block[entry, SLOT]
+        )
+        directory.prefetch_bucket(store.rows, begin, end)
         block[count, AT], block[count, SLOT] = first + entry, slot
         block[count, LOW], block[count, HIGH] = begin, end
         count += (begin < end) | keeps_empty

@@ -7,17 +7,10 @@ are cheap at any size. Rows of one position keep the order in which they came.
 import functools
 
 from eca_detectors.units import FOREVER
+from eca_detectors.values.arrays import empty_rows
 from eca_detectors.values.layout import Layout
-from eca_detectors.values.rows import (
-    DEADLINE,
-    SEQ,
-    TIME,
-    Rows,
-    count_before,
-    empty_rows,
-    merge_rows,
-    sort_rows,
-)
+from eca_detectors.values.order import count_before, merge_rows, sort_rows
+from eca_detectors.values.rows import DEADLINE, SEQ, TIME, Rows
 
 
 class RowQueue:

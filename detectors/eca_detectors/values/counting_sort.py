@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from eca_detectors.native.intrinsics import equal_mask, lowest_bit, wrapping_add
 from eca_detectors.native.jit import kernel
-from eca_detectors.values.rows import Words, empty_rows, read_only
+from eca_detectors.values.arrays import empty_rows, read_only
+from eca_detectors.values.rows import Words
 
 _FEW_PASSES = 8
 """Up to this many codes, a vectorized pass for each is quicker than a counting sort."""

@@ -7,7 +7,8 @@ import numpy as np
 
 from eca_detectors.plan import Period
 from eca_detectors.units import DAY, EPOCH, MICROSECOND
-from eca_detectors.values.rows import Words, distinct
+from eca_detectors.values.arrays import distinct
+from eca_detectors.values.rows import Words
 
 _FIRST_DAY, _LAST_DAY = date(1, 1, 8).toordinal(), date(9999, 12, 24).toordinal()
 _NEVER = 2**61

@@ -24,7 +24,8 @@ from eca_detectors.native.intrinsics import (
     shift_right,
 )
 from eca_detectors.native.jit import WORD_BYTES, inlined, kernel
-from eca_detectors.values.rows import NULL, Scalar, Words, read_only
+from eca_detectors.values.arrays import read_only
+from eca_detectors.values.rows import NULL, Scalar, Words
 
 _COLLECT_AFTER_VALUES = 1 << 16
 _COLLECT_AFTER_WORDS = 1 << 21

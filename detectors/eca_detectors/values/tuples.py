@@ -6,9 +6,10 @@ A tuple is stored in the pool as its members' rows in position order, and a row 
 import numpy as np
 
 from eca_detectors.native.jit import WORD_BYTES, inlined
+from eca_detectors.values.arrays import project_rows
 from eca_detectors.values.layout import FieldSlot, Layout, SeqSlot, Slot, TupleSlot
 from eca_detectors.values.pool import BYTES, FIRST_WORD, Pool, PoolView
-from eca_detectors.values.rows import KEY, NULL, SEQ, TIME, Rows, Words, project_rows
+from eca_detectors.values.rows import KEY, NULL, SEQ, TIME, Rows, Words
 
 _OFFSET, _MEMBER_WORDS = 0, 1
 

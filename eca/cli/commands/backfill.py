@@ -4,18 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from eca.cli import options
 from eca.cli.file_options import with_file_options
-from eca.cli.options import (
-    Conf,
-    Db,
-    Json,
-    Master,
-    MaxMatches,
-    MaxState,
-    MaxWork,
-    Partitions,
-    RulesSource,
-)
+from eca.cli.options import time_flag
 from eca_detectors.limits import Limits
 
 if TYPE_CHECKING:
@@ -24,7 +15,7 @@ if TYPE_CHECKING:
 
 @with_file_options
 def backfill(
-    rules: RulesSource,
+    rules: options.RulesSource,
     inputs: Annotated[
         list[str] | None,
         typer.Option(
@@ -37,12 +28,8 @@ def backfill(
         list[str] | None,
         typer.Option("--rule", metavar="NAME", help="Only this rule. May be repeated."),
     ] = None,
-    since: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Only matches at or after this time.")
-    ] = None,
-    until: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Only matches at or before this time.")
-    ] = None,
+    since: Annotated[str | None, time_flag("Only matches at or after this time.")] = None,
+    until: Annotated[str | None, time_flag("Only matches at or before this time.")] = None,
     as_live: Annotated[
         bool,
         typer.Option(
@@ -67,15 +54,15 @@ def backfill(
             "or to one .parquet, .jsonl or .csv file.",
         ),
     ] = None,
-    as_json: Json = False,
+    as_json: options.Json = False,
     show: Annotated[int, typer.Option(min=0, help="How many matches the table shows.")] = 20,
-    max_state: MaxState = None,
-    max_matches: MaxMatches = None,
-    max_work: MaxWork = None,
-    db: Db = None,
-    master: Master = None,
-    conf: Conf = None,
-    partitions: Partitions = None,
+    max_state: options.MaxState = None,
+    max_matches: options.MaxMatches = None,
+    max_work: options.MaxWork = None,
+    db: options.Db = None,
+    master: options.Master = None,
+    conf: options.Conf = None,
+    partitions: options.Partitions = None,
     *,
     file_options: "FileOptions",
 ) -> None:
@@ -98,5 +85,4 @@ def backfill(
         partitions=partitions,
         limits=Limits.given(max_state, max_matches, max_work),
     )
-    runner = SparkRunner(master, conf)
-    backfill_job.run(request, runner, BackfillReport(runner, output, as_json, show))
+    backfill_job.run(request, BackfillReport(SparkRunner(master, conf), output, as_json, show))

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from eca.cli.file_options import with_file_options
-from eca.cli.options import Db, Json, MaxMatches, MaxState, MaxWork, RulesSource
+from eca.cli.options import Db, Json, MaxMatches, MaxState, MaxWork, RulesSource, time_flag
+from eca.time_flags import parse_time_flag
+from eca_detectors.errors import LimitError
 from eca_detectors.limits import Limits
 
 if TYPE_CHECKING:
@@ -31,8 +33,7 @@ def detect(
     as_json: Json = False,
     show: Annotated[int, typer.Option(min=0, help="How many matches the table shows.")] = 50,
     until: Annotated[
-        str | None,
-        typer.Option(metavar="TIME", help="Ignore later events, and stop the clock at this time."),
+        str | None, time_flag("Ignore later events, and stop the clock at this time.")
     ] = None,
     strategy: Annotated[
         str, typer.Option(help="auto, sequential, pps, ups, speculative or gpu.")
@@ -47,9 +48,15 @@ def detect(
 ) -> None:
     """Find the matches of rules in files. No condition or action is run."""
     from eca.cli import file_detection
+    from eca_detectors.runtime import Engine
+    from eca_reading.match_files import check_output
 
-    limits = Limits.given(max_state, max_matches, max_work)
-    request = file_detection.DetectRequest(
-        rules, files, file_options, until, strategy, threads, limits, db
-    )
-    file_detection.run(request, output, as_json=as_json, show=show)
+    if output is not None:
+        check_output(output)
+    end = parse_time_flag("--until", until, file_options.timezone)
+    plan = file_detection.compile_rules(rules, db)
+    engine = Engine(plan, 0, strategy, threads, Limits.given(max_state, max_matches, max_work))
+    found = file_detection.find(engine, files, file_options, end, output)
+    file_detection.report(found, output, as_json=as_json, show=show)
+    if engine.failures:
+        raise LimitError("; ".join(map(str, engine.failures.values())))

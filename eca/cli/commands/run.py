@@ -19,6 +19,9 @@ class LogLevel(StrEnum):
     ERROR = "error"
 
 
+_LEVEL = typer.Option(case_sensitive=False, help="debug, info, warning or error.")
+
+
 class _Stop(BaseException):
     """Raised in the main thread by SIGTERM or SIGINT."""
 
@@ -45,7 +48,7 @@ def run(
         int | None, typer.Option(min=0, max=65535, help="Serve /metrics and /health here.")
     ] = None,
     metrics_host: Annotated[str, typer.Option(help="The address to serve them on.")] = "127.0.0.1",
-    log_level: Annotated[LogLevel, typer.Option(case_sensitive=False)] = LogLevel.INFO,
+    log_level: Annotated[LogLevel, _LEVEL] = LogLevel.INFO,
 ) -> None:
     """Install what is new in the rules, then detect and run actions until stopped."""
     from eca.live.worker import Worker

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from eca.cli.file_options import parse_time_flag, with_file_options
-from eca.cli.options import Conf, Db, Json, Master
+from eca.cli.file_options import with_file_options
+from eca.cli.options import Conf, Db, Json, Master, time_flag
 from eca.cli.output import plain_warnings, print_rows
+from eca.time_flags import parse_time_flag
 
 if TYPE_CHECKING:
     from eca_reading import FileOptions
@@ -47,12 +48,8 @@ def export(
             metavar="DIR", show_default=False, help="A new folder, or a URL that Spark can write."
         ),
     ],
-    since: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Only events at or after this time.")
-    ] = None,
-    until: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Only events at or before this time.")
-    ] = None,
+    since: Annotated[str | None, time_flag("Only events at or after this time.")] = None,
+    until: Annotated[str | None, time_flag("Only events at or before this time.")] = None,
     types: Annotated[
         list[str] | None,
         typer.Option("--type", metavar="TYPE", help="Only events of this type. May be repeated."),

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from eca.cli.file_options import parse_time_flag
-from eca.cli.options import Db, Json, RuleName, connect
+from eca.cli.options import Db, Json, RuleName, connect, time_flag
+from eca.time_flags import parse_time_flag
 
 
 def why(
@@ -20,9 +20,7 @@ def why(
     limit: Annotated[
         int, typer.Option(min=1, max=1000, help="Show this many of the last events and firings.")
     ] = 50,
-    until: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Answer as of this time, not of now.")
-    ] = None,
+    until: Annotated[str | None, time_flag("Answer as of this time, not of now.")] = None,
     search: Annotated[
         int,
         typer.Option(min=1, max=2**62, help="Look for the key in this many of the last events."),

@@ -13,19 +13,8 @@ from eca.why import words
 from eca.why.findings import ExplainContext, OperatorFinding, finding_for, first_where
 from eca.why.operators import joins, scans, sequences
 from eca.why.replay import Occurrence, ReplayInput, ReplayLimitError
-from eca_detectors.plan import Leaf, Node, Pick
-from eca_detectors.plan.nodes import (
-    Choose,
-    Having,
-    Join,
-    Once,
-    Scan,
-    Sequence,
-    Ticks,
-    Timer,
-    Union,
-    concrete,
-)
+from eca_detectors.plan import Leaf, Node, Pick, nodes
+from eca_detectors.plan.nodes import Choose, Having, Join, Once, Scan, Sequence, Ticks, Timer, Union
 
 
 @dataclass(frozen=True)
@@ -49,7 +38,7 @@ def trace(context: ExplainContext, root: Node) -> Trace:
 
 
 def _explain(context: ExplainContext, node: Node) -> Iterable[OperatorFinding]:
-    match node := concrete(node):
+    match node := nodes.concrete(node):
         case Leaf() | Ticks() | Union():
             return ()
         case Sequence():

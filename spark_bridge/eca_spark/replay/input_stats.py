@@ -15,8 +15,7 @@ from eca_detectors.runtime import Magnitudes, exact_inputs
 from eca_detectors.units import FOREVER
 from eca_spark.replay.groups import ShuffleGroup
 from eca_spark.replay.shuffle_blocks import runs
-from eca_spark.row_numbers import require_distinct_seqs
-from eca_spark.sources.base import SetAsideWarning, SourceScan
+from eca_spark.sources.base import SetAsideWarning, SourceScan, require_distinct_seqs
 from eca_spark.tasks import Batches, Work, gather, map_tables
 
 _SAMPLE = 20_000

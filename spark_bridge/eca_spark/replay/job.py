@@ -14,14 +14,9 @@ from eca_detectors.plan import Plan
 from eca_detectors.runtime import Output, SetAside, arrow_schema, warn_of
 from eca_detectors.units import FOREVER
 from eca_runner import Runner, RunResult, planned_rules
+from eca_spark.replay import groups as grouping
 from eca_spark.replay import shuffle_blocks
-from eca_spark.replay.groups import (
-    HistoryCutoff,
-    ShuffleGroup,
-    TimeRange,
-    form_groups,
-    selection_for,
-)
+from eca_spark.replay.groups import HistoryCutoff, ShuffleGroup, TimeRange
 from eca_spark.replay.input_stats import collect_stats
 from eca_spark.replay.partitions import ReplayPartition, divide
 from eca_spark.sources.base import EventSource, task_count
@@ -74,12 +69,12 @@ def run(
     spark: SparkSession, job: ReplayJob, source: EventSource, output_format: OutputFormat
 ) -> DataFrame:
     """Reads and checks the events at once. Detection runs when the result is used."""
-    groups = form_groups(job.plan, job.period, job.cutoffs)
+    groups = grouping.form_groups(job.plan, job.period, job.cutoffs)
     if not groups:
         return map_tables(spark.range(0, 0, 1, 1), lambda _: [], output_format.schema)
     # Schedules tick from the first event to the last, whatever their types and the period.
     ticks = any(group.has_ticks for group in groups)
-    scan = source.scan(EVERYTHING if ticks else selection_for(groups))
+    scan = source.scan(EVERYTHING if ticks else grouping.selection_for(groups))
     wanted = job.partitions or task_count(spark, scan.rows, _PARTITION_ROWS)
     shards = [wanted if group.is_keyed else 1 for group in groups]
     stats = collect_stats(scan, groups, shards)

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from pyspark.sql import DataFrame, SparkSession
 
+from eca_detectors.errors import EventError
 from eca_spark.tasks import Work, parallelism
 from eca_storage.history import Selection
 
@@ -36,3 +37,8 @@ def task_count(spark: SparkSession, rows: int, max_rows: int) -> int:
     """A task for every core, unless a task would cost more to start than its rows to read."""
     worthwhile = rows // _MIN_TASK_ROWS
     return max(-(-rows // max_rows), min(worthwhile, parallelism(spark)) if worthwhile > 1 else 1)
+
+
+def require_distinct_seqs(frame: DataFrame) -> None:
+    for seq, count in frame.groupBy("seq").count().where("count > 1").take(1):
+        raise EventError(f"{count} rows have the same seq, {seq}; each event needs its own")

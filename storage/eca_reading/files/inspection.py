@@ -13,7 +13,7 @@ from eca_reading.data_column import may_have_data_column
 from eca_reading.errors import ConversionError, option_hint
 from eca_reading.fields import type_readers
 from eca_reading.files import parquet_reader
-from eca_reading.files.csv_dialect import find_dialect
+from eca_reading.files.csv_reader import find_dialect
 from eca_reading.files.format_sniffer import FormatSniffer
 from eca_reading.files.input_file import MAX_COLUMNS, InputFile
 from eca_reading.files.parts import FilePart

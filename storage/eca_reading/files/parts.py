@@ -12,8 +12,7 @@ from eca_detectors.plan import Plan
 from eca_reading.data_column import may_have_data_column
 from eca_reading.errors import RowLocator
 from eca_reading.files import parquet_reader
-from eca_reading.files.csv_dialect import CsvDialect
-from eca_reading.files.csv_reader import CsvReader
+from eca_reading.files.csv_reader import CsvDialect, CsvReader
 from eca_reading.files.input_file import InputFile, TextBlock
 from eca_reading.files.json_reader import JsonReader
 from eca_reading.import_rows import NO_RULES, to_history

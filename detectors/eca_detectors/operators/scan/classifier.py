@@ -15,10 +15,11 @@ from eca_detectors.program.instructions import LANES, UNDECIDED, passing
 from eca_detectors.program.overflow import note_blamed
 from eca_detectors.program.program import Program
 from eca_detectors.program.reads import slot_of
+from eca_detectors.values.arrays import empty_rows, project_row
 from eca_detectors.values.columns import constant_words
 from eca_detectors.values.layout import POOLED_KINDS, Layout
 from eca_detectors.values.pool import Pool
-from eca_detectors.values.rows import NULL, Rows, Words, empty_rows, project_row
+from eca_detectors.values.rows import NULL, Rows, Words
 
 _VALUE, _FLAGS = 0, 1
 

@@ -7,37 +7,16 @@ import numpy as np
 from eca_detectors.native.intrinsics import bit_count, lowest_bit
 from eca_detectors.native.jit import inlined, kernel
 from eca_detectors.operators.base import Resources
-from eca_detectors.operators.scan.index import (
-    BLOCK_BITS,
-    LAST_BIT,
-    BitmapIndex,
-    consume,
-    first_row,
-    up_to,
-)
-from eca_detectors.operators.scan.pattern import (
-    CONSUMES,
-    NONE,
-    SOURCE,
-    TARGET,
-    ScanTables,
-    moves_by_name,
-)
+from eca_detectors.operators.scan import index as bitmaps
+from eca_detectors.operators.scan import pattern as tables
+from eca_detectors.operators.scan.index import BLOCK_BITS, LAST_BIT, BitmapIndex
+from eca_detectors.operators.scan.pattern import CONSUMES, NONE, SOURCE, TARGET, ScanTables
 from eca_detectors.operators.scan.run import BLOCK, ENDS, ENTRY_MASK, ENTRY_WORDS, LEAF, TAKES
 from eca_detectors.plan.nodes import Scan
+from eca_detectors.values.arrays import copy_row, empty_rows, project_row
 from eca_detectors.values.layout import START, Layout, TupleSlot
-from eca_detectors.values.rows import (
-    HEADER_WORDS,
-    KEY,
-    SEQ,
-    TIME,
-    Rows,
-    Words,
-    copy_row,
-    empty_rows,
-    project_row,
-    sort_rows,
-)
+from eca_detectors.values.order import sort_rows
+from eca_detectors.values.rows import HEADER_WORDS, KEY, SEQ, TIME, Rows, Words
 from eca_detectors.values.tuples import intern_tuples
 
 # An end also says which takes are its run's.
@@ -80,7 +59,7 @@ def confirm(
             trails.ends[end, _FIRST_TAKE], trails.ends[end, _STOP_TAKE] = first, first + run[TAKES]
             trails.counts[_ENDS] += 1
         if is_consumed(pattern, entries, entry):
-            consume(index, entries[entry, BLOCK], entries[entry, ENTRY_MASK])
+            bitmaps.consume(index, entries[entry, BLOCK], entries[entry, ENTRY_MASK])
     trails.counts[_TAKES] += run[TAKES]
 
 
@@ -95,7 +74,7 @@ class OccurrenceBuilder:
         self._layout, self._resources = layout, resources
         self._groups: dict[int, tuple[TupleSlot, Words]] = {}
         moves: list[tuple[int, int]] = []
-        firsts, bindings, by_name = [], layout.bindings, moves_by_name(stream, layout)
+        firsts, bindings, by_name = [], layout.bindings, tables.moves_by_name(stream, layout)
         binds = [n < len(s.leaves) for s in scan.steps for n in range(len(s.leaves + s.forbidden))]
         for number, leaf in enumerate(scan.leaves):
             firsts.append(len(moves))
@@ -145,9 +124,9 @@ def _bind(
     at = 0
     for end in range(len(ends)):
         first, stop, mask = ends[end, _FIRST_TAKE], ends[end, _STOP_TAKE], ends[end, ENTRY_MASK]
-        opening = first_row(takes[first, BLOCK], takes[first, ENTRY_MASK])
+        opening = bitmaps.first_row(takes[first, BLOCK], takes[first, ENTRY_MASK])
         while mask:
-            last = first_row(ends[end, BLOCK], mask)
+            last = bitmaps.first_row(ends[end, BLOCK], mask)
             matches[at, 0], matches[at, 1] = end, last
             for word in range(HEADER_WORDS):
                 out[at, word] = rows[last, word]
@@ -156,7 +135,7 @@ def _bind(
                 leaf, row = ends[end, LEAF], last
                 if take < stop:
                     leaf = takes[take, LEAF]
-                    row = first_row(takes[take, BLOCK], takes[take, ENTRY_MASK])
+                    row = bitmaps.first_row(takes[take, BLOCK], takes[take, ENTRY_MASK])
                 for move in range(firsts[leaf], firsts[leaf + 1]):
                     out[at, moves[move, TARGET]] = rows[row, moves[move, SOURCE]]
             mask ^= 1 << lowest_bit(mask)
@@ -184,11 +163,11 @@ def _gather(
             if takes[take, LEAF] != leaf or block > last >> BLOCK_BITS:
                 continue
             if block == last >> BLOCK_BITS:
-                mask &= up_to(last & LAST_BIT)
+                mask &= bitmaps.up_to(last & LAST_BIT)
             if not len(members):
                 count += bit_count(mask)
             while mask and len(members):
-                project_row(members, count, rows, first_row(block, mask), sources)
+                project_row(members, count, rows, bitmaps.first_row(block, mask), sources)
                 members[count, KEY] = 0
                 mask ^= 1 << lowest_bit(mask)
                 count += 1

@@ -16,16 +16,7 @@ from eca_detectors.operators.scan.index import empty_index
 from eca_detectors.operators.scan.matches import OccurrenceBuilder, Trails, empty_trails
 from eca_detectors.operators.scan.pattern import NONE, CompiledScan, bitmap_numbers
 from eca_detectors.operators.scan.run import ENTRY_WORDS, LINK, RunContext, trail_length
-from eca_detectors.operators.scan.sequential import (
-    ALARMS,
-    FREE_RUN,
-    ROWS_READ,
-    RUNS,
-    SPECULATED,
-    WORK_LEFT,
-    KeyVisit,
-    visit_keys,
-)
+from eca_detectors.operators.scan.sequential import KeyVisit, visit_keys
 from eca_detectors.operators.scan.speculation.speculator import SpeculationTuner, Speculator
 from eca_detectors.operators.scan.windows import RECORD_WORDS, KeyStreams, append
 from eca_detectors.plan import Kind
@@ -34,18 +25,10 @@ from eca_detectors.program.overflow import drained, new_log
 from eca_detectors.state.buckets import BucketStore, Retention
 from eca_detectors.state.row_queue import RowQueue
 from eca_detectors.units import FOREVER
+from eca_detectors.values.arrays import concat_rows, distinct, empty_rows
 from eca_detectors.values.layout import ComputedSlot, Layout
-from eca_detectors.values.rows import (
-    HEADER_WORDS,
-    KEY,
-    TIME,
-    Rows,
-    Words,
-    concat_rows,
-    distinct,
-    empty_rows,
-    sort_rows,
-)
+from eca_detectors.values.order import sort_rows
+from eca_detectors.values.rows import HEADER_WORDS, KEY, TIME, Rows, Words
 
 _RECORD = [ComputedSlot("skip", Kind.DURATION)]
 _SPARSE, _FEW = 32, 4096
@@ -155,12 +138,12 @@ class Scanner(Operator):
     def _visit_or_speculate(self, speculator: Speculator, keys: Words, heartbeat: int) -> None:
         tuner, counters = self._tuner, self._counters
         speculates = tuner is None or tuner.speculates
-        counters[RUNS], counters[ROWS_READ] = 0, -speculator.counts.rows
+        counters[sequential.RUNS], counters[sequential.ROWS_READ] = 0, -speculator.counts.rows
         began = time.perf_counter()
         self._visit(keys, heartbeat, len(self._streams) // _BUSY_KEYS if speculates else FOREVER)
         if tuner is not None:
-            rows = int(counters[ROWS_READ]) + speculator.counts.rows
-            tuner.observe(rows, int(counters[RUNS]), time.perf_counter() - began)
+            rows = int(counters[sequential.ROWS_READ]) + speculator.counts.rows
+            tuner.observe(rows, int(counters[sequential.RUNS]), time.perf_counter() - began)
 
     def _visit(self, keys: Words, heartbeat: int, backlog: int = FOREVER) -> None:
         """Runs the keys' windows. With _NO_HEARTBEAT, it silently reruns a snapshot's open ones."""
@@ -176,12 +159,12 @@ class Scanner(Operator):
             state = KeyStreams(streams.view, records, streams.generation, self._new_record)
             context = RunContext(self._runs, 0, *self._trail, index.bitmaps, 0, programs, self._log)
             allowed = FOREVER if is_silent else self._limits.push_work_left(self.work)
-            self._counters[WORK_LEFT] = allowed
+            self._counters[sequential.WORK_LEFT] = allowed
             status, at, row = visit_keys(pattern, index, state, context, self._trails, visit, at)
             # Also after a restore: a waiting run may not have read these events before it.
             self.set_aside(drained(self._log))
             if not is_silent:
-                self.spend(allowed - int(self._counters[WORK_LEFT]), self._limits)
+                self.spend(allowed - int(self._counters[sequential.WORK_LEFT]), self._limits)
             if status == sequential.NO_RECORD:
                 self._records.make_room(len(keys) - at)
             elif status == sequential.NO_RUN:
@@ -189,10 +172,10 @@ class Scanner(Operator):
             elif status == sequential.NO_TRAIL:
                 self._longer_trails()
             elif status == sequential.BACKLOG and self.speculator is not None:
-                record, self._counters[SPECULATED] = records.rows[row], at
+                record, self._counters[sequential.SPECULATED] = records.rows[row], at
                 self.speculator.run(index, record, heartbeat, self._trails, self._longer_trails)
-        self._alarms.add(alarms[: self._counters[ALARMS]].copy())
-        self._counters[ALARMS], self._counters[SPECULATED] = 0, NONE
+        self._alarms.add(alarms[: self._counters[sequential.ALARMS]].copy())
+        self._counters[sequential.ALARMS], self._counters[sequential.SPECULATED] = 0, NONE
 
     def _collect(self) -> None:
         if self._trails.counts.any():
@@ -207,7 +190,7 @@ class Scanner(Operator):
         used = len(self._runs)
         self._runs = np.concatenate([self._runs, empty_rows(used + 8, self._runs.shape[1])])
         self._runs[used:, LINK] = np.arange(used, len(self._runs)) + 1
-        self._runs[-1, LINK], self._counters[FREE_RUN] = NONE, used
+        self._runs[-1, LINK], self._counters[sequential.FREE_RUN] = NONE, used
 
     def _renew_index(self) -> None:
         """Starts an empty index if the streams have moved. A key is indexed at its next visit."""
@@ -224,7 +207,10 @@ class Scanner(Operator):
         """Gives memory back once a burst is over."""
         if not len(self._records):
             self._alarms.clear()
-            self._runs, self._counters[FREE_RUN] = empty_rows(0, self._runs.shape[1]), NONE
+            self._runs, self._counters[sequential.FREE_RUN] = (
+                empty_rows(0, self._runs.shape[1]),
+                NONE,
+            )
         for store in self._streams, self._records:
             if len(store.view.rows) > _SPARSE * (len(store) + _FEW):
                 store.make_room(0)

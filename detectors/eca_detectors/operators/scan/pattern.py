@@ -13,19 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eca_detectors import plan
 from eca_detectors.operators.scan.index import CONSUMED
-from eca_detectors.plan import (
-    EVENT_TIME,
-    SELF,
-    Accept,
-    Call,
-    Expression,
-    Kind,
-    Leaf,
-    Op,
-    Read,
-    subexpressions,
-)
+from eca_detectors.plan import EVENT_TIME, SELF, Accept, Call, Expression, Kind, Leaf, Op, Read
 from eca_detectors.plan.nodes import Scan, ScanStep
 from eca_detectors.program.magnitudes import Magnitudes
 from eca_detectors.program.program import Program
@@ -210,7 +200,7 @@ def _names_read(terms: Iterable[Expression]) -> set[str]:
 def _terms_by_leaf(scan: Scan) -> Iterator[list[Expression]]:
     """Each leaf's terms: those that mention it, and otherwise only names that are bound by then."""
     mentioned = [
-        (term, {part.name for part in subexpressions([term]) if isinstance(part, Read)})
+        (term, {part.name for part in plan.subexpressions([term]) if isinstance(part, Read)})
         for term in scan.where
     ]
     bound: set[str] = set()

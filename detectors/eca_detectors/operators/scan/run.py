@@ -14,20 +14,8 @@ from typing import NamedTuple
 
 from eca_detectors.native.intrinsics import bit_count, highest_bit, lowest_bit
 from eca_detectors.native.jit import inlined
-from eca_detectors.operators.scan.index import (
-    BLOCK_BITS,
-    CONSUMED,
-    LAST_BIT,
-    BitmapIndex,
-    all_fitting,
-    before_first,
-    first_bits,
-    first_row,
-    last_row,
-    mask_between,
-    nth_fitting,
-    up_to,
-)
+from eca_detectors.operators.scan import index as bitmaps
+from eca_detectors.operators.scan.index import BLOCK_BITS, CONSUMED, LAST_BIT, BitmapIndex
 from eca_detectors.operators.scan.pattern import (
     BITMAP,
     FIRST_MOVE,
@@ -139,7 +127,7 @@ def _next_open(run: Words, leaf: int, stop: int) -> int:
 def _take(
     pattern: ScanTables, index: BitmapIndex, context: RunContext, leaf: int, block: int, mask: int
 ) -> None:
-    run, row = context.runs[context.slot], last_row(block, mask)
+    run, row = context.runs[context.slot], bitmaps.last_row(block, mask)
     run[COUNT] += bit_count(mask)
     run[TEST_SIZE] = _FIRST_TEST_SIZE
     word, bit = divmod(leaf, LEAVES_PER_WORD)
@@ -182,7 +170,7 @@ def advance(pattern: ScanTables, index: BitmapIndex, context: RunContext, stop: 
         if run[AT] > run[REPORTED] and is_log_full(pattern, context):
             return
         run[WORK] += 1
-        step, block, span = run[STEP], run[AT] >> BLOCK_BITS, mask_between(run[AT], stop)
+        step, block, span = run[STEP], run[AT] >> BLOCK_BITS, bitmaps.mask_between(run[AT], stop)
         is_open_set = steps[step, FORBIDDEN] - steps[step, OWN] > 1 and _needs_more(pattern, run)
         if is_open_set and steps[step, IN_BULK] and run[COUNT]:
             has_matched = _fill_set(pattern, index, context, block, span)
@@ -218,18 +206,18 @@ def _read(
     if is_first or not steps[step, IN_BULK]:
         wanted = min(wanted, 1)
         if pattern.contiguous and live and not is_first:
-            span &= up_to(lowest_bit(live))
+            span &= bitmaps.up_to(lowest_bit(live))
 
     leaf, taken = _fitting(pattern, index, context, own, forbidden, block, live & span, wanted)
     if taken and bit_count(taken) == wanted:
-        span &= up_to(highest_bit(taken))
+        span &= bitmaps.up_to(highest_bit(taken))
     beyond = steps[step + 1, FORBIDDEN]
     next_leaf, moving = _fitting(
         pattern, index, context, following, beyond, block, live & span, int(is_satisfied)
     )
     if moving:
-        span &= up_to(lowest_bit(moving))
-        taken &= before_first(moving)
+        span &= bitmaps.up_to(lowest_bit(moving))
+        taken &= bitmaps.before_first(moving)
     ending = live & span & ~taken & ~moving
     if is_first or not pattern.contiguous:
         _, ending = _fitting(
@@ -238,9 +226,9 @@ def _read(
     if run[SINGLE_STEPS] == REREAD:
         run[SINGLE_STEPS] = LANES
         return False
-    run[AT], run[SINGLE_STEPS] = last_row(block, span) + 1, max(run[SINGLE_STEPS] - 1, 0)
+    run[AT], run[SINGLE_STEPS] = bitmaps.last_row(block, span) + 1, max(run[SINGLE_STEPS] - 1, 0)
     if ending or (is_first and not taken and not pattern.every):
-        run[HAS_ENDED], run[ENDED_BY] = True, first_row(block, ending) if ending else 0
+        run[HAS_ENDED], run[ENDED_BY] = True, bitmaps.first_row(block, ending) if ending else 0
         return False
 
     if taken:
@@ -273,7 +261,7 @@ def _fill_set(
             _take(pattern, index, context, leaf, block, mask)
             taken |= mask
         leaf = _next_open(run, leaf + 1, stop)
-    run[AT] = last_row(block, span if _needs_more(pattern, run) else taken) + 1
+    run[AT] = bitmaps.last_row(block, span if _needs_more(pattern, run) else taken) + 1
     return _is_complete(pattern, run)
 
 
@@ -295,7 +283,7 @@ def _fitting(
         mask = index.bitmaps[block, pattern.leaves[leaf, BITMAP]] & live
         mask = _passing(pattern, index, context, leaf, block, mask, wanted)
         if mask:
-            found, found_mask, live = leaf, mask, live & before_first(mask)
+            found, found_mask, live = leaf, mask, live & bitmaps.before_first(mask)
         leaf = _next_open(run, leaf + 1, stop)
     return found, found_mask
 
@@ -312,12 +300,14 @@ def _passing(
 ) -> int:
     """The first `wanted` rows of a mask to pass the leaf's terms. After a take, few are tested."""
     if not mask or pattern.leaves[leaf, PROGRAM] == NONE:
-        return first_bits(mask, wanted)
+        return bitmaps.first_bits(mask, wanted)
     run, passed = context.runs[context.slot], 0
     program = context.programs[pattern.leaves[leaf, PROGRAM] :]
     while mask and bit_count(passed) < wanted:
         first = lowest_bit(mask)
-        tested = mask & up_to(min(first + max(run[TEST_SIZE], min(wanted, LANES)) - 1, LAST_BIT))
+        tested = mask & bitmaps.up_to(
+            min(first + max(run[TEST_SIZE], min(wanted, LANES)) - 1, LAST_BIT)
+        )
         row, count = (block << BLOCK_BITS) + first, highest_bit(tested) - first + 1
         passed |= tested & (
             passing(program, index.rows, row, count, context.runs, context.slot) << first
@@ -327,7 +317,7 @@ def _passing(
         run[WORK] += count
         mask ^= tested
         run[TEST_SIZE] = min(4 * run[TEST_SIZE], LANES)
-    return first_bits(passed, wanted)
+    return bitmaps.first_bits(passed, wanted)
 
 
 @inlined
@@ -353,7 +343,7 @@ def _jump(pattern: ScanTables, index: BitmapIndex, run: Words, stop: int) -> Non
     stop = _next_fitting(pattern, index, run, forbidden, beyond, stop)
     may_skip = steps[step, MAY_SKIP] and beyond > forbidden and not (run[MUST_LIST] or run[ENDS])
     if may_skip and pattern.contiguous:
-        stop = all_fitting(index, pattern.leaves[own, BITMAP], at, stop)
+        stop = bitmaps.all_fitting(index, pattern.leaves[own, BITMAP], at, stop)
     if may_skip and stop - at > _FAR:
         run[AT], run[TAKES] = stop, NONE
     elif not (pattern.contiguous and run[COUNT]):
@@ -367,6 +357,6 @@ def _next_fitting(
     """A row before which no event fits an open leaf in [leaf, beyond). It may be a block early."""
     leaf = _next_open(run, leaf, beyond)
     while leaf < beyond and stop - run[AT] >= LANES:
-        stop = nth_fitting(index, pattern.leaves[leaf, BITMAP], run[AT], stop, 1)
+        stop = bitmaps.nth_fitting(index, pattern.leaves[leaf, BITMAP], run[AT], stop, 1)
         leaf = _next_open(run, leaf + 1, beyond)
     return stop if leaf >= beyond else run[AT]

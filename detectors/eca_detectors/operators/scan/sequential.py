@@ -8,39 +8,13 @@ will consume. Without, all run, and each waits at the last event that it has rea
 from typing import NamedTuple
 
 from eca_detectors.native.jit import inlined, kernel
+from eca_detectors.operators.scan import run as run_state
+from eca_detectors.operators.scan import windows
 from eca_detectors.operators.scan.index import BitmapIndex, nth_fitting
 from eca_detectors.operators.scan.matches import Trails, confirm, has_room
 from eca_detectors.operators.scan.pattern import BITMAP, FORBIDDEN, NONE, OWN, ScanTables
-from eca_detectors.operators.scan.run import (
-    AT,
-    ENDS,
-    HAS_ENDED,
-    LINK,
-    START,
-    WORK,
-    RunContext,
-    advance,
-    begin_run,
-    drop_trail,
-    is_log_full,
-)
-from eca_detectors.operators.scan.windows import (
-    ALARM,
-    BEGIN,
-    END,
-    FIRST_RUN,
-    LAST_RUN,
-    NEXT,
-    SKIP,
-    UNREAD,
-    KeyStreams,
-    after_window,
-    catch_up,
-    earliest_match,
-    find_record,
-    next_window,
-    window_end,
-)
+from eca_detectors.operators.scan.run import AT, ENDS, HAS_ENDED, LINK, START, WORK, RunContext
+from eca_detectors.operators.scan.windows import KeyStreams
 from eca_detectors.state.directory import FULL, drop_front, locate
 from eca_detectors.units import FOREVER
 from eca_detectors.values.rows import KEY, SEQ, TIME, Rows, Words
@@ -75,24 +49,24 @@ def visit_keys(
 ) -> tuple[int, int, int]:
     """Returns why it stopped, at which key, and the row of that key's record."""
     for at in range(start, len(visit.keys)):
-        record_slot, row = find_record(keys, visit.keys[at])
+        record_slot, row = windows.find_record(keys, visit.keys[at])
         if row == FULL:
             return NO_RECORD, at, row
         record = keys.records.rows[row]
         slot, begin, end = locate(keys.streams, visit.keys[at])
-        catch_up(keys, index, context.runs, record, begin, end)
+        windows.catch_up(keys, index, context.runs, record, begin, end)
         backlog = FOREVER if at == visit.counters[SPECULATED] else visit.backlog
         status = _run_windows(pattern, index, context, trails, visit, record, backlog)
         if status != DONE:
             return status, at, row
-        oldest = min(record[NEXT], end)
-        if record[FIRST_RUN] != NONE:
-            oldest = context.runs[record[FIRST_RUN], START]
+        oldest = min(record[windows.NEXT], end)
+        if record[windows.FIRST_RUN] != NONE:
+            oldest = context.runs[record[windows.FIRST_RUN], START]
         if oldest > begin:
             drop_front(keys.streams, slot, begin, oldest, end)
-        record[BEGIN], record[UNREAD] = oldest, end
-        record[SKIP] = record[NEXT] - end if oldest == end else 0
-        if oldest == end and not record[SKIP]:
+        record[windows.BEGIN], record[windows.UNREAD] = oldest, end
+        record[windows.SKIP] = record[windows.NEXT] - end if oldest == end else 0
+        if oldest == end and not record[windows.SKIP]:
             drop_front(keys.records, record_slot, row, row + 1, row + 1)
         else:
             _hold(pattern, index, record)
@@ -110,53 +84,55 @@ def _run_windows(
     record: Words,
     backlog: int,
 ) -> int:
-    runs, end = context.runs, record[END]
+    runs, end = context.runs, record[windows.END]
     is_idle = not pattern.consumes and not _may_have_matched(pattern, index, record)
-    previous, slot, stop = NONE, record[FIRST_RUN], NONE
+    previous, slot, stop = NONE, record[windows.FIRST_RUN], NONE
     while True:
         if slot == NONE:
-            start = record[NEXT] = next_window(pattern, index, record[NEXT], end)
+            start = record[windows.NEXT] = windows.next_window(
+                pattern, index, record[windows.NEXT], end
+            )
             if start >= end:
                 return DONE
         else:
             start = runs[slot, START]
-        stop, is_closed = window_end(pattern, index, start, end, visit.heartbeat, stop)
+        stop, is_closed = windows.window_end(pattern, index, start, end, visit.heartbeat, stop)
         if slot == NONE:
-            if earliest_match(pattern, index, start, stop) == stop:
+            if windows.earliest_match(pattern, index, start, stop) == stop:
                 if not is_closed:
                     return DONE
-                record[NEXT] = after_window(pattern, start)
+                record[windows.NEXT] = windows.after_window(pattern, start)
                 continue
             if (is_closed or visit.defers_open) and end - start >= backlog:
                 return BACKLOG
             if visit.counters[FREE_RUN] == NONE:
                 return NO_RUN
         elif is_idle and not is_closed:
-            previous, slot = record[LAST_RUN], NONE
+            previous, slot = record[windows.LAST_RUN], NONE
             continue
         if not has_room(trails, len(context.takes)):
             return NO_TRAIL
         if visit.counters[WORK_LEFT] < 0:
             return PAST_PUSH_WORK
-        if is_log_full(pattern, context):
+        if run_state.is_log_full(pattern, context):
             return NO_LOG
 
         if slot == NONE:
             slot = _open_run(runs, visit, record, start)
-            record[NEXT] = after_window(pattern, start)
+            record[windows.NEXT] = windows.after_window(pattern, start)
         run, takes, ends = runs[slot], context.takes, context.ends
         resumed_at = run[AT]
         if not (is_idle and is_closed) or pattern.may_overflow:
             base, programs, log = context.base, context.programs, context.log
             own = RunContext(runs, slot, takes, ends, index.bitmaps, base, programs, log)
-            advance(pattern, index, own, stop)
+            run_state.advance(pattern, index, own, stop)
         visit.counters[ROWS_READ] += run[AT] - resumed_at
         visit.counters[WORK_LEFT] -= run[WORK] + 1
         run[WORK] = 0
         if run[ENDS] and not visit.is_silent:
             confirm(pattern, index, run, takes, ends, trails)
-        drop_trail(run)
-        if run[AT] < stop and not run[HAS_ENDED] and is_log_full(pattern, context):
+        run_state.drop_trail(run)
+        if run[AT] < stop and not run[HAS_ENDED] and run_state.is_log_full(pattern, context):
             return NO_LOG
         following = run[LINK]
         if run[HAS_ENDED] or is_closed:
@@ -171,9 +147,9 @@ def _run_windows(
 @inlined
 def _may_have_matched(pattern: ScanTables, index: BitmapIndex, record: Words) -> bool:
     """Whether a new event fits the last step. Until one does, waiting runs need not advance."""
-    last, end = len(pattern.steps) - 2, record[END]
+    last, end = len(pattern.steps) - 2, record[windows.END]
     for leaf in range(pattern.steps[last, OWN], pattern.steps[last, FORBIDDEN]):
-        if nth_fitting(index, pattern.leaves[leaf, BITMAP], record[UNREAD], end, 1) < end:
+        if nth_fitting(index, pattern.leaves[leaf, BITMAP], record[windows.UNREAD], end, 1) < end:
             return True
     return False
 
@@ -182,33 +158,33 @@ def _may_have_matched(pattern: ScanTables, index: BitmapIndex, record: Words) ->
 def _open_run(runs: Rows, visit: KeyVisit, record: Words, start: int) -> int:
     slot = visit.counters[FREE_RUN]
     visit.counters[FREE_RUN], runs[slot, LINK] = runs[slot, LINK], NONE
-    if record[LAST_RUN] == NONE:
-        record[FIRST_RUN] = slot
+    if record[windows.LAST_RUN] == NONE:
+        record[windows.FIRST_RUN] = slot
     else:
-        runs[record[LAST_RUN], LINK] = slot
-    record[LAST_RUN] = slot
+        runs[record[windows.LAST_RUN], LINK] = slot
+    record[windows.LAST_RUN] = slot
     visit.counters[RUNS] += 1
-    begin_run(runs[slot], start, False)
+    run_state.begin_run(runs[slot], start, False)
     return int(slot)
 
 
 @inlined
 def _close_run(runs: Rows, visit: KeyVisit, record: Words, previous: int, slot: int) -> None:
     if previous == NONE:
-        record[FIRST_RUN] = runs[slot, LINK]
+        record[windows.FIRST_RUN] = runs[slot, LINK]
     else:
         runs[previous, LINK] = runs[slot, LINK]
-    if record[LAST_RUN] == slot:
-        record[LAST_RUN] = previous
+    if record[windows.LAST_RUN] == slot:
+        record[windows.LAST_RUN] = previous
     runs[slot, LINK], visit.counters[FREE_RUN] = visit.counters[FREE_RUN], slot
 
 
 @inlined
 def _hold(pattern: ScanTables, index: BitmapIndex, record: Words) -> None:
     """Holds the key back where a window after the waiting run could match at an earlier event."""
-    record[TIME], end = FOREVER, record[END]
-    if pattern.consumes and record[FIRST_RUN] != NONE and record[NEXT] < end:
-        row = earliest_match(pattern, index, record[NEXT], end)
+    record[TIME], end = FOREVER, record[windows.END]
+    if pattern.consumes and record[windows.FIRST_RUN] != NONE and record[windows.NEXT] < end:
+        row = windows.earliest_match(pattern, index, record[windows.NEXT], end)
         if row < end:
             record[TIME], record[SEQ] = index.rows[row, TIME], index.rows[row, SEQ]
 
@@ -216,8 +192,8 @@ def _hold(pattern: ScanTables, index: BitmapIndex, record: Words) -> None:
 @inlined
 def _set_alarm(pattern: ScanTables, index: BitmapIndex, visit: KeyVisit, record: Words) -> None:
     """Schedules a visit for the end of the oldest window, unless an earlier one is pending."""
-    if pattern.within != NONE and not visit.heartbeat < record[ALARM] < FOREVER:
-        record[ALARM] = index.rows[record[BEGIN], TIME] + pattern.within + 1
+    if pattern.within != NONE and not visit.heartbeat < record[windows.ALARM] < FOREVER:
+        record[windows.ALARM] = index.rows[record[windows.BEGIN], TIME] + pattern.within + 1
         alarm = visit.alarms[visit.counters[ALARMS]]
-        alarm[TIME], alarm[SEQ], alarm[KEY] = record[ALARM], 0, record[KEY]
+        alarm[TIME], alarm[SEQ], alarm[KEY] = record[windows.ALARM], 0, record[KEY]
         visit.counters[ALARMS] += 1

@@ -12,18 +12,8 @@ from eca_detectors.operators.scan.pattern import BITMAP, FORBIDDEN, LEAST, NONE,
 from eca_detectors.operators.scan.run import AT, LINK, REPORTED, START
 from eca_detectors.state.directory import FULL, BucketView, locate, prefetch_ahead, push
 from eca_detectors.units import FOREVER
-from eca_detectors.values.rows import (
-    DEADLINE,
-    HEADER_WORDS,
-    KEY,
-    NULL,
-    SEQ,
-    TIME,
-    Rows,
-    Words,
-    precedes,
-    search_from,
-)
+from eca_detectors.values.order import precedes, search_from
+from eca_detectors.values.rows import DEADLINE, HEADER_WORDS, KEY, NULL, SEQ, TIME, Rows, Words
 
 SKIP = HEADER_WORDS
 """With no window open, the events before the next sliding one. Snapshots omit the later words."""

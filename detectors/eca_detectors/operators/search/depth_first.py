@@ -11,30 +11,19 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from eca_detectors.native.jit import inlined, kernel, record_at
+from eca_detectors.operators import candidates
 from eca_detectors.operators.base import is_same_event
-from eca_detectors.operators.candidates import (
-    ARRIVED,
-    EACH,
-    FOUND,
-    MAX_PAIRS,
-    UNBOUNDED,
-    Criteria,
-    candidate_range,
-    examined,
-    new_pairs,
-    next_candidate,
-    open_cursor,
-    undecided_lane,
-    write_results,
-)
+from eca_detectors.operators.candidates import ARRIVED, EACH, FOUND, MAX_PAIRS, UNBOUNDED, Criteria
 from eca_detectors.operators.search.dead_ends import Scope, dead_rows, first_alive, mark_dead
 from eca_detectors.operators.search.lookahead import NONE, Lookahead, look_ahead
 from eca_detectors.operators.step import ProbeStep, StepRole
 from eca_detectors.program.overflow import note_blamed, room_in
 from eca_detectors.program.reads import slots_read
 from eca_detectors.state.directory import BucketView, bucket_key, locate
+from eca_detectors.values.arrays import address, copy_row
+from eca_detectors.values.order import search_front
 from eca_detectors.values.pool import PoolView
-from eca_detectors.values.rows import NO_SOURCE, Rows, Words, address, copy_row, search_front
+from eca_detectors.values.rows import NO_SOURCE, Rows, Words
 
 _ARRIVAL_DEPTH = -1
 """The depth of the words that come from the arrival itself."""
@@ -137,7 +126,7 @@ def backtrack(
 ) -> tuple[int, int]:
     """`steps` are records of `StepView`. Returns why it stopped, and the number of results."""
     counters, frames, partials = state.counters, state.frames, state.partials
-    pairs, written, is_new = new_pairs(), 0, False
+    pairs, written, is_new = candidates.new_pairs(), 0, False
     while True:
         depth = counters[OPEN_STEPS] - 1
         if depth < 0 and counters[WORK] <= push_work:
@@ -163,7 +152,9 @@ def backtrack(
             return PAST_MAX_WORK, written
         if count:
             target, first = (out, written) if is_last else (partials, depth + 1)
-            write_results(step.criteria, partials, step.store.rows, pairs, count, target, first)
+            candidates.write_results(
+                step.criteria, partials, step.store.rows, pairs, count, target, first
+            )
         if is_last:
             written, counters[RESULTS] = written + count, counters[RESULTS] + count
         if count and not is_last:
@@ -227,7 +218,9 @@ def _open(step: StepView, depth: int, lookahead: Lookahead, state: SearchState) 
     criteria, stored, counters = step.criteria, step.store.rows, state.counters
     frame, key = state.frames[depth], bucket_key(state.partials, depth, step.criteria.indexed)
     _, begin, end = locate(step.store, key)
-    low, high = candidate_range(criteria, state.partials, depth, stored, begin, end, frame[_HIGH])
+    low, high = candidates.candidate_range(
+        criteria, state.partials, depth, stored, begin, end, frame[_HIGH]
+    )
     counters[_STAMPS] += 1
     frame[_BUCKET], frame[_BEGIN], frame[_STAMP] = key, begin, counters[_STAMPS]
     # `First` and `Last` choose before the rest is known to fail, and so must see every candidate.
@@ -242,7 +235,7 @@ def _open(step: StepView, depth: int, lookahead: Lookahead, state: SearchState) 
         _spend(counters, high - low)
     _spend(counters, 1)
     frame[_LOW], frame[_HIGH], frame[_TRIED], frame[_IS_EXHAUSTED] = low, high, 0, 0
-    frame[0], frame[1], frame[2], frame[3], frame[4] = open_cursor(criteria, low, high)
+    frame[0], frame[1], frame[2], frame[3], frame[4] = candidates.open_cursor(criteria, low, high)
 
 
 @inlined
@@ -258,16 +251,16 @@ def _advance(
     frame[_TRIED], frame[_RESULTS_BEFORE] = 0, counters[RESULTS]
     cursor, count = (frame[0], frame[1], frame[2], frame[3], frame[4]), 0
     while count < wanted and not frame[_IS_EXHAUSTED] and room_in(state.log):
-        found, cursor = next_candidate(
+        found, cursor = candidates.next_candidate(
             criteria, program, pool, state.partials, depth, stored, cursor
         )
-        lane = undecided_lane(program, cursor, found)
+        lane = candidates.undecided_lane(program, cursor, found)
         if lane:
             note_blamed(state.log, program, lane)
             continue
         frame[_IS_EXHAUSTED] = criteria.pick != EACH or not found
         if criteria.pick != EACH:
-            _spend(counters, examined(criteria, frame[_LOW], frame[_HIGH], found))
+            _spend(counters, candidates.examined(criteria, frame[_LOW], frame[_HIGH], found))
         if not step.role & (StepRole.BIND.value if found else StepRole.FORBID.value):
             continue
         may_be_dead = remembers and counters[_ENTRIES] > 0

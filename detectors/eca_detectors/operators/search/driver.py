@@ -9,29 +9,16 @@ from eca_detectors.limits import Limits
 from eca_detectors.native.jit import as_records
 from eca_detectors.operators.base import Operator, describe_event
 from eca_detectors.operators.search import dead_ends, depth_first
-from eca_detectors.operators.search.depth_first import (
-    COUNTERS,
-    FRAME_WORDS,
-    TAKEN,
-    WORK,
-    SearchState,
-    StepView,
-    anchors,
-    backtrack,
-)
-from eca_detectors.operators.search.lookahead import (
-    Lookahead,
-    RelaxedStep,
-    RelaxedView,
-    lookahead_table,
-    relaxed_steps,
-)
+from eca_detectors.operators.search import lookahead as pruning
+from eca_detectors.operators.search.depth_first import SearchState, StepView, anchors, backtrack
+from eca_detectors.operators.search.lookahead import Lookahead, RelaxedStep, RelaxedView
 from eca_detectors.operators.step import MAX_CHUNK_ROWS, ProbeStep
 from eca_detectors.plan import Pick
 from eca_detectors.program.overflow import drained, new_log
 from eca_detectors.state.directory import BucketView
 from eca_detectors.units import FOREVER
-from eca_detectors.values.rows import Rows, empty_rows, first_rows
+from eca_detectors.values.arrays import empty_rows, first_rows
+from eca_detectors.values.rows import Rows
 
 _LOG_ROOM = 4096
 
@@ -41,8 +28,8 @@ class DepthFirstSearch:
 
     def __init__(self, steps: Sequence[ProbeStep], limits: Limits) -> None:
         self._steps, self._limits, self._pool = steps, limits, steps[0].program.pool
-        self._anchors, self._relaxed = anchors(steps), relaxed_steps(steps)
-        self._lookaheads, self._chosen = lookahead_table(self._relaxed, len(steps))
+        self._anchors, self._relaxed = anchors(steps), pruning.relaxed_steps(steps)
+        self._lookaheads, self._chosen = pruning.lookahead_table(self._relaxed, len(steps))
 
     def results(
         self, probe: Operator, arrivals: Rows, views: Sequence[BucketView]
@@ -50,8 +37,8 @@ class DepthFirstSearch:
         """Yields results in chunks. Work and events set aside are recorded on `probe`."""
         limits, steps, room = self._limits, self._steps, len(arrivals)
         state = SearchState(
-            np.zeros(COUNTERS, np.int64),
-            np.zeros((len(steps), FRAME_WORDS), np.int64),
+            np.zeros(depth_first.COUNTERS, np.int64),
+            np.zeros((len(steps), depth_first.FRAME_WORDS), np.int64),
             empty_rows(len(steps), max(step.arrival.width for step in steps)),
             dead_ends.new_table(),
             new_log(_LOG_ROOM),
@@ -68,10 +55,10 @@ class DepthFirstSearch:
                     min(limits.max_work, FOREVER), limits.push_work_left(probe.work), out,
                 )  # fmt: skip
                 if status == depth_first.PAST_MAX_WORK:
-                    arrival = arrivals[state.counters[TAKEN] - 1]
+                    arrival = arrivals[state.counters[depth_first.TAKEN] - 1]
                     raise limits.too_much_work(describe_event(arrival, probe.layout, self._pool))
-                probe.spend(int(state.counters[WORK]), limits)
-                state.counters[WORK] = 0
+                probe.spend(int(state.counters[depth_first.WORK]), limits)
+                state.counters[depth_first.WORK] = 0
                 probe.set_aside(drained(state.log))
                 if count:
                     yield first_rows(out, count)

@@ -12,21 +12,18 @@ from typing import NamedTuple
 import numpy as np
 
 from eca_detectors.native.jit import inlined, record_at
-from eca_detectors.operators.candidates import (
-    Criteria,
-    candidate_range,
-    examined,
-    next_candidate,
-    open_cursor,
-)
+from eca_detectors.operators import candidates
+from eca_detectors.operators.candidates import Criteria
 from eca_detectors.operators.step import ProbeStep, StepRole
 from eca_detectors.plan import Pick, Terms
 from eca_detectors.program.reads import slots_read
 from eca_detectors.state.directory import BucketView, bucket_key, first_needed, locate
 from eca_detectors.units import FOREVER
+from eca_detectors.values.arrays import address
 from eca_detectors.values.layout import Layout
+from eca_detectors.values.order import precedes, search
 from eca_detectors.values.pool import PoolView
-from eca_detectors.values.rows import NULL, SEQ, TIME, Rows, Words, address, precedes, search
+from eca_detectors.values.rows import NULL, SEQ, TIME, Rows, Words
 
 NONE = -1
 
@@ -147,10 +144,12 @@ def _earliest(
     else:
         cutoffs = rows[at, TIME] - view.expires, rows[at, TIME] - view.superseded
         begin = first_needed(stored, begin, end, cutoffs)
-    low, high = candidate_range(criteria, rows, at, stored, begin, end, end)
+    low, high = candidates.candidate_range(criteria, rows, at, stored, begin, end, end)
     low = search(stored, low, high, time, seq + 1)
-    cursor, start = open_cursor(criteria, low, high), criteria.candidate_start
+    cursor, start = candidates.open_cursor(criteria, low, high), criteria.candidate_start
     while True:
-        found, cursor = next_candidate(criteria, view.program, pool, rows, at, stored, cursor)
+        found, cursor = candidates.next_candidate(
+            criteria, view.program, pool, rows, at, stored, cursor
+        )
         if not found or precedes(time, seq, stored[found, start], stored[found, start + 1]):
-            return found, examined(criteria, low, high, found)
+            return found, candidates.examined(criteria, low, high, found)

@@ -13,17 +13,11 @@ from eca_detectors.operators.scan.matches import Trails
 from eca_detectors.operators.scan.pattern import CompiledScan
 from eca_detectors.operators.scan.speculation import tree
 from eca_detectors.operators.scan.speculation.markov import MarkovModel
-from eca_detectors.operators.scan.speculation.tree import (
-    SAMPLES,
-    WINDOWS,
-    Ranking,
-    StreamState,
-    empty_tree,
-    run_rounds,
-)
+from eca_detectors.operators.scan.speculation.tree import SAMPLES, WINDOWS, Ranking, StreamState
 from eca_detectors.operators.scan.speculation.work_queue import IS_CLOSED, new_queue
 from eca_detectors.operators.scan.windows import END, NEXT
-from eca_detectors.values.rows import Words, empty_rows
+from eca_detectors.values.arrays import empty_rows
+from eca_detectors.values.rows import Words
 
 _MAX_VERSIONS = 64
 """The most versions that run at once. The leader's work grows with their square."""
@@ -80,7 +74,7 @@ class Speculator:
         """Adds the key's matches to `trails`. When those are full, `flush` returns empty ones."""
         pattern, backlog = self._compiled.pattern, int(record[END] - record[NEXT])
         nodes, window = _NODES_PER_VERSION * self._versions, min(pattern.events or backlog, backlog)
-        versions = empty_tree(pattern, nodes, self._compiled.run_width, window, self._stats)
+        versions = tree.empty_tree(pattern, nodes, self._compiled.run_width, window, self._stats)
         queue = new_queue(self._versions)
         stream = StreamState(int(record[END]), heartbeat, self.runs_open_windows)
         candidates = empty_rows(nodes + 3, 2), np.empty(nodes + 3)
@@ -93,7 +87,7 @@ class Speculator:
             model = self.model
             ranking = Ranking(model.completion, model.seen, model.sample, *candidates)
             shared = pattern, index, versions, queue, programs[thread]
-            status = run_rounds(*shared, thread == 0, ranking, stream, record, trails)
+            status = tree.run_rounds(*shared, thread == 0, ranking, stream, record, trails)
             if status == tree.IDLE:
                 time.sleep(0)
             return status

@@ -17,36 +17,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eca_detectors.native.jit import inlined, kernel, stack_array
+from eca_detectors.operators.scan import run as run_state
+from eca_detectors.operators.scan import windows
 from eca_detectors.operators.scan.index import BLOCK_BITS, CONSUMED, LAST_BIT, BitmapIndex
 from eca_detectors.operators.scan.matches import Trails, confirm, has_room, is_consumed
 from eca_detectors.operators.scan.pattern import NONE, ScanTables
-from eca_detectors.operators.scan.run import (
-    AT,
-    BLOCK,
-    ENDED_BY,
-    ENDS,
-    ENTRY_MASK,
-    ENTRY_WORDS,
-    HAS_ENDED,
-    HAS_SET_ASIDE,
-    START,
-    TAKES,
-    RunContext,
-    advance,
-    begin_run,
-    trail_length,
-)
+from eca_detectors.operators.scan.run import RunContext, advance, begin_run, trail_length
 from eca_detectors.operators.scan.speculation import work_queue
 from eca_detectors.operators.scan.speculation.markov import MATCHED, PIECES, state_of
-from eca_detectors.operators.scan.windows import (
-    NEXT,
-    after_window,
-    earliest_match,
-    next_window,
-    window_end,
-)
+from eca_detectors.operators.scan.windows import NEXT
 from eca_detectors.program.overflow import LOGGED
-from eca_detectors.values.rows import Rows, Words, empty_rows
+from eca_detectors.values.arrays import empty_rows
+from eca_detectors.values.rows import Rows, Words
 
 # A node. It begins with its children, by what they assume.
 ABANDONS, COMPLETES = range(2)
@@ -98,7 +80,7 @@ class StreamState(NamedTuple):
 def empty_tree(
     pattern: ScanTables, nodes: int, run_width: int, window: int, stats: Words
 ) -> VersionTree:
-    trails = nodes, trail_length(pattern, window), ENTRY_WORDS
+    trails = nodes, trail_length(pattern, window), run_state.ENTRY_WORDS
     stats[ROOT], stats[SWEEP] = NONE, 1
     return VersionTree(
         np.zeros((nodes, _NODE_WORDS), np.int64),
@@ -113,12 +95,12 @@ def empty_tree(
 
 @inlined
 def _is_finished(tree: VersionTree, node: int) -> bool:
-    return bool(tree.runs[node, HAS_ENDED] or tree.nodes[node, PIECES_RUN] == PIECES)
+    return bool(tree.runs[node, run_state.HAS_ENDED] or tree.nodes[node, PIECES_RUN] == PIECES)
 
 
 @inlined
 def _first_block(tree: VersionTree, node: int) -> int:
-    return int(tree.runs[node, START] >> BLOCK_BITS)
+    return int(tree.runs[node, run_state.START] >> BLOCK_BITS)
 
 
 @inlined
@@ -139,11 +121,13 @@ def _add_version(
             return NONE
     stop = NONE
     while True:
-        start = next_window(pattern, index, start, stream.end)
+        start = windows.next_window(pattern, index, start, stream.end)
         if start >= stream.end:
             return NO_WINDOW
-        stop, is_closed = window_end(pattern, index, start, stream.end, stream.heartbeat, stop)
-        may_match = earliest_match(pattern, index, start, stop) < stop
+        stop, is_closed = windows.window_end(
+            pattern, index, start, stream.end, stream.heartbeat, stop
+        )
+        may_match = windows.earliest_match(pattern, index, start, stop) < stop
         if not is_closed and not (may_match and stream.runs_open_windows):
             return NO_WINDOW
         if may_match:
@@ -157,7 +141,7 @@ def _add_version(
             if pattern.every or not _is_hidden(tree, node, start):
                 tree.nodes[node, SEEN] = tree.stats[SWEEP]
                 return node
-        start = after_window(pattern, start)
+        start = windows.after_window(pattern, start)
 
 
 @inlined
@@ -168,7 +152,7 @@ def _sweep(pattern: ScanTables, tree: VersionTree) -> None:
     while at < count:
         node, at = tree.scratch[at], at + 1
         tree.nodes[node, SEEN] = tree.stats[SWEEP]
-        has_matched = tree.runs[node, ENDS] > 0
+        has_matched = tree.runs[node, run_state.ENDS] > 0
         for edge in range(2):
             child = tree.nodes[node, edge]
             if child < 0:
@@ -179,7 +163,7 @@ def _sweep(pattern: ScanTables, tree: VersionTree) -> None:
                 continue
             _inherit(pattern, tree, node, edge, child)
             if _has_used_hidden(tree, child):
-                _begin(tree, child, tree.runs[child, START])
+                _begin(tree, child, tree.runs[child, run_state.START])
                 tree.stats[ROLLBACKS] += 1
             tree.scratch[count], count = child, count + 1
 
@@ -194,7 +178,7 @@ def _begin(tree: VersionTree, node: int, start: int) -> None:
 @inlined
 def _entry(tree: VersionTree, node: int, at: int) -> tuple[Rows, int]:
     """The array and index of a trail's entry, counting its takes and then its ends."""
-    takes = tree.runs[node, TAKES]
+    takes = tree.runs[node, run_state.TAKES]
     return (tree.takes[node], at) if at < takes else (tree.ends[node], at - takes)
 
 
@@ -208,10 +192,15 @@ def _inherit(pattern: ScanTables, tree: VersionTree, parent: int, edge: int, chi
     hidden = tree.hidden[child]
     for block in range(base, ((tree.nodes[parent, STOP] - 1) >> BLOCK_BITS) + 1):
         _hide(hidden, block - base, tree.hidden[parent, block - parent_base, CONSUMED])
-    for at in range((tree.runs[parent, TAKES] + tree.runs[parent, ENDS]) * (edge == COMPLETES)):
+    for at in range(
+        (tree.runs[parent, run_state.TAKES] + tree.runs[parent, run_state.ENDS])
+        * (edge == COMPLETES)
+    ):
         entries, entry = _entry(tree, parent, at)
-        if entries[entry, BLOCK] >= base and is_consumed(pattern, entries, entry):
-            _hide(hidden, entries[entry, BLOCK] - base, entries[entry, ENTRY_MASK])
+        if entries[entry, run_state.BLOCK] >= base and is_consumed(pattern, entries, entry):
+            _hide(
+                hidden, entries[entry, run_state.BLOCK] - base, entries[entry, run_state.ENTRY_MASK]
+            )
 
 
 @inlined
@@ -231,11 +220,14 @@ def _is_hidden(tree: VersionTree, node: int, row: int) -> bool:
 def _has_used_hidden(tree: VersionTree, node: int) -> bool:
     """Whether a run took, or was ended by, a hidden event. Events that it skipped do not matter."""
     run, base = tree.runs[node], _first_block(tree, node)
-    for at in range(run[TAKES] + run[ENDS]):
+    for at in range(run[run_state.TAKES] + run[run_state.ENDS]):
         entries, entry = _entry(tree, node, at)
-        if entries[entry, ENTRY_MASK] & tree.hidden[node, entries[entry, BLOCK] - base, CONSUMED]:
+        if (
+            entries[entry, run_state.ENTRY_MASK]
+            & tree.hidden[node, entries[entry, run_state.BLOCK] - base, CONSUMED]
+        ):
             return True
-    return bool(run[ENDED_BY] and _is_hidden(tree, node, run[ENDED_BY]))
+    return bool(run[run_state.ENDED_BY] and _is_hidden(tree, node, run[run_state.ENDED_BY]))
 
 
 class Ranking(NamedTuple):
@@ -289,7 +281,7 @@ def run_rounds(
 def _run_piece(
     pattern: ScanTables, index: BitmapIndex, tree: VersionTree, programs: Words, node: int
 ) -> None:
-    start, stop = tree.runs[node, START], tree.nodes[node, STOP]
+    start, stop = tree.runs[node, run_state.START], tree.nodes[node, STOP]
     stop -= (stop - start) * (PIECES - tree.nodes[node, PIECES_RUN]) // PIECES
     takes, ends, hidden = tree.takes[node], tree.ends[node], tree.hidden[node]
     log = _no_log()
@@ -314,12 +306,12 @@ def _confirm_roots(
     while stats[ROOT] >= 0 and _is_finished(tree, stats[ROOT]):
         root = stats[ROOT]
         run, node = tree.runs[root], tree.nodes[root]
-        if not (run[HAS_ENDED] or node[IS_CLOSED]):
+        if not (run[run_state.HAS_ENDED] or node[IS_CLOSED]):
             return DONE  # It must wait for events, and the later windows for it.
-        if run[HAS_SET_ASIDE]:
+        if run[run_state.HAS_SET_ASIDE]:
             return DONE  # Only a sequential run reports which events overflowed.
-        if run[ENDS]:
-            if not has_room(trails, max(run[TAKES], run[ENDS])):
+        if run[run_state.ENDS]:
+            if not has_room(trails, max(run[run_state.TAKES], run[run_state.ENDS])):
                 return NO_TRAIL
             confirm(pattern, index, run, tree.takes[root], tree.ends[root], trails)
         node[STATES + node[PIECES_RUN]] = state_of(pattern, run)
@@ -328,10 +320,10 @@ def _confirm_roots(
         stats[SAMPLES] += node[PIECES_RUN]
         stats[USEFUL] += node[PIECES_RUN]
         stats[WINDOWS] += 1
-        stats[ROWS] += run[AT] - run[START]
-        stats[MATCHES] += run[ENDS] > 0
-        record[NEXT] = after_window(pattern, run[START])
-        stats[ROOT] = node[COMPLETES if run[ENDS] else ABANDONS]
+        stats[ROWS] += run[run_state.AT] - run[run_state.START]
+        stats[MATCHES] += run[run_state.ENDS] > 0
+        record[NEXT] = windows.after_window(pattern, run[run_state.START])
+        stats[ROOT] = node[COMPLETES if run[run_state.ENDS] else ABANDONS]
     return SAMPLED if stats[SAMPLES] >= ranking.sample else _CONTINUE
 
 
@@ -360,7 +352,7 @@ def _choose(
         if links[edge] == NONE:
             start = record[NEXT]
             if parent != NONE:
-                start = after_window(pattern, tree.runs[parent, START])
+                start = windows.after_window(pattern, tree.runs[parent, run_state.START])
             links[edge] = _add_version(pattern, index, tree, stream, parent, edge, start)
         node = links[edge]
         if node < 0:

@@ -16,7 +16,8 @@ from eca_detectors.graph.graph import Graph
 from eca_detectors.operators.base import Deferred, Heartbeat, Operator, Stream
 from eca_detectors.strategies.planner import Strategy
 from eca_detectors.strategies.section_size import SectionSizer
-from eca_detectors.values.rows import Rows, sort_rows
+from eca_detectors.values.order import sort_rows
+from eca_detectors.values.rows import Rows
 
 logger = logging.getLogger(__name__)
 
