@@ -211,7 +211,7 @@ def test_a_json_number_is_the_same_text_whatever_is_beside_it(tmp_path, key, oth
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
-@pytest.mark.parametrize("text", ["ÉÈÀÇ", "© ® ™", "½ kg", "été à côté"])
+@pytest.mark.parametrize("text", ["ÉÈÀÇ", "© ® ™", "½ kg", "été à côté", "\x1b[32mé\x1b[0m"])
 @pytest.mark.parametrize("before", [0, 2000])
 @pytest.mark.filterwarnings("ignore:.*is read as Windows-1252")
 def test_a_little_odd_text_does_not_hide_the_encoding(tmp_path, encoding, text, before):

@@ -97,7 +97,8 @@ class InputFile:
         with self.open() as stream:
             while block := stream.read(BLOCK) + stream.readline(BLOCK):
                 if not block.isascii():
-                    return next(line for line in block.splitlines() if not line.isascii())
+                    line = next(line for line in block.splitlines() if not line.isascii())
+                    return line.translate(None, bytes(range(32)))  # or it would pass for binary
         return b""
 
     def _undecodable(self, encoding: str) -> EventError:
