@@ -3,6 +3,7 @@
 import random
 import signal
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ from eca_detectors.limits import Limits
 from eca_detectors.records import MatchRecord
 from eca_storage import database, toolchain, workers
 from eca_storage.errors import FencedError
-from tests.live.support import PATIENCE, Database, each_order, unpaid, wait_until
+from tests.live.support import PATIENCE, Database, each_order, note, unpaid, wait_until
 
 # Each attempt leaves a line. While the file "hold" exists, the action waits in mid-transaction.
 HOLDING = """
@@ -168,6 +169,32 @@ def test_pitfall_postgres_restarts_during_recovery(own_server, processes, hold):
         shop.reconnect()
         wait_until(lambda: len(shop.firings(state="done")) == 10)
         assert shop.effects() == [str(id) for id in range(10)]
+
+
+@pytest.mark.parametrize("writes_after", [False, True])
+def test_a_crash_of_postgres_under_an_action_uses_up_no_retry(own_server, writes_after):
+    """The loss shows at the commit, or at the action's next statement."""
+    began, restarted = threading.Event(), threading.Event()
+
+    def act(match, db):
+        note(db, "before")
+        began.set()
+        restarted.wait()
+        if writes_after:
+            note(db, "after")
+
+    with Database(own_server.url) as shop:
+        shop.create_shop()
+        with shop.worker(each_order(act, retries=0), lease="60s"):
+            shop.order(1)
+            wait_until(began.is_set)
+            own_server.stop(immediate=True)
+            own_server.start()
+            restarted.set()
+            shop.reconnect()
+            wait_until(lambda: not shop.firings(state="pending"))
+        assert [firing.state for firing in shop.firings()] == ["done"]
+        assert shop.effects() == ["before", "after"][: 1 + writes_after]
 
 
 def test_pitfall_dump_and_restore(shop, own_server):

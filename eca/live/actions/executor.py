@@ -90,9 +90,15 @@ class ActionExecutor:
         except LoopClosedError as error:
             attempt.conclude(AttemptResult.LEFT, error)
         except BaseException as error:  # Not even sys.exit() in an action may end the thread.
-            lost = self._connection.closed
+            lost = self._is_lost()
             attempt.conclude(AttemptResult.INTERRUPTED if lost else AttemptResult.FAILED, error)
         self._roll_back()
+
+    def _is_lost(self) -> bool:
+        # After a failed write, libpq takes the connection for open until it reads its end.
+        with suppress(psycopg.Error), self._socket:
+            self._connection.pgconn.consume_input()
+        return self._connection.closed
 
     def _guarded_connection(self) -> Any:
         return GuardedConnection(self._socket)
