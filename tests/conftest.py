@@ -1,11 +1,27 @@
 """Fixtures that give tests a real Postgres."""
 
+import os
+
 import pytest
 
 from eca_storage.local_server import temporary_server
 from eca_storage.testing import temporary_database
 
 pytest_plugins = ["pytester"]
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests wait for a worker, a deadline or a browser."""
+    return (os.cpu_count() or 1) + 1
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One process runs all of a file's tests, and all of Spark's, which then start one JVM."""
+    for item in items:
+        folder = item.path.parent.name
+        group = folder if folder == "spark" else f"{folder}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(scope="session")

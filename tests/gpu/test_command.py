@@ -10,6 +10,7 @@ from eca_detectors.gpu.device import may_have_gpu
 from eca_detectors.gpu.probe import DeviceProbe
 
 
+@pytest.mark.slow
 def test_it_times_every_rule(gpu, capsys):
     command.time_all(300, rounds=1)
 

@@ -218,7 +218,8 @@ def test_pitfall_dump_and_restore(shop, own_server):
         assert (sorted(moved.effects()), moved.status("new").matches) == (["1", "2", "3"], 3)
 
 
-@pytest.mark.parametrize("kills", [3, pytest.param(40, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("kills", [3, 40])
 def test_under_pgbench_and_sigkill_each_committed_change_fires_once(shop, processes, kills):
     processes.write_rules("""
         @rules.on(Insert("orders").named("order").by("status"))
