@@ -1,9 +1,15 @@
+import logging
+
 import pytest
+from pyspark.logger import PySparkLogger
 
 from eca_spark.session import spark_session
 from tests.live.conftest import db
 
 __all__ = ["db"]
+
+# PySpark would give pytest's own log handler a JSON format, for all the tests that follow.
+PySparkLogger.addHandler = logging.Logger.addHandler
 
 
 @pytest.fixture(scope="session")
